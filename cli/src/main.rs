@@ -1,0 +1,27 @@
+//! The `loopwatch` command.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// What a command returns. The error is printed as it stands.
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// Says which line blocked the event loop, why, and for how long.
+#[derive(Parser)]
+#[command(name = "loopwatch", version)]
+enum Command {}
+
+fn run(command: Command) -> Outcome {
+    match command {}
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("loopwatch: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

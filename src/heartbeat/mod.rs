@@ -1,0 +1,204 @@
+//! What a watched thread publishes: all that the watch knows of any runtime.
+//!
+//! A thread writes its [`Heartbeat`] through its [`Pulse`], and any thread may read it. Writing
+//! allocates nothing, locks nothing and never waits for a reader.
+
+mod backlog;
+pub mod bell;
+pub mod lag;
+mod name;
+mod parking;
+mod pulse;
+pub mod registry;
+mod scope;
+mod seqlock;
+mod span;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub use name::{Activity, HandlerName};
+pub use pulse::{Entered, Pulse};
+pub use scope::{Named, expect_blocking, label, named, set_handler_name};
+pub use span::{Span, SpanKind};
+
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::ThreadFiles;
+use seqlock::SeqLock;
+
+/// Finished stalls that wait for a late watchdog. Past this many they are counted but not described.
+pub const RING_SIZE: u64 = 128;
+
+/// The least threshold. Every dispatch this long passes a checkpoint, which is what notes it.
+pub const LEAST_THRESHOLD: Duration = Duration::from_millis(1);
+
+/// What kind of thread is watched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// An event loop, with its number in the process: the `loop` label.
+    Loop(usize),
+    /// A thread of the named worker pool. A long job is reported, but is no loop stall.
+    Worker(Arc<str>),
+}
+
+/// Threads that share a threshold, and whatever else the watch keeps for them: one runtime, say.
+#[derive(Debug)]
+pub struct Team {
+    threshold: AtomicU64,
+}
+
+impl Team {
+    pub fn new(threshold: Duration) -> Arc<Self> {
+        let team = Self { threshold: AtomicU64::new(0) };
+        team.set_threshold(threshold);
+        Arc::new(team)
+    }
+
+    pub fn threshold(&self) -> Ticks {
+        Ticks(self.threshold.load(Ordering::Relaxed))
+    }
+
+    pub fn set_threshold(&self, threshold: Duration) {
+        self.threshold.store(Ticks::from(threshold.max(LEAST_THRESHOLD)).0, Ordering::Relaxed);
+        bell::BELL.ring();
+    }
+}
+
+/// What a thread is doing, and since when. The start identifies a dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Beat {
+    pub since: Stamp,
+    pub activity: Activity,
+}
+
+impl Beat {
+    /// One word, so that a reader cannot pair one dispatch's start with another's handler.
+    #[inline]
+    fn pack(self) -> u64 {
+        self.since.0 << 16 | u64::from(self.activity.0)
+    }
+
+    /// `near` supplies the high bits of the time, which the word has no room for.
+    fn unpack(word: u64, near: Stamp) -> Self {
+        let ahead = (word & !0xffff).wrapping_sub(near.0 << 16) as i64 >> 16;
+        Self { since: Stamp(near.0.wrapping_add_signed(ahead)), activity: Activity(word as u16) }
+    }
+}
+
+/// One thread's published state.
+#[derive(Debug)]
+#[repr(align(128))]
+pub struct Heartbeat {
+    beat: AtomicU64,
+    lag: SeqLock<{ lag::WORDS }>,
+    backlog: SeqLock<{ span::WORDS }>,
+    /// How many stalls have finished. Number `n` is in `ring[n % RING_SIZE]`.
+    finished: AtomicU64,
+    ring: Box<[SeqLock<{ span::WORDS }>]>,
+    /// Stack frames above this address belong to the loop's caller, and are never to blame.
+    stack_floor: AtomicU64,
+    thread: Mutex<Option<Arc<ThreadFiles>>>,
+    retired: AtomicBool,
+    pub role: Role,
+    pub team: Arc<Team>,
+    pub born: Stamp,
+}
+
+impl Heartbeat {
+    /// A heartbeat that nothing watches. [`registry`] makes the watched ones.
+    pub fn new(role: Role, team: Arc<Team>) -> Self {
+        let born = Stamp::now();
+        Self {
+            beat: AtomicU64::new(Beat { since: born, activity: Activity::IDLE }.pack()),
+            lag: SeqLock::new(),
+            backlog: SeqLock::new(),
+            finished: AtomicU64::new(0),
+            ring: (0..RING_SIZE).map(|_| SeqLock::new()).collect(),
+            stack_floor: AtomicU64::new(u64::MAX),
+            thread: Mutex::new(None),
+            retired: AtomicBool::new(false),
+            role,
+            team,
+            born,
+        }
+    }
+
+    /// Once this shows a later dispatch, [`Self::finished`] includes the earlier one if it stalled.
+    pub fn beat(&self) -> Beat {
+        Beat::unpack(self.beat.load(Ordering::Acquire), Stamp::now())
+    }
+
+    /// Whether the dispatch in progress has run past the threshold.
+    pub fn is_stalled(&self) -> bool {
+        let beat = self.beat();
+        beat.activity != Activity::IDLE && Stamp::now() - beat.since > self.team.threshold()
+    }
+
+    /// None if the thread was descheduled in the middle of writing.
+    pub fn lag(&self) -> Option<lag::Account> {
+        self.lag.read().map(lag::Account::unpack)
+    }
+
+    /// The backlog that keeps work waiting past the threshold now, if there is one.
+    pub fn backlog(&self) -> Option<Span> {
+        self.backlog.read().and_then(Span::unpack)
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Acquire)
+    }
+
+    /// Finished stall `number`, unless a later one has taken its place.
+    pub fn finished_stall(&self, number: u64) -> Option<Span> {
+        let slot = &self.ring[(number % RING_SIZE) as usize];
+        slot.read_version(number / RING_SIZE + 1).and_then(Span::unpack)
+    }
+
+    fn note_finished(&self, span: Span) {
+        let number = self.finished.load(Ordering::Relaxed);
+        self.ring[(number % RING_SIZE) as usize].write(&span.pack());
+        self.finished.store(number + 1, Ordering::Release);
+    }
+
+    pub fn stack_floor(&self) -> u64 {
+        self.stack_floor.load(Ordering::Relaxed)
+    }
+
+    /// The thread that writes this heartbeat, once there is one.
+    pub fn thread(&self) -> Option<Arc<ThreadFiles>> {
+        self.thread.lock().clone()
+    }
+
+    /// Names the calling thread as the writer, and opens its files while the process still may.
+    pub fn claim(&self) {
+        let tid = crate::sys::thread::Tid::current();
+        if self.thread().is_none_or(|thread| thread.tid != tid) {
+            let files = match self.role {
+                Role::Loop(_) => ThreadFiles::keep_current(),
+                Role::Worker(_) => ThreadFiles::on_demand(tid),
+            };
+            *self.thread.lock() = Some(Arc::new(files));
+        }
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_beat_survives_the_wrap_of_its_48_bits() {
+        let wrap = 5 << 48;
+        for (since, near) in [(wrap - 7, wrap + 9), (wrap + 9, wrap - 7), (3, 1 << 40)] {
+            let beat = Beat { since: Stamp(since), activity: Activity(0xabcd) };
+            assert_eq!(Beat::unpack(beat.pack(), Stamp(near)), beat);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The process's watched heartbeats, where the watchdog finds them.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+
+use super::bell::BELL;
+use super::{Heartbeat, Role, Team};
+
+/// Threads watched at once. One more runs unwatched.
+pub const MOST_THREADS: usize = 16_384;
+
+struct Registry {
+    heartbeats: Vec<Arc<Heartbeat>>,
+    /// Rises with each change to the list.
+    version: u64,
+    next_number: usize,
+    free_numbers: BTreeSet<usize>,
+}
+
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+    heartbeats: Vec::new(),
+    version: 1,
+    next_number: 0,
+    free_numbers: BTreeSet::new(),
+});
+
+/// A heartbeat that is watched until this is dropped.
+#[derive(Debug)]
+pub struct Registered(Arc<Heartbeat>);
+
+/// Registers a loop under the lowest free number. None if too many threads are watched.
+pub fn add_loop(team: &Arc<Team>) -> Option<Registered> {
+    add(team, |registry| {
+        Role::Loop(registry.free_numbers.pop_first().unwrap_or_else(|| {
+            registry.next_number += 1;
+            registry.next_number - 1
+        }))
+    })
+}
+
+/// Registers a thread of the named pool. None if too many threads are watched.
+pub fn add_worker(team: &Arc<Team>, pool: Arc<str>) -> Option<Registered> {
+    add(team, |_| Role::Worker(pool))
+}
+
+fn add(team: &Arc<Team>, role: impl FnOnce(&mut Registry) -> Role) -> Option<Registered> {
+    let mut registry = REGISTRY.lock();
+    if registry.heartbeats.len() >= MOST_THREADS {
+        return None;
+    }
+    let heartbeat = Arc::new(Heartbeat::new(role(&mut registry), team.clone()));
+    registry.heartbeats.push(heartbeat.clone());
+    registry.version += 1;
+    drop(registry);
+    BELL.ring();
+    Some(Registered(heartbeat))
+}
+
+/// Every heartbeat, oldest first, if the list has changed since `version`, which is updated.
+pub fn changed_since(version: &mut u64) -> Option<Vec<Arc<Heartbeat>>> {
+    let registry = REGISTRY.lock();
+    (std::mem::replace(version, registry.version) != registry.version)
+        .then(|| registry.heartbeats.clone())
+}
+
+/// Every heartbeat, oldest first.
+pub fn all() -> Vec<Arc<Heartbeat>> {
+    REGISTRY.lock().heartbeats.clone()
+}
+
+/// Forgets a retired heartbeat.
+pub fn remove(heartbeat: &Arc<Heartbeat>) {
+    let mut registry = REGISTRY.lock();
+    registry.heartbeats.retain(|other| !Arc::ptr_eq(other, heartbeat));
+    registry.version += 1;
+}
+
+impl Deref for Registered {
+    type Target = Arc<Heartbeat>;
+
+    fn deref(&self) -> &Arc<Heartbeat> {
+        &self.0
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.0.retired.store(true, Ordering::Release);
+        if let Role::Loop(number) = self.0.role {
+            REGISTRY.lock().free_numbers.insert(number);
+        }
+        // A watchdog removes the heartbeat itself, once it has read the last stalls.
+        if BELL.has_listener() { BELL.ring() } else { remove(&self.0) }
+    }
+}

@@ -1,0 +1,164 @@
+//! What a handler says about itself: its name, and when it means to block.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::{Activity, HandlerName, Pulse};
+use crate::sys::task::poll_in_own_frame;
+
+pin_project_lite::pin_project! {
+    /// A future with a handler name. See [`named`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless polled"]
+    pub struct Named<F> {
+        name: HandlerName,
+        #[pin]
+        future: F,
+    }
+}
+
+/// Gives `name` to any stall inside `future`, on any watched thread. Elsewhere it does nothing.
+///
+/// ```
+/// # loopwatch::Runtime::new()?.block_on(async {
+/// let total = loopwatch::named("POST /checkout", async { 2 + 2 }).await;
+/// assert_eq!(total, 4);
+/// # });
+/// # Ok::<(), loopwatch::Error>(())
+/// ```
+#[track_caller]
+pub fn named<F: Future>(name: impl Into<HandlerName>, future: F) -> Named<F> {
+    Named { name: name.into(), future }
+}
+
+impl<F: Future> Future for Named<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let _scope = NameScope::enter(this.name);
+        poll_in_own_frame(this.future, cx)
+    }
+}
+
+/// Restores the outer name, on a panic too, and keeps the inner one for the next poll.
+struct NameScope<'a> {
+    name: &'a mut HandlerName,
+    outer: Option<Activity>,
+}
+
+impl<'a> NameScope<'a> {
+    #[inline]
+    fn enter(name: &'a mut HandlerName) -> Self {
+        let outer = with_handler(|pulse| {
+            let outer = pulse.activity();
+            switch(pulse, outer, Activity::handler(*name));
+            outer
+        });
+        Self { name, outer }
+    }
+}
+
+impl Drop for NameScope<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(outer) = self.outer else { return };
+        with_handler(|pulse| {
+            *self.name = pulse.activity().name();
+            switch(pulse, outer, outer);
+        });
+    }
+}
+
+/// On a thread that does not mark its dispatches, the outermost named future is one.
+#[inline]
+fn switch(pulse: &Pulse, outer: Activity, to: Activity) {
+    if outer == Activity::UNNAMED {
+        pulse.begin(to);
+    } else {
+        pulse.rename(to);
+    }
+}
+
+/// Runs `action` if the calling thread is in a handler whose name may change.
+#[inline]
+fn with_handler<R>(action: impl FnOnce(&Pulse) -> R) -> Option<R> {
+    let in_handler = |activity: Activity| activity != Activity::IDLE && !activity.is_expected();
+    Pulse::with_current(|pulse| in_handler(pulse.activity()).then(|| action(pulse))).flatten()
+}
+
+/// Renames the innermost [`named`] future, or else the running task, from now on.
+///
+/// ```
+/// async fn route(path: &str) {
+///     if path.starts_with("/orders/") {
+///         loopwatch::set_handler_name("GET /orders/{id}");
+///     }
+/// }
+/// ```
+#[track_caller]
+pub fn set_handler_name(name: impl Into<HandlerName>) {
+    let activity = Activity::handler(name.into());
+    with_handler(|pulse| {
+        // With no end marked, the name would fall on whatever the thread runs next.
+        if pulse.activity() != Activity::UNNAMED {
+            pulse.rename(activity);
+        }
+    });
+}
+
+/// Names the running dispatch until it is dropped. See [`label`].
+pub struct Label(Option<Activity>, PhantomData<*const ()>);
+
+/// A name that costs two stores and no clock reading, for calls too short to time. A stall has
+/// this name if the watchdog sampled it, and otherwise the enclosing one.
+#[inline]
+pub fn label(name: HandlerName) -> Label {
+    let outer = with_handler(|pulse| {
+        let outer = pulse.activity();
+        pulse.relabel(Activity::handler(name));
+        outer
+    });
+    Label(outer, PhantomData)
+}
+
+impl Drop for Label {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(outer) = self.0 {
+            Pulse::with_current(|pulse| pulse.relabel(outer));
+        }
+    }
+}
+
+/// Runs `work`, which is known to block the loop for the given reason.
+///
+/// The lag is real, so the lag histogram shows it, and `/api/stalls` lists it as `expected`. It is
+/// not counted or logged as a stall, reaches no callback and never aborts the process.
+///
+/// ```
+/// let hosts = loopwatch::expect_blocking("read once at start-up", || {
+///     std::fs::read_to_string("/etc/hosts")
+/// });
+/// ```
+#[track_caller]
+pub fn expect_blocking<R>(reason: impl Into<HandlerName>, work: impl FnOnce() -> R) -> R {
+    struct Resume(Activity);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            Pulse::with_current(|pulse| {
+                pulse.begin(self.0);
+                pulse.excuse_backlog();
+            });
+        }
+    }
+    let expected = Activity::expected(reason.into());
+    let _resume = with_handler(|pulse| {
+        let resume = Resume(pulse.activity());
+        pulse.begin(expected);
+        resume
+    });
+    work()
+}

@@ -1,0 +1,19 @@
+//! An epoll runtime with a watchdog that says which line blocked the loop, why, and for how long.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!(
+    "loopwatch runs on Linux on x86-64 only: it is built on epoll, /proc and that CPU's stack frames"
+);
+
+mod builder;
+mod heartbeat;
+pub mod http;
+pub mod net;
+mod runtime;
+mod sys;
+mod watch;
+
+pub use builder::{Builder, Error, Runtime};
+pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
+pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};
+pub use watch::record;

@@ -1,0 +1,35 @@
+//! Keeps a task whose sockets are always ready from holding the loop.
+
+use std::cell::Cell;
+use std::task::{Context, Poll};
+
+/// Operations in one poll of a task.
+const PER_POLL: u8 = 64;
+
+thread_local! {
+    /// None on a thread that is not running a loop.
+    static LEFT: Cell<Option<u8>> = const { Cell::new(None) };
+}
+
+#[inline]
+pub(super) fn renew() {
+    LEFT.set(Some(PER_POLL));
+}
+
+pub(super) fn lift() {
+    LEFT.set(None);
+}
+
+/// Pays for one operation, or sends the task to the back of the queue.
+#[inline]
+pub fn spend(cx: &Context<'_>) -> Poll<()> {
+    match LEFT.get() {
+        Some(0) => {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Some(left) => LEFT.set(Some(left - 1)),
+        None => {}
+    }
+    Poll::Ready(())
+}

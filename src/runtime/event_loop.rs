@@ -1,0 +1,251 @@
+//! One loop, and its turn.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::handle::Handle;
+use super::poller::{Poller, Waiter};
+use super::shared::{LoopId, Mail, Shared};
+use super::tasks::{ROOT, Tasks, Turn};
+use super::time::Deadline;
+use super::timers::Timers;
+use super::{budget, context, waker};
+use crate::heartbeat::{Activity, HandlerName, Pulse};
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::thread::stack_position;
+
+/// How long tasks may keep waking each other before the loop looks for I/O again.
+const SLICE: Duration = Duration::from_micros(100);
+/// Timers, and pieces of mail, taken in one turn, so that a flood of either is no stall of ours.
+const INTAKE_PER_TURN: usize = 2048;
+
+/// The future given to `block_on`, reduced to whether it has finished.
+pub type Root<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
+
+pub struct EventLoop {
+    pub id: LoopId,
+    pub shared: Arc<Shared>,
+    pub group: Handle,
+    pub tasks: RefCell<Tasks>,
+    pub timers: RefCell<Timers>,
+    pub poller: Poller,
+    inbox: RefCell<VecDeque<Mail>>,
+    /// None with the watch off.
+    pulse: Option<Rc<Pulse>>,
+    last_poll: Cell<Stamp>,
+    slice: Ticks,
+}
+
+impl EventLoop {
+    pub fn new(shared: Arc<Shared>, waiter: Arc<Waiter>, group: Handle) -> Rc<Self> {
+        Rc::new(Self {
+            id: shared.id,
+            tasks: RefCell::new(Tasks::new(shared.id)),
+            timers: RefCell::default(),
+            poller: Poller::new(waiter),
+            inbox: RefCell::default(),
+            pulse: shared.heartbeat.clone().map(Pulse::new),
+            last_poll: Cell::new(Stamp::now()),
+            slice: SLICE.into(),
+            shared,
+            group,
+        })
+    }
+
+    /// Runs until `root` finishes or the loop is told to stop.
+    #[inline(never)]
+    pub fn run(self: &Rc<Self>, root: Root<'_>) {
+        let _current = context::enter(self);
+        let _entered = self.pulse.as_ref().map(|pulse| pulse.enter(stack_position()));
+        let _running = Running::new(self);
+        while self.run_ready_tasks(root).is_continue() && self.take_in_work().is_continue() {}
+    }
+
+    /// The first half of a turn: runs what is ready, and what that wakes while the slice lasts.
+    #[inline(never)]
+    fn run_ready_tasks(&self, root: Root<'_>) -> ControlFlow<()> {
+        loop {
+            let ready = self.tasks.borrow().ready.len();
+            for _ in 0..ready {
+                self.dispatch(root)?;
+            }
+            if ready == 0 || self.now() - self.last_poll.get() > self.slice {
+                return ControlFlow::Continue(());
+            }
+        }
+    }
+
+    /// The second half: polls, sleeping if there is nothing to do, and wakes the tasks concerned.
+    fn take_in_work(&self) -> ControlFlow<()> {
+        let sleep = self.may_sleep();
+        match &self.pulse {
+            Some(pulse) if sleep => {
+                pulse.idle();
+                self.poller.wait(true);
+                pulse.wake(Activity::LOOP);
+            }
+            Some(pulse) => {
+                pulse.begin(Activity::LOOP);
+                pulse.end_turn();
+                self.tasks.borrow_mut().ready.mark(pulse.since());
+                self.poller.wait(false);
+            }
+            None => self.poller.wait(sleep),
+        }
+        let previous_poll = self.last_poll.replace(self.now());
+        self.fire_timers(if sleep { self.last_poll.get() } else { previous_poll });
+        self.poller.deliver();
+        let flow = self.read_mail();
+        let mut tasks = self.tasks.borrow_mut();
+        self.shared.stats.ready_tasks.set(tasks.ready.len() as u64);
+        if let Some(pulse) = &self.pulse {
+            self.publish_oldest(pulse, &mut tasks);
+        }
+        flow
+    }
+
+    #[inline(always)]
+    fn dispatch(&self, root: Root<'_>) -> ControlFlow<()> {
+        let mut tasks = self.tasks.borrow_mut();
+        let Some(Turn { address, name, runner }) = tasks.next() else {
+            return ControlFlow::Continue(());
+        };
+        if let Some(pulse) = &self.pulse
+            && (pulse.begin(Activity::handler(name)) || tasks.ready.passed_a_mark())
+        {
+            tasks.ready.mark(pulse.since());
+            self.publish_oldest(pulse, &mut tasks);
+        }
+        drop(tasks);
+        budget::renew();
+        let waker = std::mem::ManuallyDrop::new(waker::for_task(address));
+        let mut cx = Context::from_waker(&waker);
+        let slot = address.slot();
+        match runner.and_then(|runner| runner.poll(&mut cx)) {
+            None if slot != ROOT => self.tasks.borrow_mut().release(slot),
+            None if root(&mut cx).is_ready() => return ControlFlow::Break(()),
+            runner => {
+                // The task may have renamed itself.
+                let name = self.pulse.as_ref().map_or(name, |pulse| pulse.activity().name());
+                self.tasks.borrow_mut().put_back(slot, name, runner);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// The time to within one dispatch. With the watch on it is already known.
+    fn now(&self) -> Stamp {
+        self.pulse.as_ref().map_or_else(Stamp::now, |pulse| pulse.since())
+    }
+
+    fn publish_oldest(&self, pulse: &Pulse, tasks: &mut Tasks) {
+        let last_poll = self.last_poll.get();
+        pulse.set_oldest(tasks.ready.oldest().map_or(last_poll, |ready| ready.min(last_poll)));
+    }
+
+    fn may_sleep(&self) -> bool {
+        if self.tasks.borrow().ready.len() > 0 || !self.inbox.borrow().is_empty() {
+            return false;
+        }
+        if let Some(deadline) = self.timers.borrow().earliest() {
+            if deadline <= Deadline::now() {
+                return false;
+            }
+            self.poller.wake_by(deadline);
+        }
+        self.shared.stats.ready_tasks.set(0);
+        self.shared.mailbox.may_sleep()
+    }
+
+    /// No timer counts as having waited from before `awake_since`.
+    fn fire_timers(&self, awake_since: Stamp) {
+        if self.timers.borrow().earliest().is_none() {
+            return;
+        }
+        let now = Deadline::now();
+        for _ in 0..INTAKE_PER_TURN {
+            let Some((deadline, waker)) = self.timers.borrow_mut().pop_due(now) else { break };
+            self.shared.stats.timers_fired.add(1);
+            self.shared.stats.timer_lateness_nanos.add(now.since(deadline).as_nanos() as u64);
+            waker.wake();
+            if self.pulse.is_some() && awake_since < self.last_poll.get() {
+                let due = self.last_poll.get() - Ticks::from(now.since(deadline));
+                self.tasks.borrow_mut().ready.mark(due.max(awake_since));
+            }
+        }
+    }
+
+    fn read_mail(&self) -> ControlFlow<()> {
+        let mut inbox = self.inbox.borrow_mut();
+        if inbox.is_empty() {
+            inbox.shrink_to(INTAKE_PER_TURN * 8);
+            self.shared.mailbox.collect(&mut inbox);
+        }
+        for _ in 0..INTAKE_PER_TURN {
+            match inbox.pop_front() {
+                Some(Mail::Wake(task)) => self.tasks.borrow_mut().wake(task),
+                Some(Mail::Spawn(task, name)) => {
+                    let refused = self.tasks.borrow_mut().insert(task.here(), name, true).err();
+                    refused.into_iter().for_each(|(runner, reason)| runner.refuse(reason));
+                }
+                Some(Mail::CancelTimer(key)) => {
+                    let _dropped_outside_the_borrow = self.timers.borrow_mut().remove(key);
+                }
+                Some(Mail::ReleaseSource(slot)) => self.poller.release(slot),
+                Some(Mail::Stop) => return ControlFlow::Break(()),
+                None => break,
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub fn start_root(&self, name: HandlerName) {
+        self.tasks.borrow_mut().start_root(name);
+    }
+
+    /// Drops every task here, on its own thread. What their destructors spawn is refused.
+    pub fn shut_down(self: &Rc<Self>) {
+        let _current = context::enter(self);
+        let tasks = self.tasks.borrow_mut().close();
+        drop(tasks);
+        drop((self.inbox.take(), self.shared.close()));
+        self.poller.close();
+        // A sleep that another thread awaits finds out that it must arm itself again.
+        let mut timers = self.timers.take();
+        while let Some((_, waker)) = timers.pop_due(Deadline::NEVER) {
+            waker.wake();
+        }
+    }
+}
+
+/// Marks the loop as running, and as idle again on the way out, a panic's way included.
+struct Running<'a>(&'a EventLoop);
+
+impl<'a> Running<'a> {
+    fn new(event_loop: &'a EventLoop) -> Self {
+        if let Some(pulse) = &event_loop.pulse {
+            pulse.wake(Activity::LOOP);
+        }
+        event_loop.last_poll.set(event_loop.now());
+        // Tasks left ready by the last `block_on` have waited on nothing that the loop did.
+        event_loop.tasks.borrow_mut().ready.forget_marks();
+        event_loop.shared.running.store(true, Ordering::Relaxed);
+        Self(event_loop)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.shared.running.store(false, Ordering::Relaxed);
+        budget::lift();
+        if let Some(pulse) = &self.0.pulse {
+            pulse.idle();
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A group of loops: loop 0 on the thread that calls `block_on`, and a thread for each other.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc;
+use std::task::{Context, Poll};
+use std::thread;
+
+use parking_lot::Mutex;
+
+use super::event_loop::EventLoop;
+use super::handle::{Handle, LoopHandle};
+use super::poller::Waiter;
+use super::shared::{Mail, Shared};
+use crate::heartbeat::registry::{self, MOST_THREADS, Registered};
+use crate::heartbeat::{HandlerName, Team};
+use crate::sys::{descriptors, task};
+
+/// As much as a main thread has, so that a task that fits on loop 0 fits on any.
+const STACK_SIZE: usize = 8 << 20;
+
+thread_local! {
+    /// Loop 0 of each group that this thread has run. Its tasks can never leave the thread.
+    static FIRST_LOOPS: RefCell<Vec<FirstLoop>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Shuts its loop down when its group is dropped, or its thread exits.
+struct FirstLoop(Rc<EventLoop>);
+
+impl Drop for FirstLoop {
+    fn drop(&mut self) {
+        self.0.shut_down();
+    }
+}
+
+pub struct Group {
+    handle: Handle,
+    /// Loop 0's descriptors, until a thread takes it on.
+    unclaimed: Mutex<Option<Arc<Waiter>>>,
+    threads: Vec<thread::JoinHandle<()>>,
+    _watched: Vec<Registered>,
+}
+
+impl Group {
+    /// Starts `count` loops, at least one. They are watched if they have a team.
+    pub fn start(count: usize, team: Option<&Arc<Team>>) -> io::Result<Self> {
+        descriptors::reserve();
+        let too_many =
+            || io::Error::other(format!("more than {MOST_THREADS} threads would be watched"));
+        let watched = team
+            .iter()
+            .cycle()
+            .take(count)
+            .map(|team| registry::add_loop(team).ok_or_else(too_many));
+        let watched = watched.collect::<io::Result<Vec<_>>>()?;
+        let (mut loops, mut waiters) = (Vec::new(), Vec::new());
+        let opened = (0..count).try_for_each(|index| {
+            let (shared, waiter) =
+                Shared::open(index, watched.get(index).map(|it| Arc::clone(it)))?;
+            loops.push(LoopHandle(shared));
+            waiters.push(waiter);
+            io::Result::Ok(())
+        });
+        if let Some(first) = watched.first() {
+            // This is likely the thread that will run it, and may drop its privileges before then.
+            first.claim();
+        }
+        let mut waiters = waiters.into_iter();
+        let unclaimed = Mutex::new(waiters.next());
+        let mut group = Self {
+            handle: Handle::new(loops.into()),
+            unclaimed,
+            threads: Vec::new(),
+            _watched: watched,
+        };
+        opened?;
+        let (started, all_started) = mpsc::channel::<()>();
+        for (waiter, index) in waiters.zip(1..) {
+            let (handle, started) = (group.handle.clone(), started.clone());
+            let builder =
+                thread::Builder::new().name(format!("loopwatch-{index}")).stack_size(STACK_SIZE);
+            group.threads.push(builder.spawn(move || {
+                let event_loop = EventLoop::new(handle.loops()[index].0.clone(), waiter, handle);
+                drop(started);
+                event_loop.run(&mut |_| Poll::Pending);
+                event_loop.shut_down();
+            })?);
+        }
+        drop(started);
+        // Each thread has opened its files once every sender is gone.
+        let _ = all_started.recv();
+        Ok(group)
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    #[track_caller]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        assert!(
+            LoopHandle::current().is_none(),
+            "`block_on` was called on a loop, which it would block: await the future instead"
+        );
+        let event_loop = self.first_loop();
+        event_loop.start_root(HandlerName::here());
+        let (mut future, mut output) = (pin!(Some(future)), None);
+        event_loop.run(&mut |cx: &mut Context<'_>| {
+            let Some(running) = future.as_mut().as_pin_mut() else { return Poll::Ready(()) };
+            output = Some(std::task::ready!(task::poll_in_own_frame(running, cx)));
+            future.set(None);
+            Poll::Ready(())
+        });
+        output.expect("loop 0 stops only when its future is done")
+    }
+
+    #[track_caller]
+    fn first_loop(&self) -> Rc<EventLoop> {
+        let shared = &self.handle.loops()[0].0;
+        let is_ours = |first: &&FirstLoop| Arc::ptr_eq(&first.0.shared, shared);
+        if let Some(found) =
+            FIRST_LOOPS.with_borrow(|all| all.iter().find(is_ours).map(|it| it.0.clone()))
+        {
+            return found;
+        }
+        reap_first_loops();
+        let waiter = self.unclaimed.lock().take().expect(
+            "`block_on` was first called on another thread, where loop 0 and its tasks must stay: \
+             use `Runtime::handle` to start tasks from this one",
+        );
+        let event_loop = EventLoop::new(shared.clone(), waiter, self.handle.clone());
+        FIRST_LOOPS.with_borrow_mut(|all| all.push(FirstLoop(event_loop.clone())));
+        event_loop
+    }
+}
+
+/// Shuts down this thread's first loops whose groups have been dropped.
+fn reap_first_loops() {
+    let is_orphan = |first: &mut FirstLoop| first.0.shared.mailbox.is_closed();
+    let _dropped_outside_the_borrow =
+        FIRST_LOOPS.try_with(|all| all.borrow_mut().extract_if(.., is_orphan).collect::<Vec<_>>());
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let (first, others) = self.handle.loops().split_at(self.handle.loops().len().min(1));
+        others.iter().for_each(|other| other.0.send(Mail::Stop));
+        first.iter().for_each(|first| drop(first.0.close()));
+        reap_first_loops();
+        let mut threads = self.threads.drain(..);
+        for other in others {
+            match threads.next() {
+                // A task that drops its own runtime cannot wait for its own loop.
+                Some(_) if other.is_current() => {}
+                Some(thread) => drop(thread.join()),
+                None => drop(other.0.close()),
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The tasks that are ready to run, and how long the oldest has waited.
+
+use std::collections::VecDeque;
+
+use crate::sys::clock::Stamp;
+
+/// Slots in the order woken. Timing each entry would cost a store for every wake-up, so a mark is
+/// left now and then that says "all before this position were ready by then".
+#[derive(Debug, Default)]
+pub struct ReadyQueue {
+    slots: VecDeque<u32>,
+    /// The position of the first entry.
+    popped: u64,
+    /// Rising in both position and time.
+    marks: VecDeque<(u64, Stamp)>,
+}
+
+impl ReadyQueue {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, slot: u32) {
+        self.slots.push_back(slot);
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<u32> {
+        let slot = self.slots.pop_front()?;
+        self.popped += 1;
+        Some(slot)
+    }
+
+    /// Says that the last entry was ready by `time`.
+    pub fn mark(&mut self, time: Stamp) {
+        if self.slots.is_empty() {
+            return;
+        }
+        while self.marks.pop_back_if(|mark| mark.1 >= time).is_some() {}
+        let end = self.popped + self.slots.len() as u64;
+        if self.marks.back().is_none_or(|mark| mark.0 < end) {
+            self.marks.push_back((end, time));
+        }
+    }
+
+    pub fn forget_marks(&mut self) {
+        self.marks.clear();
+    }
+
+    /// Whether every entry under the oldest mark has been taken, so that `oldest` would change.
+    #[inline]
+    pub fn passed_a_mark(&self) -> bool {
+        self.marks.front().is_some_and(|mark| mark.0 <= self.popped)
+    }
+
+    /// The earliest time by which a waiting entry is known to have been ready.
+    #[inline]
+    pub fn oldest(&mut self) -> Option<Stamp> {
+        while self.passed_a_mark() {
+            self.marks.pop_front();
+        }
+        self.marks.front().map(|mark| mark.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_is_the_least_time_of_any_entry_still_waiting() {
+        let mut queue = ReadyQueue::default();
+        for (slot, time) in [(0, 10), (1, 30), (2, 20), (3, 40)] {
+            queue.push(slot);
+            queue.mark(Stamp(time));
+        }
+        for (slot, oldest) in [(0, 10), (1, 20), (2, 20), (3, 40)] {
+            assert_eq!(queue.oldest(), Some(Stamp(oldest)));
+            assert_eq!(queue.pop(), Some(slot));
+        }
+        assert_eq!(queue.oldest(), None);
+    }
+}

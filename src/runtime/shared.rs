@@ -1,0 +1,171 @@
+//! The part of a loop that other threads see, and the directory that finds it by number.
+
+use std::collections::{HashSet, VecDeque};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
+use slab::Slab;
+
+use super::mailbox::Mailbox;
+use super::poller::Waiter;
+use super::stats::LoopStats;
+use super::timers::TimerKey;
+use crate::heartbeat::{HandlerName, Heartbeat};
+use crate::sys::epoll::EventFd;
+use crate::sys::task::Unstarted;
+
+/// Loops alive at once in a process.
+const MOST_LOOPS: usize = 1 << 16;
+/// Mail that may wait for one loop before a further task is refused.
+const MOST_MAIL: usize = 1 << 22;
+/// Repeated wake-ups are merged once this much mail waits.
+const MERGE_WAKES_FROM: usize = 1 << 16;
+
+static DIRECTORY: RwLock<Slab<Arc<Shared>>> = RwLock::new(Slab::new());
+
+/// A loop's place in the directory. A later loop may reuse it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoopId(u16);
+
+/// Names a task from any thread: its loop, its slot there, and which of the slot's tenants it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline]
+    pub fn new(home: LoopId, slot: u32, generation: u16) -> Self {
+        Self(u64::from(home.0) << 48 | u64::from(generation) << 32 | u64::from(slot))
+    }
+
+    #[inline]
+    pub fn home(self) -> LoopId {
+        LoopId((self.0 >> 48) as u16)
+    }
+
+    #[inline]
+    pub fn generation(self) -> u16 {
+        (self.0 >> 32) as u16
+    }
+
+    #[inline]
+    pub fn slot(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+pub enum Mail {
+    Wake(Address),
+    Spawn(Unstarted, HandlerName),
+    CancelTimer(TimerKey),
+    ReleaseSource(u32),
+    Stop,
+}
+
+pub struct Shared {
+    pub id: LoopId,
+    /// The loop's position in its group.
+    pub index: usize,
+    pub mailbox: Mailbox<Mail, Arc<EventFd>>,
+    /// Weak, so that a handle or socket that outlives the loop keeps no descriptor open.
+    waiter: Weak<Waiter>,
+    pub heartbeat: Option<Arc<Heartbeat>>,
+    /// False for loop 0 between calls of `block_on`.
+    pub running: AtomicBool,
+    pub stats: LoopStats,
+    /// The amount of mail at which wake-ups are next merged. The mailbox's lock guards it.
+    merge_at: AtomicUsize,
+}
+
+impl Shared {
+    pub fn open(
+        index: usize,
+        heartbeat: Option<Arc<Heartbeat>>,
+    ) -> io::Result<(Arc<Self>, Arc<Waiter>)> {
+        let alarm = Arc::new(EventFd::new()?);
+        let waiter = Arc::new(Waiter::new(&alarm)?);
+        let mut directory = DIRECTORY.write();
+        if directory.len() == MOST_LOOPS {
+            return Err(io::Error::other(format!("the process already has {MOST_LOOPS} loops")));
+        }
+        let entry = directory.vacant_entry();
+        let shared = Self {
+            id: LoopId(entry.key() as u16),
+            index,
+            mailbox: Mailbox::new(alarm),
+            waiter: Arc::downgrade(&waiter),
+            heartbeat,
+            running: AtomicBool::new(index > 0),
+            stats: LoopStats::default(),
+            merge_at: AtomicUsize::new(MERGE_WAKES_FROM),
+        };
+        Ok((entry.insert(Arc::new(shared)).clone(), waiter))
+    }
+
+    pub fn find(id: LoopId) -> Option<Arc<Self>> {
+        DIRECTORY.read().get(id.0.into()).cloned()
+    }
+
+    pub fn all() -> Vec<Arc<Self>> {
+        DIRECTORY.read().iter().map(|(_, shared)| shared.clone()).collect()
+    }
+
+    /// Sends `mail`. A task that cannot be delivered ends at once, with the reason.
+    #[inline]
+    pub fn send(&self, mail: Mail) {
+        let (is_task, mut reason) = (matches!(mail, Mail::Spawn(..)), "its loop has shut down");
+        let admit = |queue: &mut VecDeque<Mail>| {
+            self.merge_wakes(queue);
+            reason = "4,194,304 messages already wait for its loop";
+            !is_task || queue.len() < MOST_MAIL
+        };
+        match self.mailbox.send(mail, admit) {
+            Ok(Some(alarm)) => alarm.notify(),
+            Err(Mail::Spawn(task, _)) => task.here().refuse(reason),
+            Ok(None) | Err(_) => {}
+        }
+    }
+
+    /// Keeps a thread that wakes the tasks of a hung loop from filling memory.
+    #[inline]
+    fn merge_wakes(&self, queue: &mut VecDeque<Mail>) {
+        if queue.len() >= self.merge_at.load(Ordering::Relaxed) {
+            let mut seen = HashSet::new();
+            queue
+                .retain(|mail| if let Mail::Wake(task) = mail { seen.insert(*task) } else { true });
+            self.merge_at.store(MERGE_WAKES_FROM.max(queue.len() * 2), Ordering::Relaxed);
+        }
+    }
+
+    /// Refuses further mail and gives up the id. Returns the mail that was waiting.
+    pub fn close(&self) -> VecDeque<Mail> {
+        let (mail, was_open) = self.mailbox.close();
+        if was_open.is_some() {
+            let _released_outside_the_lock = DIRECTORY.write().remove(self.id.0.into());
+        }
+        mail
+    }
+
+    /// Takes `fd` out of the loop's epoll set.
+    pub fn forget(&self, fd: BorrowedFd<'_>) {
+        if let Some(waiter) = self.waiter.upgrade() {
+            // It fails only for a descriptor that is not in the set.
+            let _ = waiter.epoll.remove(fd);
+        }
+    }
+
+    /// Whether new work would start promptly.
+    pub fn is_free(&self) -> bool {
+        self.running.load(Ordering::Relaxed)
+            && !self.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.is_stalled())
+    }
+}
+
+/// A generation for a new loop's slots to start from, so that a waker left over from an earlier
+/// loop with the same id seldom matches.
+pub fn first_generation() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    NEXT.fetch_add(0x9e37, Ordering::Relaxed)
+}

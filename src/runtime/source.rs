@@ -1,0 +1,145 @@
+//! A non-blocking descriptor, joined to the first loop that waits on it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+
+use super::readiness::{Direction, Readiness, Seen};
+use super::shared::{Mail, Shared};
+use super::{budget, context};
+use crate::sys::descriptors;
+use crate::sys::epoll::Interest;
+
+/// A descriptor whose operations wait for readiness. Its loop delivers the events, and any thread
+/// may then use it.
+pub struct Source<T: AsFd> {
+    io: T,
+    interest: Interest,
+    joined: OnceLock<Joined>,
+}
+
+struct Joined {
+    readiness: Arc<Readiness>,
+    home: Arc<Shared>,
+    slot: u32,
+}
+
+impl<T: AsFd> Source<T> {
+    /// `io` must be in non-blocking mode.
+    pub fn new(io: T) -> Self {
+        Self::with_interest(io, Interest::ReadWrite)
+    }
+
+    pub fn with_interest(io: T, interest: Interest) -> Self {
+        descriptors::stay_ahead_of(io.as_fd());
+        Self { io, interest, joined: OnceLock::new() }
+    }
+
+    #[inline]
+    pub fn get_ref(&self) -> &T {
+        &self.io
+    }
+
+    /// Tries `operation` until it gives anything but `WouldBlock`.
+    #[inline]
+    pub fn poll_io<R>(
+        &self,
+        direction: Direction,
+        cx: &Context<'_>,
+        operation: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        self.attempt(direction, cx, operation).map_ok(|(result, ..)| result)
+    }
+
+    /// As [`Self::poll_io`], for a byte stream that is offered `length` bytes. Moving fewer shows
+    /// that the next try would block, which saves making it.
+    #[inline]
+    pub fn poll_stream(
+        &self,
+        direction: Direction,
+        cx: &Context<'_>,
+        length: usize,
+        operation: impl FnMut(&T) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let (moved, readiness, seen) = ready!(self.attempt(direction, cx, operation))?;
+        if 0 < moved && moved < length {
+            readiness.clear_after_short(direction, seen);
+        }
+        Poll::Ready(Ok(moved))
+    }
+
+    /// Waits until an operation is worth trying, so that a buffer need not be held meanwhile.
+    #[inline]
+    pub fn poll_ready(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.readiness()?.poll(direction, cx).map_ok(drop)
+    }
+
+    #[inline]
+    fn attempt<R>(
+        &self,
+        direction: Direction,
+        cx: &Context<'_>,
+        mut operation: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<(R, &Readiness, Seen)>> {
+        let readiness = self.readiness()?;
+        loop {
+            let seen = ready!(readiness.poll(direction, cx))?;
+            ready!(budget::spend(cx));
+            match operation(&self.io) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    readiness.clear(direction, seen)
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return Poll::Ready(result.map(|result| (result, readiness, seen))),
+            }
+        }
+    }
+
+    #[inline]
+    fn readiness(&self) -> io::Result<&Readiness> {
+        match self.joined.get() {
+            Some(joined) => Ok(&joined.readiness),
+            None => self.join(),
+        }
+    }
+
+    #[cold]
+    fn join(&self) -> io::Result<&Readiness> {
+        let off_loop =
+            || io::Error::other("a loopwatch socket must first be used on a loopwatch loop");
+        let joined = context::with_loop(|current| {
+            let readiness = Arc::new(Readiness::new());
+            let slot = current.poller.add(self.io.as_fd(), self.interest, readiness.clone())?;
+            io::Result::Ok(Joined { readiness, home: current.shared.clone(), slot })
+        });
+        let joined = joined.ok_or_else(off_loop)??;
+        // If another loop joined it meanwhile, ours is released here.
+        Ok(&self.joined.get_or_init(|| joined).readiness)
+    }
+
+    /// Takes the descriptor out of its loop's epoll set. Closing it does the same, so this is only
+    /// for one that stays open.
+    pub fn leave(&mut self) {
+        if let Some(joined) = self.joined.take() {
+            joined.home.forget(self.io.as_fd());
+        }
+    }
+}
+
+impl<T: AsFd + std::fmt::Debug> std::fmt::Debug for Source<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.io.fmt(f)
+    }
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let released = context::with_loop(|current| {
+            Arc::ptr_eq(&current.shared, &self.home).then(|| current.poller.release(self.slot))
+        });
+        if released.flatten().is_none() {
+            self.home.send(Mail::ReleaseSource(self.slot));
+        }
+    }
+}

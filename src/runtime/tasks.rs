@@ -1,0 +1,134 @@
+//! A loop's tasks, each in a slot.
+
+use super::ready_queue::ReadyQueue;
+use super::shared::{Address, LoopId, first_generation};
+use crate::heartbeat::HandlerName;
+use crate::sys::task::Runner;
+
+/// Tasks alive at once on one loop.
+const MOST_TASKS: usize = 1 << 24;
+
+/// The slot of the future that `block_on` was given, which lives on its caller's stack.
+pub const ROOT: u32 = 0;
+
+struct Slot {
+    /// None while the slot is free or its task is being polled.
+    runner: Option<Runner>,
+    name: HandlerName,
+    generation: u16,
+    queued: bool,
+}
+
+pub struct Tasks {
+    home: LoopId,
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    closed: bool,
+    pub ready: ReadyQueue,
+}
+
+/// A task whose turn has come.
+pub struct Turn {
+    pub address: Address,
+    pub name: HandlerName,
+    pub runner: Option<Runner>,
+}
+
+impl Tasks {
+    pub fn new(home: LoopId) -> Self {
+        let root = Slot {
+            runner: None,
+            name: HandlerName::LOOP,
+            generation: first_generation(),
+            queued: false,
+        };
+        Self {
+            home,
+            slots: vec![root],
+            free: Vec::new(),
+            closed: false,
+            ready: ReadyQueue::default(),
+        }
+    }
+
+    /// Adds a ready task, or gives it back with the reason.
+    #[inline]
+    pub fn insert(
+        &mut self,
+        runner: Runner,
+        name: HandlerName,
+        from_afar: bool,
+    ) -> Result<(), (Runner, &'static str)> {
+        let index = match self.free.pop() {
+            Some(index) => index,
+            None if self.closed => return Err((runner, "its loop has shut down")),
+            None if self.slots.len() > MOST_TASKS => {
+                return Err((runner, "its loop already has 16,777,216 tasks"));
+            }
+            None => {
+                let generation = self.slots[ROOT as usize].generation;
+                self.slots.push(Slot { runner: None, name, generation, queued: false });
+                self.slots.len() as u32 - 1
+            }
+        };
+        let slot = &mut self.slots[index as usize];
+        runner.set_address(Address::new(self.home, index, slot.generation).0, from_afar);
+        (slot.runner, slot.name, slot.queued) = (Some(runner), name, true);
+        self.ready.push(index);
+        Ok(())
+    }
+
+    /// Names the root future and queues it.
+    pub fn start_root(&mut self, name: HandlerName) {
+        let root = &mut self.slots[ROOT as usize];
+        root.name = name;
+        let address = Address::new(self.home, ROOT, root.generation);
+        self.wake(address);
+    }
+
+    #[inline]
+    pub fn wake(&mut self, task: Address) {
+        if let Some(slot) = self.slots.get_mut(task.slot() as usize)
+            && slot.generation == task.generation()
+            && !std::mem::replace(&mut slot.queued, true)
+        {
+            self.ready.push(task.slot());
+        }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Option<Turn> {
+        let index = self.ready.pop()?;
+        let slot = &mut self.slots[index as usize];
+        slot.queued = false;
+        let address = Address::new(self.home, index, slot.generation);
+        Some(Turn { address, name: slot.name, runner: slot.runner.take() })
+    }
+
+    /// Returns a task to its slot after a poll.
+    #[inline]
+    pub fn put_back(&mut self, index: u32, name: HandlerName, runner: Option<Runner>) {
+        let slot = &mut self.slots[index as usize];
+        slot.name = name;
+        slot.runner = runner;
+    }
+
+    /// Frees the slot of a task that has ended. One that is still queued is freed when its turn
+    /// comes, so that the next tenant does not jump the queue.
+    #[inline]
+    pub fn release(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        slot.generation = slot.generation.wrapping_add(1);
+        // Counting it as queued keeps a stale waker from queueing a free slot.
+        if !std::mem::replace(&mut slot.queued, true) {
+            self.free.push(index);
+        }
+    }
+
+    /// Refuses further tasks, and returns the ones alive.
+    pub fn close(&mut self) -> Vec<Runner> {
+        self.closed = true;
+        self.free.clear();
+        std::mem::take(&mut self.slots).into_iter().filter_map(|slot| slot.runner).collect()
+    }
+}

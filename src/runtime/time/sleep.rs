@@ -1,0 +1,147 @@
+//! Waiting until a deadline.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::Deadline;
+use crate::runtime::context;
+use crate::runtime::shared::{LoopId, Mail, Shared};
+use crate::runtime::timers::TimerKey;
+
+/// A future that finishes at a deadline. It may move between loops.
+///
+/// Even one that is already due lets the loop take a turn first, so that a task that sleeps for no
+/// time starves nobody.
+///
+/// # Panics
+/// When it is polled off any loop before its deadline.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless polled"]
+pub struct Sleep {
+    deadline: Deadline,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Unarmed,
+    Armed(LoopId, TimerKey),
+    Finished,
+}
+
+/// Waits for at least `duration`.
+#[inline]
+pub fn sleep(duration: Duration) -> Sleep {
+    Sleep::until(Deadline::now().after(duration))
+}
+
+/// Waits until `deadline`.
+#[inline]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    Sleep::until(deadline.into())
+}
+
+impl Sleep {
+    #[inline]
+    fn until(deadline: Deadline) -> Self {
+        Self { deadline, state: State::Unarmed }
+    }
+
+    /// When this finishes.
+    pub fn deadline(&self) -> Instant {
+        self.deadline.instant()
+    }
+
+    /// Moves the deadline, whether or not it has passed. A task that waits for this is woken at
+    /// the new one.
+    pub fn reset(&mut self, deadline: Instant) {
+        self.reset_to(deadline.into());
+    }
+
+    pub(super) fn reset_to(&mut self, deadline: Deadline) {
+        self.deadline = deadline;
+        let State::Armed(home, key) = std::mem::replace(&mut self.state, State::Unarmed) else {
+            return;
+        };
+        let moved = context::with_loop(|current| {
+            let mut timers = current.timers.borrow_mut();
+            let waker = timers.remove(key)?;
+            Some(State::Armed(current.id, timers.insert(deadline, waker)))
+        });
+        match moved.flatten() {
+            Some(state) => self.state = state,
+            None => cancel(home, key),
+        }
+    }
+
+    pub(super) fn due_at(&self) -> Deadline {
+        self.deadline
+    }
+
+    #[inline]
+    fn arm(&mut self, cx: &Context<'_>) -> Poll<()> {
+        let waker = cx.waker().clone();
+        let arm = |current: &crate::runtime::event_loop::EventLoop| {
+            State::Armed(current.id, current.timers.borrow_mut().insert(self.deadline, waker))
+        };
+        match context::with_loop(arm) {
+            Some(armed) => self.state = armed,
+            None if self.deadline <= Deadline::now() => return Poll::Ready(()),
+            None => context::off_loop("a loopwatch timer"),
+        }
+        Poll::Pending
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let (home, key) = match self.state {
+            State::Unarmed => return self.arm(cx),
+            State::Armed(home, key) => (home, key),
+            State::Finished => return Poll::Ready(()),
+        };
+        let replaced = context::with_loop(|current| {
+            let mut timers = current.timers.borrow_mut();
+            let waker = timers.waker(key)?;
+            Some(
+                (!waker.will_wake(cx.waker()))
+                    .then(|| std::mem::replace(waker, cx.waker().clone())),
+            )
+        });
+        if replaced.flatten().is_some() {
+            return Poll::Pending;
+        }
+        // The timer has fired, or is on another loop.
+        cancel(home, key);
+        if self.deadline > Deadline::now() {
+            return self.arm(cx);
+        }
+        self.state = State::Finished;
+        Poll::Ready(())
+    }
+}
+
+#[inline]
+fn cancel(home: LoopId, key: TimerKey) {
+    let here = context::with_loop(|current| {
+        (current.id == home).then(|| current.timers.borrow_mut().remove(key))
+    });
+    if here.flatten().is_none()
+        && let Some(home) = Shared::find(home)
+    {
+        home.send(Mail::CancelTimer(key));
+    }
+}
+
+impl Drop for Sleep {
+    #[inline]
+    fn drop(&mut self) {
+        if let State::Armed(home, key) = self.state {
+            cancel(home, key);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A loop's timers: a heap that can cancel any entry, ordered by deadline and then by age.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use slab::Slab;
+
+use super::time::Deadline;
+
+/// Names one timer among all that the process's loops have had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimerKey {
+    slot: u32,
+    serial: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    deadline: Deadline,
+    key: TimerKey,
+}
+
+impl Entry {
+    #[inline]
+    fn is_before(&self, other: &Self) -> bool {
+        (self.deadline, self.key.serial) < (other.deadline, other.key.serial)
+    }
+}
+
+struct Timer {
+    waker: Waker,
+    position: usize,
+}
+
+/// Four children to a node halves the heap's depth.
+const FAN_OUT: usize = 4;
+/// Serials that a loop takes from the process's supply at a time.
+const SERIAL_BLOCK: u64 = 1 << 24;
+
+#[derive(Default)]
+pub struct Timers {
+    heap: Vec<Entry>,
+    timers: Slab<Timer>,
+    next_serial: u64,
+}
+
+impl Timers {
+    #[inline]
+    pub fn earliest(&self) -> Option<Deadline> {
+        self.heap.first().map(|entry| entry.deadline)
+    }
+
+    #[inline]
+    pub fn insert(&mut self, deadline: Deadline, waker: Waker) -> TimerKey {
+        static SUPPLY: AtomicU64 = AtomicU64::new(0);
+        if self.next_serial.is_multiple_of(SERIAL_BLOCK) {
+            self.next_serial = SUPPLY.fetch_add(SERIAL_BLOCK, Ordering::Relaxed);
+        }
+        let position = self.heap.len();
+        let slot = self.timers.insert(Timer { waker, position }) as u32;
+        let entry = Entry { deadline, key: TimerKey { slot, serial: self.next_serial } };
+        self.next_serial += 1;
+        self.heap.push(entry);
+        self.sift_up(position, entry);
+        entry.key
+    }
+
+    /// The waker of a timer that has neither fired nor been removed.
+    #[inline]
+    pub fn waker(&mut self, key: TimerKey) -> Option<&mut Waker> {
+        let timer = self.timers.get_mut(key.slot as usize)?;
+        (self.heap[timer.position].key == key).then_some(&mut timer.waker)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: TimerKey) -> Option<Waker> {
+        self.waker(key)?;
+        let timer = self.timers.remove(key.slot as usize);
+        let last = self.heap.pop()?;
+        if timer.position < self.heap.len() {
+            let position = self.sift_down(timer.position, &last);
+            self.sift_up(position, last);
+        }
+        Some(timer.waker)
+    }
+
+    pub fn pop_due(&mut self, now: Deadline) -> Option<(Deadline, Waker)> {
+        let first = *self.heap.first().filter(|first| first.deadline <= now)?;
+        Some((first.deadline, self.remove(first.key)?))
+    }
+
+    #[inline]
+    fn place(&mut self, position: usize, entry: Entry) {
+        self.heap[position] = entry;
+        self.timers[entry.key.slot as usize].position = position;
+    }
+
+    /// Puts `entry` in the hole at `position`, or above it.
+    #[inline]
+    fn sift_up(&mut self, mut position: usize, entry: Entry) {
+        while position > 0 {
+            let parent = (position - 1) / FAN_OUT;
+            if !entry.is_before(&self.heap[parent]) {
+                break;
+            }
+            self.place(position, self.heap[parent]);
+            position = parent;
+        }
+        self.place(position, entry);
+    }
+
+    /// Moves the hole at `position` down until no child is before `entry`.
+    fn sift_down(&mut self, mut position: usize, entry: &Entry) -> usize {
+        loop {
+            let first = position * FAN_OUT + 1;
+            let children = first..self.heap.len().min(first + FAN_OUT);
+            let earlier =
+                |a: usize, b: usize| if self.heap[b].is_before(&self.heap[a]) { b } else { a };
+            match children.reduce(earlier) {
+                Some(child) if self.heap[child].is_before(entry) => {
+                    self.place(position, self.heap[child]);
+                    position = child;
+                }
+                _ => return position,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timers_fire_as_a_sorted_list_would() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut timers, mut now) = (Timers::default(), 0);
+            let (mut model, mut gone) = (Vec::new(), Vec::new());
+            for _ in 0..1_000 {
+                match random.u8(0..8) {
+                    0..5 => {
+                        let deadline = Deadline(now + random.u64(0..100));
+                        model.push((deadline, timers.insert(deadline, Waker::noop().clone())));
+                        model.sort_by_key(|timer| timer.0);
+                    }
+                    5 if !model.is_empty() => {
+                        let (_, key) = model.remove(random.usize(..model.len()));
+                        assert!(timers.remove(key).is_some());
+                        gone.push(key);
+                    }
+                    6 => assert!(
+                        random.choice(&gone).is_none_or(|key| timers.remove(*key).is_none())
+                    ),
+                    _ => {
+                        now += random.u64(0..5);
+                        while let Some((deadline, _)) = timers.pop_due(Deadline(now)) {
+                            let (expected, key) = model.remove(0);
+                            assert_eq!(deadline, expected, "seed {seed}");
+                            assert!(timers.waker(key).is_none(), "seed {seed}: fired out of order");
+                            gone.push(key);
+                        }
+                        assert!(model.first().is_none_or(|timer| timer.0 > Deadline(now)));
+                    }
+                }
+            }
+        }
+    }
+}

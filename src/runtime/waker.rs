@@ -1,0 +1,27 @@
+//! Wakers that are only a number: no allocation, no count and nothing to dereference.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use super::context;
+use super::shared::Address;
+
+static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake, |_| {});
+
+/// A waker for the task at `address`. After the task ends, waking does nothing, or at worst polls
+/// another task once too often.
+#[inline]
+pub fn for_task(address: Address) -> Waker {
+    // SAFETY: no function in the table dereferences the data, and each is safe on any thread.
+    unsafe { Waker::new(ptr::without_provenance(address.0 as usize), &VTABLE) }
+}
+
+fn clone(data: *const ()) -> RawWaker {
+    RawWaker::new(data, &VTABLE)
+}
+
+fn wake(data: *const ()) {
+    context::wake(Address(data.addr() as u64));
+}

@@ -1,0 +1,53 @@
+//! Grows the descriptor table ahead of need.
+//!
+//! In a threaded process the kernel waits for an RCU grace period, up to tens of milliseconds, each
+//! time that the table doubles. Left alone, that wait falls on whichever loop opens a socket.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use super::epoll::EventFd;
+use super::own;
+
+/// Costs the kernel half a megabyte.
+const FIRST_SIZE: i32 = 1 << 16;
+
+static SIZE: AtomicI32 = AtomicI32::new(0);
+
+/// Makes room for the first 65,536 descriptors, or as many as the process may open.
+pub fn reserve() {
+    grow_to(FIRST_SIZE);
+}
+
+/// Doubles the table on another thread once `opened` shows that it is half full.
+pub fn stay_ahead_of(opened: BorrowedFd<'_>) {
+    let size = SIZE.load(Ordering::Relaxed);
+    if size > 0 && opened.as_raw_fd() > size / 2 && size < limit() {
+        let doubled = size.saturating_mul(2).min(limit());
+        if SIZE.fetch_max(doubled, Ordering::Relaxed) < doubled {
+            // With no thread to spare, the kernel grows the table when it must.
+            let _ = std::thread::Builder::new().spawn(move || touch(doubled - 1));
+        }
+    }
+}
+
+fn grow_to(size: i32) {
+    let size = size.min(limit());
+    if SIZE.fetch_max(size, Ordering::Relaxed) < size {
+        touch(size - 1);
+    }
+}
+
+/// Opens and closes descriptor `number` or the next free one. The table never shrinks.
+fn touch(number: i32) {
+    let Ok(any) = EventFd::new() else { return };
+    // SAFETY: the call returns a new descriptor, and never replaces an open one.
+    let _ = unsafe { own(libc::fcntl(any.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, number)) };
+}
+
+fn limit() -> i32 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for the write.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit.rlim_cur.try_into().unwrap_or(i32::MAX)
+}

@@ -1,0 +1,41 @@
+//! System calls behind safe functions, and the few structures that need `unsafe`.
+
+#![allow(unsafe_code)]
+
+pub mod arch;
+pub mod clock;
+pub mod descriptors;
+pub mod epoll;
+pub mod procfs;
+pub mod signal_stack;
+pub mod socket;
+pub mod sync;
+pub mod task;
+pub mod thread;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::Duration;
+
+/// Turns a call's negative result into the error in `errno`.
+fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Owns the descriptor that a call has just returned.
+///
+/// # Safety
+/// `result` is negative, or a descriptor that nothing else owns.
+unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// A timer setting that fires once, after `delay`. Zero disarms the timer.
+fn once_after(delay: Duration) -> libc::itimerspec {
+    let tv_sec = delay.as_secs().try_into().unwrap_or(i64::MAX);
+    libc::itimerspec {
+        it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 },
+        it_value: libc::timespec { tv_sec, tv_nsec: delay.subsec_nanos().into() },
+    }
+}

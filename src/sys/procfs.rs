@@ -1,0 +1,197 @@
+//! What `/proc` says of one thread.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use super::thread::Tid;
+
+/// Threads whose files may stay open at once, at three descriptors each.
+const MOST_KEPT: usize = 128;
+
+static KEPT: AtomicUsize = AtomicUsize::new(0);
+
+/// A thread's files. Kept open, they still answer after the process has dropped its privileges or
+/// run out of descriptors.
+#[derive(Debug)]
+pub struct ThreadFiles {
+    pub tid: Tid,
+    directory: String,
+    kept: Option<[Option<File>; 3]>,
+}
+
+#[derive(Clone, Copy)]
+enum Entry {
+    Syscall,
+    Schedstat,
+    Status,
+}
+
+const ENTRY_NAMES: [&str; 3] = ["syscall", "schedstat", "status"];
+
+/// Where a thread that is not runnable stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    /// None outside a system call, which means in a page fault.
+    pub call: Option<Syscall>,
+    pub sp: u64,
+    pub pc: u64,
+}
+
+/// A system call in progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Syscall {
+    pub number: u32,
+    pub args: [u64; 6],
+}
+
+/// The scheduler's account of a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedstat {
+    /// Time spent runnable with no CPU. It advances only when the thread next runs.
+    pub run_queue: Duration,
+    /// How often the thread was given a CPU.
+    pub switches: u64,
+}
+
+/// The parts of `status` that the watch uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub name: String,
+    pub runnable: bool,
+    /// Bit `n - 1` is set while signal `n` is blocked.
+    pub blocked_signals: u64,
+    pub voluntary_switches: u64,
+    pub involuntary_switches: u64,
+}
+
+impl ThreadFiles {
+    /// Opens each file only to read it.
+    pub fn on_demand(tid: Tid) -> Self {
+        Self { tid, directory: format!("/proc/self/task/{}", tid.0), kept: None }
+    }
+
+    /// The calling thread's files, opened now and kept, unless many threads have done so.
+    pub fn keep_current() -> Self {
+        let mut files = Self::on_demand(Tid::current());
+        let claim = |kept| (kept < MOST_KEPT).then_some(kept + 1);
+        if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
+            files.kept = Some(ENTRY_NAMES.map(|name| files.open(name).ok()));
+        }
+        files
+    }
+
+    /// Where the thread is blocked, or None if it is runnable.
+    pub fn blocked(&self) -> io::Result<Option<Blocked>> {
+        self.read(Entry::Syscall, &mut [0; 256], parse_syscall)
+    }
+
+    pub fn schedstat(&self) -> io::Result<Schedstat> {
+        self.read(Entry::Schedstat, &mut [0; 96], parse_schedstat)
+    }
+
+    pub fn status(&self) -> io::Result<Status> {
+        self.read(Entry::Status, &mut [0; 8192], parse_status)
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        File::open(format!("{}/{name}", self.directory))
+    }
+
+    fn read<T>(
+        &self,
+        entry: Entry,
+        buffer: &mut [u8],
+        parse: fn(&str) -> Option<T>,
+    ) -> io::Result<T> {
+        let length = match self.kept.as_ref().and_then(|kept| kept[entry as usize].as_ref()) {
+            Some(file) => file.read_at(buffer, 0)?,
+            None => self.open(ENTRY_NAMES[entry as usize])?.read_at(buffer, 0)?,
+        };
+        parse(&String::from_utf8_lossy(&buffer[..length])).ok_or(io::ErrorKind::InvalidData.into())
+    }
+}
+
+impl Drop for ThreadFiles {
+    fn drop(&mut self) {
+        if self.kept.is_some() {
+            KEPT.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+/// Every thread of the process.
+pub fn threads() -> io::Result<Vec<Tid>> {
+    let entries = std::fs::read_dir("/proc/self/task")?;
+    Ok(entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid))
+        .collect())
+}
+
+fn parse_syscall(text: &str) -> Option<Option<Blocked>> {
+    let mut fields = text.split_whitespace();
+    let first = fields.next()?;
+    if first == "running" {
+        return Some(None);
+    }
+    let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+    let values = fields.map(hex).collect::<Option<Vec<_>>>()?;
+    let (args, &[sp, pc]) = values.split_last_chunk()?;
+    let call = match first.parse() {
+        Ok(number) => Some(Syscall { number, args: args.try_into().ok()? }),
+        Err(_) => None,
+    };
+    Some(Some(Blocked { call, sp, pc }))
+}
+
+fn parse_schedstat(text: &str) -> Option<Schedstat> {
+    let mut fields = text.split_whitespace().skip(1).map(|field| field.parse().ok());
+    Some(Schedstat { run_queue: Duration::from_nanos(fields.next()??), switches: fields.next()?? })
+}
+
+fn parse_status(text: &str) -> Option<Status> {
+    let mut status = Status::default();
+    for (key, value) in text.lines().filter_map(|line| line.split_once(":\t")) {
+        match key {
+            "Name" => status.name = value.to_owned(),
+            "State" => status.runnable = value.starts_with('R'),
+            "SigBlk" => status.blocked_signals = u64::from_str_radix(value, 16).ok()?,
+            "voluntary_ctxt_switches" => status.voluntary_switches = value.parse().ok()?,
+            "nonvoluntary_ctxt_switches" => status.involuntary_switches = value.parse().ok()?,
+            _ => {}
+        }
+    }
+    Some(status)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn syscall_lines_have_three_forms() {
+        assert_eq!(parse_syscall("running\n"), Some(None));
+        let fault = Blocked { call: None, sp: 0x10, pc: 0x20 };
+        assert_eq!(parse_syscall("-1 0x10 0x20\n"), Some(Some(fault)));
+        let call = Some(Syscall { number: 230, args: [1, 2, 3, 4, 5, 6] });
+        let line = "230 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n";
+        assert_eq!(parse_syscall(line), Some(Some(Blocked { call, ..fault })));
+        for broken in ["", "230", "230 0x1 0x10 0x20", "-1 zz 0x20"] {
+            assert_eq!(parse_syscall(broken), None, "{broken:?}");
+        }
+    }
+
+    #[test]
+    fn a_thread_reads_its_own_files() {
+        let check = || {
+            let files = ThreadFiles::keep_current();
+            let status = files.status().unwrap();
+            assert_eq!((status.name.as_str(), status.runnable), ("a:\tb", true));
+            assert!(files.schedstat().unwrap().switches > 0);
+            assert!(threads().unwrap().contains(&files.tid));
+        };
+        std::thread::Builder::new().name("a:\tb".into()).spawn(check).unwrap().join().unwrap();
+    }
+}

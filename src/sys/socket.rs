@@ -1,0 +1,38 @@
+//! Reads into memory that was never initialised.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use super::check;
+
+/// Receives into `buffer`, and returns how many bytes at its start are now initialised.
+#[inline]
+fn recv(socket: BorrowedFd<'_>, buffer: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
+    // SAFETY: the kernel writes at most `buffer.len()` bytes.
+    let count =
+        unsafe { libc::recv(socket.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0) };
+    check(count).map(|count| count as usize)
+}
+
+/// Receives into the spare capacity of `buffer`.
+#[inline]
+pub fn recv_bytes(socket: BorrowedFd<'_>, buffer: &mut bytes::BytesMut) -> io::Result<usize> {
+    let count = recv(socket, buffer.spare_capacity_mut())?;
+    // SAFETY: the kernel has initialised `count` bytes of the spare capacity.
+    unsafe { buffer.set_len(buffer.len() + count) };
+    Ok(count)
+}
+
+/// Receives into the unfilled part of hyper's buffer.
+#[inline]
+pub fn recv_cursor(
+    socket: BorrowedFd<'_>,
+    cursor: &mut hyper::rt::ReadBufCursor<'_>,
+) -> io::Result<usize> {
+    // SAFETY: the kernel only writes initialised bytes.
+    let count = recv(socket, unsafe { cursor.as_mut() })?;
+    // SAFETY: the kernel has initialised `count` bytes.
+    unsafe { cursor.advance(count) };
+    Ok(count)
+}

@@ -1,0 +1,67 @@
+//! Threads as the kernel knows them.
+
+use std::io;
+use std::time::Duration;
+
+use super::clock;
+
+/// The kernel's id of a thread in this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tid(pub i32);
+
+impl Tid {
+    /// Safe in a signal handler.
+    pub fn current() -> Self {
+        // SAFETY: the call takes nothing and cannot fail.
+        Self(unsafe { libc::syscall(libc::SYS_gettid) } as i32)
+    }
+
+    /// The id of the thread's CPU clock, as the kernel's `MAKE_THREAD_CPUCLOCK` forms it.
+    pub(super) fn cpu_clock(self) -> libc::clockid_t {
+        const PER_THREAD_SCHEDULER_CLOCK: i32 = 6;
+        (!self.0 << 3) | PER_THREAD_SCHEDULER_CLOCK
+    }
+
+    /// The CPU time that the thread has used. Fails once it has exited.
+    pub fn cpu_time(self) -> io::Result<Duration> {
+        clock::read(self.cpu_clock())
+    }
+}
+
+/// How a thread of ours shares a CPU with the application's. None of it needs a privilege.
+#[derive(Clone, Copy, Debug)]
+pub enum Manner {
+    /// Wakes on time and runs briefly. From Linux 6.12, a short slice preempts a spinning thread.
+    Prompt,
+    /// Never preempts another thread on waking.
+    Background,
+}
+
+/// Applies `manner` to the calling thread. It is a hint, so a refusal is ignored.
+pub fn adopt(manner: Manner) {
+    // SAFETY: all zeroes is a valid `sched_attr`.
+    let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&attr);
+    // SAFETY: the kernel writes at most `size` bytes.
+    let known = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) } == 0;
+    match manner {
+        Manner::Prompt => {
+            // SAFETY: the call takes only numbers.
+            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_000usize) };
+            attr.sched_runtime = 100_000;
+        }
+        Manner::Background => attr.sched_policy = libc::SCHED_BATCH as u32,
+    }
+    // A process that was given a real-time policy keeps it.
+    if known && attr.sched_priority == 0 {
+        // SAFETY: `attr` is valid, and states its own size.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+    }
+}
+
+/// An address in the caller's stack frame. The frames that it calls lie below.
+#[inline(always)]
+pub fn stack_position() -> u64 {
+    let marker = 0u8;
+    std::hint::black_box(&raw const marker).addr() as u64
+}

@@ -1,0 +1,317 @@
+//! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The format of [`Report`]. Within a version, fields are only ever added.
+pub const REPORT_VERSION: u32 = 1;
+
+/// The body of `/api/stalls`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The format's version.
+    pub version: u32,
+    /// The newest stalls, ongoing ones included, oldest first.
+    pub stalls: Vec<Arc<Stall>>,
+    /// The newest jobs that ran past their worker pool's limit. They are not loop stalls.
+    #[serde(default)]
+    pub slow_jobs: Vec<Arc<Stall>>,
+    /// The build id of the executable, in hex, if it has one.
+    #[serde(default)]
+    pub build_id: Option<Arc<str>>,
+}
+
+/// One episode in which a loop kept work waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stall {
+    /// Unique in the process, and the same from a stall's start to its end.
+    pub id: u64,
+    /// The loop's number, as in the `loop` label. None for a pool's job.
+    #[serde(rename = "loop")]
+    pub loop_number: Option<usize>,
+    /// The worker pool, for a job.
+    pub pool: Option<Arc<str>>,
+    /// What was running. None if no one handler was, as in an overload.
+    pub handler: Option<String>,
+    /// Why it stalled.
+    pub cause: Cause,
+    /// Whether it is still going on.
+    pub ongoing: bool,
+    /// True if the thread marks no handlers, so that this may be many short ones.
+    pub suspected: bool,
+    /// The reason given to [`expect_blocking`](crate::expect_blocking), if it was inside that.
+    pub expected: Option<String>,
+    /// When it began, in seconds since the Unix epoch.
+    pub started_at: f64,
+    /// How long it has lasted.
+    pub duration_seconds: f64,
+    /// The system call in which it spent most time.
+    pub syscall: Option<String>,
+    /// What it waited on: a path, a peer's address, a child. For `starved`, what withheld the CPU.
+    pub resource: Option<String>,
+    /// Where the duration went.
+    pub time: TimeSplit,
+    /// The line to blame. None when no code is, or when there is no stack to name it from.
+    pub site: Option<Site>,
+    /// What to do about it, in one line.
+    pub fix: String,
+    /// The stacks that were sampled, the longest held first.
+    pub stacks: Vec<Stack>,
+    /// How long after its start the first stack was taken.
+    pub first_stack_seconds: Option<f64>,
+    /// Why a stack, a name or a line is missing, and how to get it.
+    pub note: Option<String>,
+    /// For an overload, the handlers that took most of the time.
+    pub contributors: Vec<Contributor>,
+    /// For a long lock wait, what the other threads were doing. The holder is among them.
+    pub other_threads: Vec<ThreadGroup>,
+}
+
+/// Why a loop stalled.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Cause {
+    /// The handler computed, in user space or in the kernel.
+    Cpu,
+    /// It slept.
+    Sleep,
+    /// It waited on a futex: a mutex, a channel, a condition variable or a thread.
+    Lock,
+    /// It waited for a file.
+    File,
+    /// It waited on a socket.
+    Network,
+    /// It waited on a pipe or a terminal.
+    Pipe,
+    /// It waited for a child process.
+    Process,
+    /// It waited for a page of memory.
+    Memory,
+    /// It blocked in some other call.
+    #[default]
+    Wait,
+    /// No handler was slow, but many together kept work waiting.
+    Overload,
+    /// The thread was runnable and had no CPU.
+    Starved,
+    /// The whole process stood still.
+    Paused,
+}
+
+impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 12] = {
+        use Cause::*;
+        [Cpu, Sleep, Lock, File, Network, Pipe, Process, Memory, Wait, Overload, Starved, Paused]
+    };
+
+    /// The name in JSON and in the `cause` label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Sleep => "sleep",
+            Self::Lock => "lock",
+            Self::File => "file",
+            Self::Network => "network",
+            Self::Pipe => "pipe",
+            Self::Process => "process",
+            Self::Memory => "memory",
+            Self::Wait => "wait",
+            Self::Overload => "overload",
+            Self::Starved => "starved",
+            Self::Paused => "paused",
+        }
+    }
+
+    /// Whether one handler's code is at fault, and not the load or the machine.
+    pub fn blames_code(self) -> bool {
+        !matches!(self, Self::Overload | Self::Starved | Self::Paused)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// The parts of a stall, in seconds. They add up to its duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TimeSplit {
+    /// Running on a CPU.
+    pub cpu: f64,
+    /// Waiting in a system call or a page fault.
+    pub blocked: f64,
+    /// Runnable, with no CPU.
+    pub run_queue: f64,
+    /// Stopped with the whole process.
+    pub paused: f64,
+}
+
+/// The innermost line of the application's own code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Site {
+    /// The same on every host, and after a rebuild that leaves the function alone.
+    pub id: String,
+    /// The function.
+    pub function: Arc<str>,
+    /// Its file, from the workspace's root. None in a build without line tables.
+    pub file: Option<Arc<str>>,
+    /// Its line. None in a build without line tables.
+    pub line: Option<u32>,
+}
+
+impl Site {
+    /// `file:line`, or nothing in a build without line tables.
+    pub fn location(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            (file, _) => file.as_deref().unwrap_or_default().to_owned(),
+        }
+    }
+}
+
+/// A stack, and the time for which it stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stack {
+    /// Its share of the stall.
+    pub seconds: f64,
+    /// Whether the thread was blocked here, and not running.
+    pub blocked: bool,
+    /// Whether the outer frames could not be found.
+    pub truncated: bool,
+    /// How many of the frames are the handler's. The rest called the loop.
+    pub handler_frames: usize,
+    /// Innermost first, inlined ones included.
+    pub frames: Vec<Arc<Frame>>,
+}
+
+/// One function on a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Frame {
+    /// None if the binary has no symbol for it.
+    pub function: Option<Arc<str>>,
+    /// The source file.
+    pub file: Option<Arc<str>>,
+    /// The line in it.
+    pub line: Option<u32>,
+    /// Whether it was inlined into the next frame.
+    pub inlined: bool,
+    /// Whether it is the application's own code.
+    pub own: bool,
+    /// The file name of the executable or library.
+    pub module: Option<Arc<str>>,
+    /// That file's build id, in hex.
+    pub build_id: Option<Arc<str>>,
+    /// The address in that file, as `addr2line` takes it.
+    pub offset: u64,
+    /// Tells this function from others of its name, for the site's id.
+    #[serde(skip)]
+    pub(crate) identity: u64,
+}
+
+/// A handler's share of an overload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Contributor {
+    /// Its name.
+    pub handler: String,
+    /// The time that it ran for.
+    pub seconds: f64,
+}
+
+/// Threads that are doing the same thing in the same place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ThreadGroup {
+    /// The threads.
+    pub threads: Vec<Thread>,
+    /// What they are doing.
+    pub state: ThreadState,
+    /// The system call that they are blocked in.
+    pub syscall: Option<String>,
+    /// Their stack, innermost first.
+    pub frames: Vec<Arc<Frame>>,
+    /// Whether the outer frames could not be found.
+    pub truncated: bool,
+    /// Why there is no stack.
+    pub note: Option<String>,
+}
+
+/// A thread in a dump.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Thread {
+    /// The kernel's id.
+    pub tid: i32,
+    /// The kernel's name for it.
+    pub name: String,
+    /// Its number, if it is a watched loop.
+    #[serde(rename = "loop")]
+    pub loop_number: Option<usize>,
+    /// What it is running, if it is watched.
+    pub handler: Option<String>,
+}
+
+/// What a thread is doing.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ThreadState {
+    /// It is on a CPU, or waiting for one.
+    #[default]
+    Running,
+    /// It is waiting in a system call or a page fault.
+    Blocked,
+    /// It is a watched thread with nothing to do.
+    Idle,
+}
+
+/// The stalls of one site: an entry of `/api/sites`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SiteSummary {
+    /// The site.
+    #[serde(flatten)]
+    pub site: Site,
+    /// The handler of its newest stall.
+    pub handler: String,
+    /// The cause of its newest stall.
+    pub cause: Cause,
+    /// True while every one of its stalls is only suspected.
+    pub suspected: bool,
+    /// How many stalls it has had.
+    pub count: u64,
+    /// Their total length.
+    pub total_seconds: f64,
+    /// The longest.
+    pub worst_seconds: f64,
+    /// When the first began, in seconds since the Unix epoch.
+    pub first_seen: f64,
+    /// When the newest began.
+    pub last_seen: f64,
+    /// What to do about it, in one line.
+    pub fix: String,
+}
