@@ -16,7 +16,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll, Waker};
 
@@ -107,11 +107,36 @@ pub fn movable<F>(make: impl FnOnce() -> F + Send + 'static) -> (Unstarted, Join
 where
     F: Future<Output: Send> + 'static,
 {
-    let (runner, joiner) = local(async move {
-        let mut future = pin!(make());
-        std::future::poll_fn(|cx| poll_in_own_frame(future.as_mut(), cx)).await
-    });
+    let (runner, joiner) = local(Deferred::Unmade { make });
     (Unstarted(runner), joiner)
+}
+
+pin_project_lite::pin_project! {
+    /// An async block would keep room for both the closure and the future.
+    #[project = DeferredRef]
+    #[project_replace = DeferredTaken]
+    enum Deferred<M, F> {
+        Unmade { make: M },
+        Making,
+        Made { #[pin] future: F },
+    }
+}
+
+impl<M: FnOnce() -> F, F: Future> Future for Deferred<M, F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        loop {
+            if let DeferredRef::Made { future } = self.as_mut().project() {
+                return poll_in_own_frame(future, cx);
+            }
+            let DeferredTaken::Unmade { make } = self.as_mut().project_replace(Self::Making) else {
+                unreachable!("a task whose closure panicked is not polled again");
+            };
+            self.set(Self::Made { future: make() });
+        }
+    }
 }
 
 /// Polls through a pointer that the optimiser cannot see through. The user's future then keeps a
