@@ -1,76 +1,129 @@
-//! A TCP listener.
+//! A listening socket.
 
+use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
 
-use socket2::{SockAddr, SockRef};
+use socket2::Socket;
 
-use super::{TcpStream, accept};
+use super::accept::{self, Spreader};
+use super::queues::Listening;
+use super::{Shutdown, ShutdownGuard, Stream, Transport};
 use crate::heartbeat::HandlerName;
-use crate::runtime::Source;
+use crate::runtime::{Handle, Source};
 
-/// A listening TCP socket.
-///
-/// ```no_run
-/// let listener = loopwatch::net::TcpListener::bind("127.0.0.1:7000")?;
-/// loopwatch::Runtime::new()?.block_on(listener.serve(|stream, _peer| async move {
-///     let _ = stream.write_all(b"hello\n").await;
-/// }))?;
-/// # Ok::<(), std::io::Error>(())
-/// ```
+/// A listening socket: a [`TcpListener`](super::TcpListener) or a
+/// [`UnixListener`](super::UnixListener).
 #[derive(Debug)]
-pub struct TcpListener {
-    source: Source<std::net::TcpListener>,
+pub struct Listener<T: Transport> {
+    source: Source<Arc<Listening>>,
+    transport: PhantomData<T>,
 }
 
-impl TcpListener {
-    /// Listens on `address`, with the longest accept queue that the system allows. It needs no loop.
-    pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind(address)?;
-        SockRef::from(&listener).listen(i32::MAX)?;
-        Self::from_std(listener)
-    }
-
-    /// Takes over a listener, and puts it in non-blocking mode.
-    pub fn from_std(listener: std::net::TcpListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        // Accepted sockets inherit this.
-        SockRef::from(&listener).set_tcp_nodelay(true)?;
-        Ok(Self { source: Source::new(listener) })
+impl<T: Transport> Listener<T> {
+    pub(super) fn from_socket(socket: Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { source: Source::new(Listening::new(socket)), transport: PhantomData })
     }
 
     /// The address listened on, which tells the port that was picked for port 0.
-    pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.source.get_ref().local_addr()
+    pub fn local_addr(&self) -> io::Result<T::Address> {
+        Ok(T::address(&self.source.get_ref().socket.local_addr()?))
     }
 
     /// The next connection. While descriptors have run out, this waits instead of failing.
-    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let (socket, peer) = accept::accept(&self.source).await?;
-        Ok((TcpStream::from_socket(socket), inet(&peer)))
+    pub async fn accept(&self) -> io::Result<(Stream<T>, T::Address)> {
+        self.source.get_ref().publish();
+        let (socket, peer) = accept::patiently(|cx| accept::poll_accept(&self.source, cx)).await?;
+        Ok((Stream::from_socket(socket), T::address(&peer)))
     }
 
     /// Runs `connection` as a task for each connection, spread evenly over the runtime's loops and
     /// kept from any that is stalled. It ends only if the listener fails; dropping it stops accepting.
     #[track_caller]
-    pub fn serve<C, F>(mut self, connection: C) -> impl Future<Output = io::Result<()>> + Send
+    pub fn serve<C, F>(self, connection: C) -> impl Future<Output = io::Result<()>> + Send
     where
-        C: Fn(TcpStream, SocketAddr) -> F + Send + Sync + 'static,
+        C: Fn(Stream<T>, T::Address) -> F + Send + Sync + 'static,
         F: Future<Output = ()> + 'static,
     {
+        let (name, connection) = (HandlerName::here(), Arc::new(connection));
+        self.spread(Shutdown::new(), move |group, stream, peer| {
+            let connection = connection.clone();
+            group.next_loop().spawn_with(name, move || connection(stream, peer));
+        })
+    }
+
+    /// As [`Self::serve`], until `shutdown` begins. Then the listener closes, and this waits for
+    /// the shutdown to finish. A connection's task is dropped if it is still running at the deadline.
+    #[track_caller]
+    pub fn serve_until<C, F>(
+        self,
+        shutdown: &Shutdown,
+        connection: C,
+    ) -> impl Future<Output = io::Result<()>> + Send + use<T, C, F>
+    where
+        C: Fn(Stream<T>, T::Address) -> F + Send + Sync + 'static,
+        F: Future<Output = ()> + 'static,
+    {
+        self.serve_guarded(HandlerName::here(), shutdown, move |stream, peer, guard| {
+            guard.until_deadline(connection(stream, peer))
+        })
+    }
+
+    /// As [`Self::serve_until`], for a connection that follows the shutdown's phases itself, and
+    /// drops its guard once it has closed.
+    pub(crate) fn serve_guarded<C, F>(
+        self,
+        name: HandlerName,
+        shutdown: &Shutdown,
+        connection: C,
+    ) -> impl Future<Output = io::Result<()>> + Send + use<T, C, F>
+    where
+        C: Fn(Stream<T>, T::Address, ShutdownGuard) -> F + Send + Sync + 'static,
+        F: Future<Output: Send> + 'static,
+    {
+        let (guards, connection) = (shutdown.clone(), Arc::new(connection));
+        self.spread(shutdown.clone(), move |group, stream, peer| {
+            let (guard, connection) = (guards.guard(), connection.clone());
+            group.next_loop().spawn_with(name, move || connection(stream, peer, guard));
+        })
+    }
+
+    fn spread<S>(
+        mut self,
+        shutdown: Shutdown,
+        start: S,
+    ) -> impl Future<Output = io::Result<()>> + Send + use<T, S>
+    where
+        S: Fn(&Handle, Stream<T>, T::Address) + Send + Sync + 'static,
+    {
         self.source.leave();
-        let start = move |socket, peer| connection(TcpStream::from_socket(socket), inet(&peer));
-        let spreading = accept::spread(self, HandlerName::here(), start);
-        async { Err(spreading.await) }
+        let listening = self.source.get_ref().clone();
+        // Held from now, so that the shutdown cannot finish before the accept queue is taken in.
+        let accepting = shutdown.guard();
+        async move {
+            let mut spreader = Spreader::start(listening, move |group, socket, peer| {
+                start(group, Stream::from_socket(socket), T::address(&peer));
+            })?;
+            let mut begun = pin!(shutdown.begun());
+            poll_fn(|cx| match begun.as_mut().poll(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => spreader.poll_failure(cx).map(Err),
+            })
+            .await?;
+            spreader.finish().await;
+            drop(accepting);
+            shutdown.finished().await;
+            Ok(())
+        }
     }
 }
 
-fn inet(address: &SockAddr) -> SocketAddr {
-    address.as_socket().expect("a TCP peer has an IP address")
-}
-
-impl AsFd for TcpListener {
+impl<T: Transport> AsFd for Listener<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.source.get_ref().as_fd()
     }

@@ -1,51 +1,64 @@
-//! A TCP connection.
+//! A connection.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice, Read};
-use std::net::{Shutdown, SocketAddr};
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{SockAddr, Socket};
 
+use super::Transport;
+use crate::runtime::stats::{self, Counted};
 use crate::runtime::{Direction, Source};
 
-/// A TCP connection. `TCP_NODELAY` is on, since a server batches its own writes.
+/// A connection: a [`TcpStream`](super::TcpStream) or a [`UnixStream`](super::UnixStream).
 ///
 /// Every method takes `&self`, so one task can read while another writes.
 #[derive(Debug)]
-pub struct TcpStream {
-    source: Source<std::net::TcpStream>,
+pub struct Stream<T: Transport> {
+    source: Source<Connection>,
+    transport: PhantomData<T>,
 }
 
-impl TcpStream {
-    /// Connects to `address`.
-    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_tcp_nodelay(true)?;
-        match socket.connect(&address.into()) {
+#[derive(Debug)]
+struct Connection {
+    socket: Socket,
+    _open: Counted,
+}
+
+impl AsFd for Connection {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl<T: Transport> Stream<T> {
+    /// `socket` must be in non-blocking mode.
+    pub(crate) fn from_socket(socket: Socket) -> Self {
+        let source = Source::new(Connection { socket, _open: Counted::connection() });
+        Self { source, transport: PhantomData }
+    }
+
+    /// Connects `socket`, which must be in non-blocking mode.
+    pub(crate) async fn connect_socket(socket: Socket, address: &SockAddr) -> io::Result<Self> {
+        match socket.connect(address) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
         let stream = Self::from_socket(socket);
-        let connected =
-            |socket: &std::net::TcpStream| match (socket.peer_addr(), socket.take_error()?) {
-                (_, Some(error)) => Err(error),
-                (Ok(_), None) => Ok(()),
-                (Err(_), None) => Err(io::ErrorKind::WouldBlock.into()),
-            };
+        let connected = |it: &Connection| match (it.socket.peer_addr(), it.socket.take_error()?) {
+            (_, Some(error)) => Err(error),
+            (Ok(_), None) => Ok(()),
+            (Err(_), None) => Err(io::ErrorKind::WouldBlock.into()),
+        };
         poll_fn(|cx| stream.source.poll_io(Direction::Write, cx, connected)).await?;
         Ok(stream)
     }
 
-    /// Takes over a connection, and puts it in non-blocking mode.
-    pub fn from_std(stream: std::net::TcpStream) -> io::Result<Self> {
-        stream.set_nonblocking(true)?;
-        Ok(Self::from_socket(stream.into()))
-    }
-
-    pub(super) fn from_socket(socket: Socket) -> Self {
-        Self { source: Source::new(socket.into()) }
+    pub(super) fn socket(&self) -> &Socket {
+        &self.source.get_ref().socket
     }
 
     /// Reads some bytes. Zero means that the peer has finished sending.
@@ -83,22 +96,33 @@ impl TcpStream {
         self.poll_receive(cx, buffer.len(), |mut socket| socket.read(buffer))
     }
 
+    /// Waits until a read is worth trying, so that no buffer need be held meanwhile. The read may
+    /// still be pending.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn poll_read_ready(&self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.source.poll_ready(Direction::Read, cx)
+    }
+
     /// Every read goes through here. `receive` is offered room for `length` bytes.
     #[inline]
     pub(crate) fn poll_receive(
         &self,
         cx: &Context<'_>,
         length: usize,
-        receive: impl FnMut(&std::net::TcpStream) -> io::Result<usize>,
+        mut receive: impl FnMut(&Socket) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        self.source.poll_stream(Direction::Read, cx, length, receive)
+        let length = if T::SHORT_READ_DRAINS { length } else { 0 };
+        let receive = |it: &Connection| receive(&it.socket);
+        let count = ready!(self.source.poll_stream(Direction::Read, cx, length, receive))?;
+        stats::count_received(count);
+        Poll::Ready(Ok(count))
     }
 
     /// The poll behind [`Self::write`].
     #[inline]
     pub fn poll_write(&self, cx: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let send = |socket: &_| SockRef::from(socket).send_with_flags(bytes, libc::MSG_NOSIGNAL);
-        self.source.poll_io(Direction::Write, cx, send)
+        self.poll_send(cx, |socket| socket.send_with_flags(bytes, libc::MSG_NOSIGNAL))
     }
 
     /// Writes some bytes from several buffers, in one system call.
@@ -112,35 +136,38 @@ impl TcpStream {
             return self.poll_write(cx, only);
         }
         let buffers = &buffers[..buffers.len().min(libc::UIO_MAXIOV as usize)];
-        let send = |socket: &_| {
-            SockRef::from(socket).send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL)
-        };
-        self.source.poll_io(Direction::Write, cx, send)
+        self.poll_send(cx, |socket| socket.send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL))
+    }
+
+    #[inline]
+    fn poll_send(
+        &self,
+        cx: &Context<'_>,
+        mut send: impl FnMut(&Socket) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let count = ready!(self.source.poll_io(Direction::Write, cx, |it| send(&it.socket)))?;
+        stats::count_sent(count);
+        Poll::Ready(Ok(count))
     }
 
     /// Closes one direction of the connection, or both.
-    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        self.source.get_ref().shutdown(how)
+    pub fn shutdown(&self, how: std::net::Shutdown) -> io::Result<()> {
+        self.socket().shutdown(how)
     }
 
     /// This end's address.
-    pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.source.get_ref().local_addr()
+    pub fn local_addr(&self) -> io::Result<T::Address> {
+        Ok(T::address(&self.socket().local_addr()?))
     }
 
     /// The other end's address.
-    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        self.source.get_ref().peer_addr()
-    }
-
-    /// Sets `TCP_NODELAY`. Other options are within reach through `AsFd` and `socket2::SockRef`.
-    pub fn set_nodelay(&self, on: bool) -> io::Result<()> {
-        self.source.get_ref().set_nodelay(on)
+    pub fn peer_addr(&self) -> io::Result<T::Address> {
+        Ok(T::address(&self.socket().peer_addr()?))
     }
 }
 
-impl AsFd for TcpStream {
+impl<T: Transport> AsFd for Stream<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.source.get_ref().as_fd()
+        self.socket().as_fd()
     }
 }

@@ -1,4 +1,4 @@
-//! Reads into memory that was never initialised.
+//! What `socket2` lacks: reads into memory that was never initialised, and a listener's queue.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -35,4 +35,24 @@ pub fn recv_cursor(
     // SAFETY: the kernel has initialised `count` bytes.
     unsafe { cursor.advance(count) };
     Ok(count)
+}
+
+/// The connections that wait for a listener to accept them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AcceptQueue {
+    pub depth: u64,
+    /// The backlog in force, after the kernel's cap.
+    pub limit: u64,
+}
+
+/// The queue of a TCP listener.
+pub fn accept_queue(listener: BorrowedFd<'_>) -> io::Result<AcceptQueue> {
+    // SAFETY: the structure is only integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut size = size_of_val(&info) as libc::socklen_t;
+    let (fd, place) = (listener.as_raw_fd(), (&raw mut info).cast());
+    // SAFETY: the kernel writes at most `size` bytes.
+    check(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut size) })?;
+    // For a listener the kernel reuses these two fields.
+    Ok(AcceptQueue { depth: info.tcpi_unacked.into(), limit: info.tcpi_sacked.into() })
 }
