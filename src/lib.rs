@@ -9,11 +9,13 @@ mod builder;
 mod heartbeat;
 pub mod http;
 pub mod net;
+pub mod pool;
 mod runtime;
 mod sys;
 mod watch;
 
 pub use builder::{Builder, Error, Runtime};
 pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
+pub use pool::spawn_blocking;
 pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};
 pub use watch::record;

@@ -65,3 +65,20 @@ pub fn stack_position() -> u64 {
     let marker = 0u8;
     std::hint::black_box(&raw const marker).addr() as u64
 }
+
+/// How often a thread has left its CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Switches {
+    /// To block.
+    pub voluntary: u64,
+    pub involuntary: u64,
+}
+
+/// The calling thread's context switches, at a fraction of the cost of reading `/proc`.
+pub fn own_switches() -> Switches {
+    // SAFETY: all zeroes is a valid `rusage`.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: `usage` is valid for the write, and with these arguments the call cannot fail.
+    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage) };
+    Switches { voluntary: usage.ru_nvcsw as u64, involuntary: usage.ru_nivcsw as u64 }
+}

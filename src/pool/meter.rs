@@ -1,0 +1,192 @@
+//! Splits a worker's time into CPU, waiting and run-queue.
+//!
+//! A reading takes several system calls, so one covers a batch of jobs, and the sums are still
+//! whole. Now and then a job chosen at random is a batch by itself, which shows how jobs differ.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::ThreadFiles;
+use crate::sys::thread::{self, Switches, Tid};
+
+/// A thread measures one job by itself about this often, or every job if they are further apart.
+const SAMPLE_EVERY: Duration = Duration::from_millis(10);
+/// No batch stays open for longer, except while a job runs.
+const LONGEST_BATCH: Duration = Duration::from_millis(100);
+
+/// Time that a thread was held, by what it was doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Split {
+    pub cpu: Duration,
+    pub wait: Duration,
+    pub run_queue: Duration,
+}
+
+/// What a thread did between two readings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Batch {
+    pub jobs: u64,
+    pub time: Split,
+    pub switches: u64,
+    /// Whether this is one job, chosen without regard to its length.
+    pub is_sample: bool,
+}
+
+/// The kernel's running totals for a thread.
+#[derive(Clone, Copy, Debug, Default)]
+struct Reading {
+    cpu: Duration,
+    run_queue: Duration,
+    switches: Switches,
+}
+
+/// What the thread itself knows of the open batch.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    jobs: u64,
+    in_jobs: Ticks,
+    /// From each call to the thread until it next parked. All its CPU and run-queue time is in here.
+    awake: Ticks,
+    parks: u64,
+}
+
+pub struct Meter {
+    files: ThreadFiles,
+    last: Reading,
+    opened: Stamp,
+    tally: Tally,
+    awake_since: Option<Stamp>,
+    /// Jobs to pass over before the next sample.
+    skip: u64,
+    sampled: bool,
+    dice: RandomState,
+    longest_batch: Ticks,
+}
+
+impl Meter {
+    /// A meter for the calling thread.
+    pub fn new() -> Self {
+        let now = Stamp::now();
+        let mut meter = Self {
+            files: ThreadFiles::on_demand(Tid::current()),
+            last: Reading::default(),
+            opened: now,
+            tally: Tally::default(),
+            awake_since: Some(now),
+            skip: 0,
+            sampled: false,
+            dice: RandomState::new(),
+            longest_batch: LONGEST_BATCH.into(),
+        };
+        meter.read();
+        meter
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        self.tally.jobs > 0
+    }
+
+    /// Returns whether it is time to read.
+    #[inline]
+    pub fn note_job(&mut self, start: Stamp, end: Stamp) -> bool {
+        self.tally.jobs += 1;
+        self.tally.in_jobs += end - start;
+        self.sampled = self.skip == 0;
+        self.skip = self.skip.saturating_sub(1);
+        self.skip == 0 || end - self.opened > self.longest_batch
+    }
+
+    #[inline]
+    pub fn note_park(&mut self) {
+        self.tally.parks += 1;
+    }
+
+    #[inline]
+    pub fn fall_asleep(&mut self, now: Stamp) {
+        self.tally.awake += self.awake_since.take().map_or(Ticks::ZERO, |since| now - since);
+    }
+
+    #[inline]
+    pub fn wake_up(&mut self, called: Stamp) {
+        self.awake_since = Some(called.max(self.opened));
+    }
+
+    /// Closes the batch.
+    pub fn read(&mut self) -> Batch {
+        let (reading, now) = (self.reading(), Stamp::now());
+        if self.awake_since.is_some() {
+            self.fall_asleep(now);
+            self.awake_since = Some(now);
+        }
+        let (tally, last) = (std::mem::take(&mut self.tally), self.last);
+        let used = Reading {
+            cpu: reading.cpu.saturating_sub(last.cpu),
+            run_queue: reading.run_queue.saturating_sub(last.run_queue),
+            switches: Switches {
+                voluntary: reading.switches.voluntary - last.switches.voluntary,
+                involuntary: reading.switches.involuntary - last.switches.involuntary,
+            },
+        };
+        let is_sample = std::mem::take(&mut self.sampled);
+        if is_sample || self.skip > 0 {
+            let pace = (now - self.opened).seconds() / tally.jobs.max(1) as f64;
+            // A random gap, so that no pattern in the jobs can keep one kind out of the samples.
+            let widest = (2.0 * SAMPLE_EVERY.as_secs_f64() / pace.max(1e-7)) as u64;
+            self.skip = self.dice.hash_one(now) % widest.max(1);
+        }
+        (self.last, self.opened) = (reading, now);
+        let switches = used.switches.voluntary + used.switches.involuntary;
+        Batch { jobs: tally.jobs, time: split(tally, used), switches, is_sample }
+    }
+
+    fn reading(&self) -> Reading {
+        // Where `/proc` does not answer, the run-queue time of a job that blocks counts as waiting.
+        let run_queue = self.files.schedstat().map_or(self.last.run_queue, |it| it.run_queue);
+        let cpu = self.files.tid.cpu_time().unwrap_or(self.last.cpu);
+        Reading { cpu, run_queue, switches: thread::own_switches() }
+    }
+}
+
+/// Waiting is what the kernel's two clocks leave over, if the thread blocked at all. If it did not,
+/// that time went to the hypervisor or to waking a CPU, which is run-queue time in all but name.
+fn split(tally: Tally, used: Reading) -> Split {
+    let (awake, accounted) = (tally.awake.duration(), used.cpu + used.run_queue);
+    let wait = match used.switches.voluntary {
+        0 => Duration::ZERO,
+        // Parking explains each switch, unless a park returned at once. This much is sure.
+        blocked if blocked <= tally.parks => tally.in_jobs.duration().saturating_sub(accounted),
+        _ => awake.saturating_sub(accounted),
+    };
+    Split { cpu: used.cpu, wait, run_queue: awake.saturating_sub(used.cpu + wait) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// CPU, waiting and run-queue milliseconds, for a thread awake 20 ms, 16 of them in jobs.
+    fn split_of(cpu: u64, run_queue: u64, voluntary: u64, parks: u64) -> [f64; 3] {
+        let ms = Duration::from_millis;
+        let tally = Tally { jobs: 1, in_jobs: ms(16).into(), awake: ms(20).into(), parks };
+        let switches = Switches { voluntary, involuntary: 3 };
+        let time = split(tally, Reading { cpu: ms(cpu), run_queue: ms(run_queue), switches });
+        [time.cpu, time.wait, time.run_queue].map(|part| (part.as_secs_f64() * 1e3).round())
+    }
+
+    #[test]
+    fn run_queue_time_is_not_waiting() {
+        assert_eq!(split_of(4, 12, 2, 1), [4.0, 4.0, 12.0]);
+    }
+
+    #[test]
+    fn a_thread_that_never_blocked_never_waited() {
+        assert_eq!(split_of(12, 2, 0, 0), [12.0, 0.0, 8.0]);
+        assert_eq!(split_of(16, 1, 5, 5), [16.0, 0.0, 4.0]);
+    }
+
+    #[test]
+    fn a_park_that_returned_at_once_hides_no_waiting() {
+        assert_eq!(split_of(1, 0, 1, 1), [1.0, 15.0, 4.0]);
+    }
+}

@@ -1,0 +1,30 @@
+//! Worker pools for blocking work, which measure their jobs and say how big they should be.
+//!
+//! ```
+//! use loopwatch::pool::Pool;
+//!
+//! let database = Pool::builder("database").threads(8).downstream_limit(20).build()?;
+//! loopwatch::Runtime::new()?.block_on(async {
+//!     let rows = database.spawn(|| 2 + 2).await?;
+//!     assert_eq!(rows, 4);
+//!     std::io::Result::Ok(())
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod default;
+mod handle;
+mod job;
+mod ledger;
+mod meter;
+mod queue;
+mod registry;
+mod settings;
+mod shared;
+mod worker;
+
+pub(crate) use default::DefaultPoolGuard;
+pub use default::spawn_blocking;
+pub use handle::{Pool, Shutdown};
+pub use job::Job;
+pub use settings::{Builder, MOST_THREADS, WhenFull};

@@ -1,0 +1,161 @@
+//! A pool's thread: it runs jobs, parks when there are none, and retires.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::meter::Meter;
+use super::queue::Ticket;
+use super::shared::{Locked, Pending, Phase, Shared};
+use crate::heartbeat::{Activity, Pulse, registry};
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::thread::stack_position;
+
+/// Threads that may be starting at once at a worker's expense, so a burst starts them in parallel.
+const WORKER_STARTS: usize = 2;
+/// An idle thread hands in what it has measured after this long.
+const HAND_IN_AFTER: Duration = Duration::from_millis(250);
+
+thread_local! {
+    static EMPLOYER: Cell<*const Shared> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Where an idle thread is found.
+pub struct Seat {
+    thread: Thread,
+    /// When it was taken off the idle list, or 0 while it is there. The pool's lock guards it.
+    called: AtomicU64,
+}
+
+impl Seat {
+    pub fn call(&self, now: Stamp) {
+        self.called.store(now.0.max(1), Ordering::Relaxed);
+    }
+
+    pub fn unpark(&self) {
+        self.thread.unpark();
+    }
+
+    fn take_call(&self) -> Option<Stamp> {
+        Some(Stamp(self.called.swap(0, Ordering::Relaxed))).filter(|called| called.0 != 0)
+    }
+}
+
+pub fn works_for(pool: &Shared) -> bool {
+    std::ptr::eq(EMPLOYER.get(), pool)
+}
+
+pub fn start(pool: Arc<Shared>, stack_size: usize) -> io::Result<thread::JoinHandle<()>> {
+    let name = format!("pool-{}", pool.name.replace(char::is_control, "?"));
+    thread::Builder::new().name(name).stack_size(stack_size).spawn(move || {
+        EMPLOYER.set(Arc::as_ptr(&pool));
+        let watched = registry::add_worker(&pool.team, pool.name.clone());
+        let pulse = watched.as_ref().map(|heartbeat| Pulse::new(Arc::clone(heartbeat)));
+        let seat = Arc::new(Seat { thread: thread::current(), called: AtomicU64::new(0) });
+        Worker { pool: &pool, seat, pulse, meter: Meter::new() }.work();
+    })
+}
+
+struct Worker<'a> {
+    pool: &'a Arc<Shared>,
+    seat: Arc<Seat>,
+    /// None if the process has more threads than can be watched.
+    pulse: Option<Rc<Pulse>>,
+    meter: Meter,
+}
+
+impl<'a> Worker<'a> {
+    #[inline(never)]
+    fn work(mut self) {
+        let _entered = self.pulse.as_ref().map(|pulse| pulse.enter(stack_position()));
+        let mut state = self.pool.lock();
+        state.starting -= 1;
+        state.coming -= 1;
+        let mut idled_out = false;
+        loop {
+            let surplus = state.threads > state.settings.threads;
+            if !surplus && let Some((ticket, job)) = state.queue.pop() {
+                (state, idled_out) = (self.run(state, ticket, job), false);
+            } else if !surplus && !idled_out && state.phase == Phase::Open {
+                (state, idled_out) = self.idle(state);
+            } else if self.meter.has_jobs() {
+                drop(state);
+                state = self.hand_in();
+            } else {
+                return self.retire(state);
+            }
+        }
+    }
+
+    fn run(&mut self, mut state: Locked<'a>, ticket: Ticket, job: Pending) -> Locked<'a> {
+        let taken = Stamp::now();
+        state.busy += 1;
+        state.ledger.note_start(taken - job.arrived);
+        let caller = state.waiting.remove(&ticket.number).flatten();
+        self.pool.settle(state, taken, WORKER_STARTS);
+        caller.into_iter().for_each(Waker::wake);
+
+        self.pulse.iter().for_each(|pulse| pulse.wake(Activity::handler(job.name)));
+        let unfinished = job.task.here().poll(&mut Context::from_waker(Waker::noop()));
+        debug_assert!(unfinished.is_none(), "a job's future is ready at its first poll");
+        self.pulse.iter().for_each(|pulse| pulse.idle());
+
+        // The caller has its result by now, so measuring delays nobody who waits for this job.
+        let due = self.meter.note_job(taken, Stamp::now());
+        let mut state = if due { self.hand_in() } else { self.pool.lock() };
+        state.busy -= 1;
+        state.ledger.note_completion();
+        state.queue.release(ticket);
+        state
+    }
+
+    /// Reads the thread's clocks, and then takes the lock and records what they say.
+    fn hand_in(&mut self) -> Locked<'a> {
+        let batch = self.meter.read();
+        let mut state = self.pool.lock();
+        state.ledger.note_batch(Stamp::now(), &batch);
+        state
+    }
+
+    /// Parks until the thread is called, or has been idle too long, which it returns.
+    fn idle(&mut self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
+        let (since, timeout) = (Stamp::now(), state.settings.idle_timeout);
+        state.idle.push_back(self.seat.clone());
+        self.meter.fall_asleep(since);
+        self.pool.settle(state, since, WORKER_STARTS);
+        let mut idle_for = Duration::ZERO;
+        loop {
+            let nap = if self.meter.has_jobs() { timeout.min(HAND_IN_AFTER) } else { timeout };
+            self.meter.note_park();
+            thread::park_timeout(nap.saturating_sub(idle_for));
+            let now = Stamp::now();
+            idle_for = Ticks::duration(now - since);
+            let hand_in = self.meter.has_jobs() && idle_for >= HAND_IN_AFTER;
+            let mut state = if hand_in { self.hand_in() } else { self.pool.lock() };
+            if let Some(called) = self.seat.take_call() {
+                state.coming -= 1;
+                self.meter.wake_up(called);
+                return (state, false);
+            }
+            if idle_for >= timeout {
+                let place = state.idle.iter().position(|seat| Arc::ptr_eq(seat, &self.seat));
+                state.idle.remove(place.expect("a thread that was not called is on the list"));
+                self.meter.wake_up(now);
+                return (state, true);
+            }
+        }
+    }
+
+    fn retire(&self, mut state: Locked<'a>) {
+        state.threads -= 1;
+        // A thread's stack is freed only once its handle is dropped.
+        let finished: Vec<_> = state.handles.extract_if(.., |it| it.is_finished()).collect();
+        self.pool.settle(state, Stamp::now(), WORKER_STARTS);
+        drop(finished);
+    }
+}
