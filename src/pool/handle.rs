@@ -6,9 +6,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::queue::Key;
+use super::report::Report;
 use super::settings::{Builder, Settings};
 use super::shared::{Phase, Shared};
-use super::{Job, registry};
+use super::{Job, registry, survey};
 use crate::heartbeat::HandlerName;
 use crate::runtime::{JoinHandle, time};
 use crate::sys::task;
@@ -119,6 +120,18 @@ impl Pool {
         let (task, joiner) = task::movable(|| std::future::ready(work()));
         let admission = self.shared().submit(task, name, key);
         Job::new(JoinHandle(joiner), self.shared().clone(), admission)
+    }
+
+    /// The pool's figures, and how big it should be.
+    ///
+    /// ```
+    /// let report = loopwatch::pool::Pool::builder("unused").build()?.report();
+    /// assert_eq!(report.advice.threads, None);
+    /// assert!(report.advice.explanation.starts_with("Too little data"));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn report(&self) -> Report {
+        survey::report(self.shared())
     }
 
     /// Changes the most threads that the pool may have. Surplus threads go as their jobs end. A

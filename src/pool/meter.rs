@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::cpus;
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::{self, Switches, Tid};
 
@@ -81,6 +82,11 @@ impl Meter {
         };
         meter.read();
         meter
+    }
+
+    /// The cores that this thread may use.
+    pub fn cores(&self) -> f64 {
+        cpus::available([self.files.tid])
     }
 
     pub fn has_jobs(&self) -> bool {

@@ -13,14 +13,18 @@
 //! ```
 
 mod default;
+pub mod formula;
 mod handle;
 mod job;
 mod ledger;
 mod meter;
 mod queue;
 mod registry;
+pub mod report;
 mod settings;
 mod shared;
+mod sizing;
+mod survey;
 mod worker;
 
 pub(crate) use default::DefaultPoolGuard;
@@ -28,3 +32,4 @@ pub use default::spawn_blocking;
 pub use handle::{Pool, Shutdown};
 pub use job::Job;
 pub use settings::{Builder, MOST_THREADS, WhenFull};
+pub use survey::overview;

@@ -91,16 +91,17 @@ fn invalid(message: String) -> io::Error {
 pub struct Builder {
     name: String,
     settings: Settings,
+    threads: Option<usize>,
 }
 
 impl Builder {
     pub(super) fn new(name: String) -> Self {
-        Self { name, settings: Settings::default() }
+        Self { name, settings: Settings::default(), threads: None }
     }
 
     /// The most threads that the pool has at once: 128 by default. They start as jobs need them.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.settings.threads = threads;
+        self.threads = Some(threads);
         self
     }
 
@@ -142,7 +143,7 @@ impl Builder {
     }
 
     /// Lets the pool resize itself towards its advice, within these bounds. It starts from
-    /// [`threads`](Self::threads), or the nearer bound.
+    /// [`threads`](Self::threads) if that is given, and otherwise from the lower bound.
     pub fn follow_advice(mut self, bounds: RangeInclusive<usize>) -> Self {
         self.settings.follow = Some(bounds);
         self
@@ -150,7 +151,9 @@ impl Builder {
 
     /// Makes the pool. It fails on a setting out of range, or a name that an open pool has.
     pub fn build(self) -> io::Result<Pool> {
-        let Self { name, settings } = self;
+        let Self { name, mut settings, threads } = self;
+        settings.threads =
+            threads.unwrap_or(if settings.follow.is_some() { 1 } else { settings.threads });
         if name.is_empty() || name.len() > LONGEST_NAME {
             let length = name.len();
             return Err(invalid(format!(

@@ -17,6 +17,7 @@ use super::Shutdown;
 use super::ledger::{Ledger, Load};
 use super::queue::{Key, Queue, Ticket};
 use super::settings::{MOST_JOBS, Settings, WhenFull};
+use super::sizing::{Limits, Tuner};
 use super::worker::{self, Seat};
 use crate::heartbeat::{HandlerName, Team};
 use crate::sys::clock::Stamp;
@@ -73,6 +74,9 @@ pub struct State {
     pub idle: VecDeque<Arc<Seat>>,
     pub handles: Vec<thread::JoinHandle<()>>,
     pub ledger: Ledger,
+    pub tuner: Tuner,
+    /// The cores that a worker last found it could use.
+    pub cores: f64,
     awaiting_shutdown: Vec<Waker>,
 }
 
@@ -87,6 +91,12 @@ impl State {
     /// Jobs that have a place in the queue, and cannot start yet.
     pub fn depth(&self) -> usize {
         (self.queue.len() - self.startable()).saturating_sub(self.waiting.len())
+    }
+
+    /// What is known without the tuner.
+    pub fn limits(&self) -> Limits {
+        let (size, downstream) = (self.settings.threads, self.settings.downstream_limit);
+        Limits { size, cores: self.cores, downstream, contention: None }
     }
 
     fn wake(&mut self, now: Stamp) -> Option<Arc<Seat>> {
@@ -112,6 +122,8 @@ impl Shared {
             idle: VecDeque::new(),
             handles: Vec::new(),
             ledger: Ledger::default(),
+            tuner: Tuner::default(),
+            cores: 1.0,
             awaiting_shutdown: Vec::new(),
         };
         let (state, threads_gone) = (Mutex::new(state), Condvar::new());

@@ -116,10 +116,19 @@ impl<'a> Worker<'a> {
 
     /// Reads the thread's clocks, and then takes the lock and records what they say.
     fn hand_in(&mut self) -> Locked<'a> {
-        let batch = self.meter.read();
+        let (batch, cores) = (self.meter.read(), self.meter.cores());
         let mut state = self.pool.lock();
-        state.ledger.note_batch(Stamp::now(), &batch);
-        state
+        let now = Stamp::now();
+        state.ledger.note_batch(now, &batch);
+        state.cores = cores;
+        let (totals, limits) = (state.ledger.totals(now), state.limits());
+        let follow = state.settings.follow.clone();
+        state.settings.threads = state.tuner.review(now, totals, limits, follow);
+        if state.settings.threads == limits.size {
+            return state;
+        }
+        self.pool.settle(state, now, WORKER_STARTS);
+        self.pool.lock()
     }
 
     /// Parks until the thread is called, or has been idle too long, which it returns.

@@ -4,6 +4,7 @@
 
 pub mod arch;
 pub mod clock;
+pub mod cpus;
 pub mod descriptors;
 pub mod epoll;
 pub mod procfs;
