@@ -1,5 +1,7 @@
 //! The `loopwatch` command.
 
+mod size;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,10 +12,14 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 /// Says which line blocked the event loop, why, and for how long.
 #[derive(Parser)]
 #[command(name = "loopwatch", version)]
-enum Command {}
+enum Command {
+    Size(size::Args),
+}
 
 fn run(command: Command) -> Outcome {
-    match command {}
+    match command {
+        Command::Size(args) => size::run(args),
+    }
 }
 
 fn main() -> ExitCode {

@@ -2,6 +2,15 @@
 
 use std::time::Duration;
 
+use crate::sys::cpus;
+use crate::sys::thread::Tid;
+
+/// The cores that the calling thread may use, by its affinity and its cgroup's quota. Unlike
+/// `std::thread::available_parallelism`, it keeps a quota's fraction.
+pub fn available_cores() -> f64 {
+    cpus::available([Tid::current()])
+}
+
 /// The threads that keep `cores` busy, if each job computes for `compute` and is blocked for
 /// `wait`: cores × (compute + wait) / compute, to the nearest whole number and at least 1. Jobs
 /// that never compute have no such bound.

@@ -1,5 +1,6 @@
 //! Worker pools, with real threads.
 
+mod advice;
 mod jobs;
 mod lifecycle;
 mod queue;
