@@ -56,7 +56,11 @@ impl Sleep {
     /// Moves the deadline, whether or not it has passed. A task that waits for this is woken at
     /// the new one.
     pub fn reset(&mut self, deadline: Instant) {
-        self.reset_to(deadline.into());
+        let deadline = deadline.into();
+        // Arming again takes a turn, so a sleep that is reset before each poll would never finish.
+        if deadline != self.deadline {
+            self.reset_to(deadline);
+        }
     }
 
     pub(super) fn reset_to(&mut self, deadline: Deadline) {
