@@ -11,6 +11,7 @@ use socket2::{SockAddr, Socket};
 use super::Transport;
 use crate::runtime::stats::{self, Counted};
 use crate::runtime::{Direction, Source};
+use crate::sys::socket;
 
 /// A connection: a [`TcpStream`](super::TcpStream) or a [`UnixStream`](super::UnixStream).
 ///
@@ -148,6 +149,34 @@ impl<T: Transport> Stream<T> {
         let count = ready!(self.source.poll_io(Direction::Write, cx, |it| send(&it.socket)))?;
         stats::count_sent(count);
         Poll::Ready(Ok(count))
+    }
+
+    /// A socket has no buffer of ours.
+    #[inline]
+    pub(crate) fn poll_flush(&self, _: &Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ends writing. A peer that has already gone needs no telling.
+    pub(crate) fn poll_close(&self, _: &Context<'_>) -> Poll<io::Result<()>> {
+        match self.shutdown(std::net::Shutdown::Write) {
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
+            result => Poll::Ready(result),
+        }
+    }
+
+    /// Shows `judge` the start of what has arrived, without taking it, until it gives an answer.
+    /// No bytes mean that the peer has finished sending.
+    pub(crate) fn poll_peek<const MOST: usize, R>(
+        &self,
+        cx: &Context<'_>,
+        judge: impl Fn(&[u8]) -> Option<R>,
+    ) -> Poll<io::Result<R>> {
+        self.source.poll_io(Direction::Read, cx, |it| {
+            let mut start = [0; MOST];
+            let count = socket::peek(it.as_fd(), &mut start)?;
+            judge(&start[..count]).ok_or(io::ErrorKind::WouldBlock.into())
+        })
     }
 
     /// Closes one direction of the connection, or both.

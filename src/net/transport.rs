@@ -1,10 +1,10 @@
-//! What tells TCP from Unix sockets, so that streams and listeners are written once.
+//! What tells one kind of socket from another, so that the rest is written once.
 
 use std::fmt::Debug;
 
 use socket2::SockAddr;
 
-/// A kind of connection: [`Tcp`](super::Tcp) or [`Unix`](super::Unix).
+/// A kind of socket: [`Tcp`](super::Tcp), [`Udp`](super::Udp) or [`Unix`](super::Unix).
 pub trait Transport:
     Sealed<<Self as Transport>::Address> + Debug + Send + Sync + Unpin + 'static
 {
@@ -13,8 +13,9 @@ pub trait Transport:
 }
 
 pub trait Sealed<Address> {
-    /// Whether a read that returns less than it had room for has left nothing behind.
-    const SHORT_READ_DRAINS: bool;
+    /// Whether a read that returns less than it had room for has left nothing behind. On a Unix
+    /// socket it may have: a read stops at a message with descriptors or other credentials.
+    const SHORT_READ_DRAINS: bool = false;
 
     fn address(raw: &SockAddr) -> Address;
 }

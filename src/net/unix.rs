@@ -1,5 +1,6 @@
-//! Unix stream sockets.
+//! Unix sockets.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
@@ -8,14 +9,16 @@ use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::datagram::sent;
 use super::transport::Sealed;
-use super::{Listener, Stream, Transport};
+use super::{Datagram, Listener, Stream, Transport};
+use crate::runtime::budget;
 use crate::runtime::time::sleep;
 
-/// The longest wait between tries at a listener whose queue is full.
+/// The longest wait between tries at a socket whose queue is full.
 const LONGEST_RETRY: Duration = Duration::from_millis(50);
 
-/// The [`Transport`] of [`UnixStream`] and [`UnixListener`].
+/// The [`Transport`] of [`UnixStream`], [`UnixListener`] and [`UnixDatagram`].
 #[derive(Debug)]
 pub enum Unix {}
 
@@ -37,14 +40,14 @@ pub type UnixStream = Stream<Unix>;
 /// A listening Unix socket.
 pub type UnixListener = Listener<Unix>;
 
+/// A Unix socket that carries messages.
+pub type UnixDatagram = Datagram<Unix>;
+
 impl Transport for Unix {
     type Address = SocketAddr;
 }
 
 impl Sealed<SocketAddr> for Unix {
-    // A read stops early at a message that carries descriptors or other credentials.
-    const SHORT_READ_DRAINS: bool = false;
-
     fn address(raw: &SockAddr) -> SocketAddr {
         let named = match (raw.as_abstract_namespace(), raw.as_pathname()) {
             (Some(name), _) => SocketAddr::from_abstract_name(name).ok(),
@@ -58,16 +61,10 @@ impl UnixStream {
     /// Connects to the socket at `path`, and waits while its accept queue is full. A path that
     /// starts with a zero byte is an abstract name.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
-        let (address, mut pause) = (SockAddr::unix(path)?, Duration::from_millis(1));
-        loop {
-            let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-            match Self::connect_socket(socket, &address).await {
-                // Unlike TCP, the kernel does not go on trying, and no event says when there is room.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => sleep(pause).await,
-                result => return result,
-            }
-            pause = LONGEST_RETRY.min(pause * 2);
-        }
+        let address = SockAddr::unix(path)?;
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        until_there_is_room(|| socket.connect(&address)).await?;
+        Ok(Self::from_socket(socket))
     }
 
     /// Two ends of a new connection.
@@ -96,5 +93,48 @@ impl UnixListener {
     /// Takes over a listener, and puts it in non-blocking mode.
     pub fn from_std(listener: net::UnixListener) -> io::Result<Self> {
         Self::from_socket(listener.into())
+    }
+}
+
+impl UnixDatagram {
+    /// A socket at `path`, which is treated as by [`UnixListener::bind`].
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
+        let socket = Self::unbound()?;
+        socket.socket().bind(&SockAddr::unix(path)?)?;
+        Ok(socket)
+    }
+
+    /// A socket with no address, for sending.
+    pub fn unbound() -> io::Result<Self> {
+        Self::from_std(net::UnixDatagram::unbound()?)
+    }
+
+    /// Takes over a socket, and puts it in non-blocking mode.
+    pub fn from_std(socket: net::UnixDatagram) -> io::Result<Self> {
+        Self::from_socket(socket.into())
+    }
+
+    /// Fixes the peer.
+    pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.socket().connect(&SockAddr::unix(path)?)
+    }
+
+    /// Sends a message to the socket at `path`, and waits while its queue is full.
+    pub async fn send_to(&self, message: &[u8], path: impl AsRef<Path>) -> io::Result<usize> {
+        let address = SockAddr::unix(path)?;
+        until_there_is_room(|| self.socket().send_to(message, &address)).await.inspect(sent)
+    }
+}
+
+/// No event says when a socket that we are not connected to has room again.
+async fn until_there_is_room<R>(attempt: impl Fn() -> io::Result<R>) -> io::Result<R> {
+    let mut pause = Duration::from_micros(100);
+    loop {
+        poll_fn(|cx| budget::spend(cx)).await;
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => sleep(pause).await,
+            result => return result,
+        }
+        pause = LONGEST_RETRY.min(pause * 2);
     }
 }

@@ -113,9 +113,21 @@ impl<T: AsFd> Source<T> {
             let slot = current.poller.add(self.io.as_fd(), self.interest, readiness.clone())?;
             io::Result::Ok(Joined { readiness, home: current.shared.clone(), slot })
         });
-        let joined = joined.ok_or_else(off_loop)??;
+        let explain = |error: io::Error| match error.raw_os_error() {
+            Some(libc::EPERM) => io::Error::new(
+                io::ErrorKind::Unsupported,
+                "epoll cannot watch this kind of descriptor: use a worker pool for a regular file",
+            ),
+            _ => error,
+        };
+        let joined = joined.ok_or_else(off_loop)?.map_err(explain)?;
         // If another loop joined it meanwhile, ours is released here.
         Ok(&self.joined.get_or_init(|| joined).readiness)
+    }
+
+    pub fn into_inner(mut self) -> T {
+        self.leave();
+        self.io
     }
 
     /// Takes the descriptor out of its loop's epoll set. Closing it does the same, so this is only

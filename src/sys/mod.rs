@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod arch;
+pub mod catch;
 pub mod clock;
 pub mod cpus;
 pub mod descriptors;

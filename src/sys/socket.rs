@@ -37,6 +37,39 @@ pub fn recv_cursor(
     Ok(count)
 }
 
+/// Receives into the unfilled part of tokio's buffer.
+#[cfg(feature = "tokio-io")]
+#[inline]
+pub fn recv_read_buf(
+    socket: BorrowedFd<'_>,
+    buffer: &mut tokio::io::ReadBuf<'_>,
+) -> io::Result<usize> {
+    // SAFETY: the kernel only writes initialised bytes.
+    let count = recv(socket, unsafe { buffer.unfilled_mut() })?;
+    // SAFETY: the kernel has initialised `count` bytes.
+    unsafe { buffer.assume_init(count) };
+    buffer.advance(count);
+    Ok(count)
+}
+
+/// Copies the start of what has arrived, and leaves it there.
+pub fn peek(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    let (start, room) = (buffer.as_mut_ptr().cast(), buffer.len());
+    // SAFETY: the kernel writes at most `room` bytes.
+    check(unsafe { libc::recv(socket.as_raw_fd(), start, room, libc::MSG_PEEK) })
+        .map(|count| count as usize)
+}
+
+/// Receives a message, and gives its length and sender.
+#[inline]
+pub fn recv_from(
+    socket: &socket2::Socket,
+    buffer: &mut [u8],
+) -> io::Result<(usize, socket2::SockAddr)> {
+    // SAFETY: the layouts are the same, and socket2 promises to write only initialised bytes.
+    socket.recv_from(unsafe { &mut *(std::ptr::from_mut(buffer) as *mut [MaybeUninit<u8>]) })
+}
+
 /// The connections that wait for a listener to accept them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AcceptQueue {

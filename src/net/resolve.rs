@@ -1,0 +1,139 @@
+//! Host names, looked up off the loop.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
+
+use parking_lot::Mutex;
+
+use crate::pool::Pool;
+
+const POOL: &str = "resolver";
+const THREADS: usize = 64;
+
+/// Where to connect: an address, a `"host:port"` string, or a host and a port.
+#[derive(Clone, Debug)]
+pub struct Target(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    Known(Vec<SocketAddr>),
+    Named(String, u16),
+    /// Text that is not a host and a port.
+    Malformed(String),
+}
+
+/// The addresses of `target`, best first, and never none.
+///
+/// A name goes to the system's resolver, so that `/etc/hosts` and `nsswitch.conf` apply, on the
+/// worker pool named `resolver`. An address is given back at once.
+///
+/// ```
+/// # loopwatch::Runtime::new()?.block_on(async {
+/// let addresses = loopwatch::net::lookup_host("localhost:5432").await?;
+/// assert!(addresses[0].ip().is_loopback());
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn lookup_host(
+    target: impl Into<Target>,
+) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static {
+    target.into().addresses()
+}
+
+impl Target {
+    async fn addresses(self) -> io::Result<Vec<SocketAddr>> {
+        let invalid = |message| io::Error::new(io::ErrorKind::InvalidInput, message);
+        let addresses = match self.0 {
+            Place::Known(addresses) => addresses,
+            Place::Named(host, port) => ask_the_system(host, port).await?,
+            Place::Malformed(text) => {
+                return Err(invalid(format!("{text:?} is not of the form host:port")));
+            }
+        };
+        if addresses.is_empty() {
+            return Err(invalid("there is no address to connect to".into()));
+        }
+        Ok(addresses)
+    }
+}
+
+async fn ask_the_system(host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let look_up = move || match (host.as_str(), port).to_socket_addrs() {
+        Ok(addresses) => Ok(addresses.collect()),
+        Err(error) => Err(io::Error::new(error.kind(), format!("resolving {host:?}: {error}"))),
+    };
+    // A lookup that nobody waits for any more must not hold up the others.
+    resolver()?.spawn_named("(resolve)", look_up).cancel_on_drop().await?
+}
+
+/// A pool apart, so that neither a flood of jobs nor a dead name server delays the other's work.
+/// The application may have made it already, with settings of its own.
+fn resolver() -> io::Result<Pool> {
+    static KEPT: Mutex<Option<Pool>> = Mutex::new(None);
+    let mut kept = KEPT.lock();
+    let pool =
+        Pool::named(POOL).map_or_else(|| Pool::builder(POOL).threads(THREADS).build(), Ok)?;
+    Ok(kept.insert(pool).clone())
+}
+
+impl From<(&str, u16)> for Target {
+    fn from((host, port): (&str, u16)) -> Self {
+        let bare = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
+        match bare.parse::<IpAddr>() {
+            Ok(ip) => (ip, port).into(),
+            Err(_) => Self(Place::Named(bare.to_owned(), port)),
+        }
+    }
+}
+
+impl From<&str> for Target {
+    fn from(text: &str) -> Self {
+        let text = text.trim();
+        let is_host = |host: &str| {
+            !host.is_empty() && !host.contains('/') && (host.ends_with(']') || !host.contains(':'))
+        };
+        match text.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
+            Some((host, Ok(port))) if is_host(host) => (host, port).into(),
+            _ => Self(Place::Malformed(text.to_owned())),
+        }
+    }
+}
+
+impl From<String> for Target {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&String> for Target {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<(String, u16)> for Target {
+    fn from((host, port): (String, u16)) -> Self {
+        (host.as_str(), port).into()
+    }
+}
+
+/// Addresses to try, in this order.
+impl From<Vec<SocketAddr>> for Target {
+    fn from(addresses: Vec<SocketAddr>) -> Self {
+        Self(Place::Known(addresses))
+    }
+}
+
+macro_rules! from_address {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Target {
+            fn from(address: $type) -> Self {
+                vec![SocketAddr::from(address)].into()
+            }
+        }
+    )*};
+}
+
+from_address!(SocketAddr, SocketAddrV4, SocketAddrV6);
+from_address!((IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16));

@@ -1,0 +1,224 @@
+//! What the tests of the runtime, the sockets and HTTP share.
+
+#![allow(dead_code, reason = "each test target uses its own part")]
+
+use std::fs;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::process::{Command, Output};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use loopwatch::time::{sleep, timeout};
+use loopwatch::{LoopHandle, Runtime};
+
+/// Only a hang takes this long.
+pub const HANG: Duration = Duration::from_secs(120);
+pub const FOREVER: Duration = Duration::MAX;
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn runtime(loops: usize) -> Runtime {
+    Runtime::builder().loops(loops).build().unwrap()
+}
+
+/// Runs `test` on a runtime of one loop.
+pub fn run<F: Future>(test: F) -> F::Output {
+    run_on(&runtime(1), test)
+}
+
+/// Fails on a hang, even one that a last poll would get out of.
+pub fn run_on<F: Future>(runtime: &Runtime, test: F) -> F::Output {
+    runtime.block_on(async {
+        let (mut limit, mut test) = (pin!(sleep(HANG)), pin!(test));
+        poll_fn(|cx| {
+            assert!(limit.as_mut().poll(cx).is_pending(), "the test hung");
+            test.as_mut().poll(cx)
+        })
+        .await
+    })
+}
+
+/// Waits for `future` on a thread that is no loop.
+pub fn off_loop<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let (mut future, start) = (pin!(future), Instant::now());
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        thread::park_timeout(HANG);
+        assert!(start.elapsed() < HANG, "no wake-up came");
+    }
+}
+
+pub async fn until(mut condition: impl FnMut() -> bool) {
+    while !condition() {
+        sleep(millis(1)).await;
+    }
+}
+
+pub fn block_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < HANG, "the condition never came true");
+        thread::sleep(millis(1));
+    }
+}
+
+/// Whether `future` is still not done after a few turns of the loop.
+pub async fn stays_pending(future: impl Future) -> bool {
+    timeout(millis(20), future).await.is_err()
+}
+
+/// Runs blocking code beside the loop.
+pub async fn beside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    loopwatch::spawn_blocking(work).await.unwrap()
+}
+
+pub fn loop_index() -> usize {
+    LoopHandle::current().expect("this runs on a loop").index()
+}
+
+/// A count that clones share.
+#[derive(Clone, Debug, Default)]
+pub struct Count(Arc<AtomicUsize>);
+
+impl Count {
+    pub fn add(&self) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn get(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    /// A value whose drop adds one.
+    pub fn on_drop(&self) -> OnDrop<impl FnMut() + Send + use<>> {
+        let count = self.clone();
+        OnDrop(move || count.add())
+    }
+}
+
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// The CPU time of the calling thread while `future` runs. Unlike wall time, a busy machine does
+/// not add to it.
+pub async fn cpu_time_of(future: impl Future) -> Duration {
+    let used = || {
+        let figures = fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+        Duration::from_nanos(figures.split(' ').next().unwrap().parse().unwrap())
+    };
+    let before = used();
+    future.await;
+    used() - before
+}
+
+pub fn open_descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+/// Runs the calling test again in a process of its own. In that process this gives None.
+pub fn rerun_in_child() -> Option<Output> {
+    const MARK: &str = "LOOPWATCH_TEST_CHILD";
+    if std::env::var_os(MARK).is_some() {
+        return None;
+    }
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    Some(child.args([&test, "--exact", "--include-ignored"]).env(MARK, "1").output().unwrap())
+}
+
+/// For a test that changes or counts what the whole process shares.
+pub fn in_own_process(test: impl FnOnce()) {
+    let Some(child) = rerun_in_child() else { return test() };
+    let (report, errors) = (String::from_utf8_lossy(&child.stdout), &child.stderr);
+    let passed = child.status.success() && report.contains("1 passed");
+    assert!(passed, "{}\n{report}\n{}", child.status, String::from_utf8_lossy(errors));
+}
+
+/// Sends a signal to this process, through the shell's `kill`.
+pub fn signal_self(name: &str) {
+    let kill = format!("kill -{name} {}", std::process::id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// Bytes in which a lost, repeated or misplaced stretch shows.
+pub fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}
+
+/// A listener on loopback, and its address.
+pub fn listen() -> (loopwatch::net::TcpListener, std::net::SocketAddr) {
+    let listener = loopwatch::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// Our end of a TCP connection, and a blocking peer.
+pub fn connected() -> (loopwatch::net::TcpStream, std::net::TcpStream) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    (loopwatch::net::TcpStream::from_std(listener.accept().unwrap().0).unwrap(), peer)
+}
+
+pub async fn read_to_end<T: loopwatch::net::Transport>(
+    stream: &loopwatch::net::Stream<T>,
+) -> Vec<u8> {
+    let (mut all, mut buffer) = (Vec::new(), vec![0; 16 << 10]);
+    loop {
+        match stream.read(&mut buffer).await.unwrap() {
+            0 => return all,
+            count => all.extend(&buffer[..count]),
+        }
+    }
+}
+
+pub async fn echo<T: loopwatch::net::Transport>(stream: loopwatch::net::Stream<T>) {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(count @ 1..) = stream.read(&mut buffer).await
+        && stream.write_all(&buffer[..count]).await.is_ok()
+    {}
+}
+
+/// Checks that an echo server answers on `stream`.
+pub async fn ping<T: loopwatch::net::Transport>(stream: &loopwatch::net::Stream<T>) {
+    let mut reply = [0; 4];
+    stream.write_all(b"ping").await.unwrap();
+    stream.read_exact(&mut reply).await.unwrap();
+    assert_eq!(&reply, b"ping");
+}
+
+/// A server's settings with a new certificate for `localhost`, and a client's that trust it.
+pub fn tls_configs() -> (rustls::ServerConfig, rustls::ClientConfig) {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(made.cert.der().clone()).unwrap();
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let server = rustls::ServerConfig::builder_with_provider(provider.clone());
+    let client = rustls::ClientConfig::builder_with_provider(provider);
+    let server = server.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let client =
+        client.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    (server.with_single_cert(vec![made.cert.into()], key).unwrap(), client.with_no_client_auth())
+}
