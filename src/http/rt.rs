@@ -1,21 +1,48 @@
 //! The traits through which hyper uses a runtime.
 
-use std::io::{self, IoSlice};
-use std::net::Shutdown;
+use std::io;
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use hyper::rt::ReadBufCursor;
+use hyper::rt::{Read, ReadBufCursor, Write};
 
-use crate::net::TcpStream;
+use crate::heartbeat::HandlerName;
+#[cfg(feature = "tls")]
+use crate::net::TlsStream;
+use crate::net::{Stream, Transport, forward_writes};
+use crate::runtime::spawn_named;
 use crate::runtime::time::{self, Sleep};
 use crate::sys::socket;
+
+/// hyper's executor. It starts tasks on the calling thread's loop, so they need not be `Send`.
+#[derive(Clone, Copy, Debug)]
+pub struct Executor(HandlerName);
 
 /// hyper's timer. Without one, hyper's timeouts are silently off.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timer;
+
+impl Executor {
+    /// An executor whose tasks have this name in stall reports.
+    #[track_caller]
+    pub fn named(name: impl Into<HandlerName>) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Default for Executor {
+    fn default() -> Self {
+        Self::named("(hyper)")
+    }
+}
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Executor {
+    fn execute(&self, future: F) {
+        spawn_named(self.0, future);
+    }
+}
 
 impl hyper::rt::Sleep for Sleep {}
 
@@ -36,46 +63,38 @@ impl hyper::rt::Timer for Timer {
     }
 }
 
-impl hyper::rt::Read for TcpStream {
+#[inline]
+pub(super) fn receive<T: Transport>(
+    stream: &Stream<T>,
+    cx: &Context<'_>,
+    mut cursor: ReadBufCursor<'_>,
+) -> Poll<io::Result<usize>> {
+    stream.poll_receive(cx, cursor.remaining(), |io| socket::recv_cursor(io.as_fd(), &mut cursor))
+}
+
+impl<T: Transport> Read for Stream<T> {
     #[inline]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
+        cursor: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        receive(&self, cx, cursor).map_ok(drop)
+    }
+}
+
+forward_writes!(Write, poll_shutdown, is_write_vectored; for Stream<T>, as Stream<T>);
+
+#[cfg(feature = "tls")]
+impl<T: Transport> Read for TlsStream<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        self.poll_receive(cx, cursor.remaining(), |io| socket::recv_cursor(io.as_fd(), &mut cursor))
-            .map_ok(drop)
+        self.poll_read_with(cx, cursor.remaining(), |bytes| cursor.put_slice(bytes)).map_ok(drop)
     }
 }
 
-impl hyper::rt::Write for TcpStream {
-    #[inline]
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        TcpStream::poll_write(&self, cx, bytes)
-    }
-
-    #[inline]
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffers: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        TcpStream::poll_write_vectored(&self, cx, buffers)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.shutdown(Shutdown::Write))
-    }
-}
+#[cfg(feature = "tls")]
+forward_writes!(Write, poll_shutdown, is_write_vectored; for TlsStream<T>, as TlsStream<T>);
