@@ -1,51 +1,173 @@
 //! A runtime with its watch.
 
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::heartbeat::Team;
+use crate::agent::{Error, Given, Watch, setting};
 use crate::runtime::{Group, Handle};
+use crate::watch::record::Stall;
 
-/// Why a runtime could not be built.
-pub type Error = std::io::Error;
+/// Loops in one runtime.
+const MOST_LOOPS: usize = 1024;
 
-/// A group of event loops, with the watch on.
+/// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks.
+///
+/// ```
+/// let runtime = loopwatch::Runtime::builder().loops(2).build()?;
+/// assert_eq!(runtime.block_on(async { 2 + 2 }), 4);
+/// # Ok::<(), loopwatch::Error>(())
+/// ```
 pub struct Runtime {
+    // The watch comes last, so that it outlives what it watches.
     group: Group,
+    watch: Watch,
 }
 
-/// The settings of a [`Runtime`].
-#[derive(Debug, Default)]
-pub struct Builder {
+/// The settings of a [`Runtime`], or of a [`Watch`] over other threads.
+///
+/// Each setting also has an environment variable, which wins: `LOOPWATCH_` and the method's name in
+/// capitals.
+#[must_use]
+pub struct Builder<Builds = Runtime> {
+    given: Given,
     loops: Option<usize>,
+    builds: PhantomData<fn() -> Builds>,
 }
 
-impl Builder {
+impl<Builds> Builder<Builds> {
+    fn new() -> Self {
+        Self { given: Given::default(), loops: None, builds: PhantomData }
+    }
+
+    /// How long work may wait before that is a stall. The default is 10 ms, and the least 1 ms.
+    pub fn threshold(mut self, threshold: Duration) -> Self {
+        self.given.threshold = Some(threshold);
+        self
+    }
+
+    /// Serves the metrics, the reports and the page on `address`. By default no port is opened.
+    pub fn listen(mut self, address: impl ToString) -> Self {
+        self.given.listen = Some(address.to_string());
+        self
+    }
+
+    /// How long one handler must stall before `/healthz` fails. The default is 5 s.
+    pub fn hang_after(mut self, limit: Duration) -> Self {
+        self.given.hang_after = Some(limit);
+        self
+    }
+
+    /// Writes the stack to standard error and aborts the process once one handler has computed or
+    /// blocked for this long. Time starved or paused does not count. By default it never aborts.
+    pub fn abort_after(mut self, limit: Duration) -> Self {
+        self.given.abort_after = Some(limit);
+        self
+    }
+
+    /// Whether stalls are logged: through `tracing` if there is a subscriber, else on standard
+    /// error. The default is on.
+    pub fn log(mut self, on: bool) -> Self {
+        self.given.log = Some(on);
+        self
+    }
+
+    /// Whether perf may be tried. Turn it off under a seccomp filter that kills, rather than
+    /// refuses, `perf_event_open`. The default is on. Off holds for the whole process.
+    pub fn perf(mut self, on: bool) -> Self {
+        self.given.perf = Some(on);
+        self
+    }
+
+    /// The crates and path prefixes whose lines may be blamed, in place of the executable's
+    /// workspace. It holds for the whole process. In the variable, commas separate them.
+    pub fn own_code(mut self, crates_or_paths: impl IntoIterator<Item: ToString>) -> Self {
+        self.given.own_code =
+            Some(crates_or_paths.into_iter().map(|item| item.to_string()).collect());
+        self
+    }
+
+    /// With this off there is no heartbeat, watchdog, log or endpoint. The default is on.
+    pub fn watch(mut self, on: bool) -> Self {
+        self.given.watch = Some(on);
+        self
+    }
+
+    /// Calls `callback` when a stall is first seen, on a thread of its own. A stall that has ended
+    /// by then is not `ongoing`.
+    pub fn on_stall_start(mut self, callback: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
+        self.given.callbacks.on_start.push(Arc::new(callback));
+        self
+    }
+
+    /// Calls `callback` with a stall's final record, on a thread of its own.
+    ///
+    /// ```
+    /// let runtime = loopwatch::Runtime::builder()
+    ///     .on_stall_end(|stall| eprintln!("{} for {} s", stall.cause, stall.duration_seconds))
+    ///     .build()?;
+    /// # Ok::<(), loopwatch::Error>(())
+    /// ```
+    pub fn on_stall_end(mut self, callback: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
+        self.given.callbacks.on_end.push(Arc::new(callback));
+        self
+    }
+}
+
+impl Builder<Runtime> {
     /// How many loops to run. The default is the number of CPUs that the process may use.
     pub fn loops(mut self, loops: usize) -> Self {
         self.loops = Some(loops);
         self
     }
 
-    /// Starts the loops.
+    /// Starts the watch and the loops.
     pub fn build(self) -> Result<Runtime, Error> {
+        let in_range = |loops: &usize| match loops {
+            1..=MOST_LOOPS => Ok(()),
+            _ => Err(format!("there must be from 1 to {MOST_LOOPS} loops")),
+        };
+        let cpus = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_LOOPS);
         let loops =
-            self.loops.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
-        Ok(Runtime { group: Group::start(loops, Some(&Team::new(Duration::from_millis(10))))? })
+            setting::checked("loops", self.loops, setting::count, in_range)?.unwrap_or_else(cpus);
+        let watch = Watch::start(self.given)?;
+        let group = Group::start(loops, watch.team())
+            .map_err(|cause| Error::new(format_args!("starting {loops} loops"), cause))?;
+        Ok(Runtime { group, watch })
+    }
+}
+
+impl Builder<Watch> {
+    /// Starts the watch.
+    pub fn build(self) -> Result<Watch, Error> {
+        Watch::start(self.given)
+    }
+}
+
+impl Watch {
+    /// The settings of a watch with no loops of its own.
+    pub fn builder() -> Builder<Self> {
+        Builder::new()
     }
 }
 
 impl Runtime {
-    /// A runtime with the default settings.
+    /// A runtime with the default settings, and any from the environment.
     pub fn new() -> Result<Self, Error> {
         Self::builder().build()
     }
 
     /// Settings to change before building a runtime.
     pub fn builder() -> Builder {
-        Builder::default()
+        Builder::new()
     }
 
-    /// Runs loop 0 on the calling thread until `future` is done.
+    /// Runs loop 0 on the calling thread until `future` is done. It can be called again and again;
+    /// between calls loop 0's tasks wait, and it is given no connections.
+    ///
+    /// # Panics
+    /// On a loop, or on another thread than the first call's, since loop 0's tasks cannot move.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         self.group.block_on(future)
@@ -54,5 +176,25 @@ impl Runtime {
     /// The loops, for starting tasks from any thread.
     pub fn handle(&self) -> &Handle {
         self.group.handle()
+    }
+
+    /// The watch over the loops.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("loops", &self.handle().loops().len())
+            .field("watch", &self.watch)
+            .finish()
+    }
+}
+
+impl<Builds> fmt::Debug for Builder<Builds> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
     }
 }

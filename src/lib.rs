@@ -5,7 +5,9 @@ compile_error!(
     "loopwatch runs on Linux on x86-64 only: it is built on epoll, /proc and that CPU's stack frames"
 );
 
+mod agent;
 mod builder;
+mod export;
 mod heartbeat;
 pub mod http;
 pub mod net;
@@ -14,7 +16,8 @@ mod runtime;
 mod sys;
 mod watch;
 
-pub use builder::{Builder, Error, Runtime};
+pub use agent::{Error, Watch};
+pub use builder::{Builder, Runtime};
 pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
 pub use pool::spawn_blocking;
 pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};

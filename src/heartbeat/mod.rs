@@ -21,7 +21,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use name::{Activity, HandlerName};
-pub use pulse::{Entered, Pulse};
+pub use pulse::Pulse;
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
 pub use span::{Span, SpanKind};
 
@@ -42,6 +42,16 @@ pub enum Role {
     Loop(usize),
     /// A thread of the named worker pool. A long job is reported, but is no loop stall.
     Worker(Arc<str>),
+}
+
+impl Role {
+    pub fn loop_number(&self) -> Option<usize> {
+        if let Self::Loop(number) = self { Some(*number) } else { None }
+    }
+
+    pub fn pool(&self) -> Option<Arc<str>> {
+        if let Self::Worker(pool) = self { Some(pool.clone()) } else { None }
+    }
 }
 
 /// Threads that share a threshold, and whatever else the watch keeps for them: one runtime, say.

@@ -4,12 +4,19 @@
 
 pub mod arch;
 pub mod catch;
+pub mod cgroup;
 pub mod clock;
+pub mod cpu_timer;
 pub mod cpus;
 pub mod descriptors;
 pub mod epoll;
+pub mod foreign;
+pub mod memory;
+pub mod perf;
 pub mod procfs;
 pub mod signal_stack;
+mod slot;
+pub mod snapshot;
 pub mod socket;
 pub mod sync;
 pub mod task;

@@ -1,6 +1,7 @@
 //! Threads as the kernel knows them.
 
 use std::io;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::clock;
@@ -37,8 +38,35 @@ pub enum Manner {
     Background,
 }
 
+/// The start of the name of each thread that the watch runs.
+pub const OUR_PREFIX: &str = "lw-";
+
+/// Starts a thread of the watch. It blocks every signal, so that it neither takes one meant for the
+/// application nor dies of SIGPIPE on a closed standard error.
+pub fn spawn<T: Send + 'static>(
+    job: &str,
+    manner: Manner,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    // SAFETY: all zeroes is a valid signal set, and only the calling thread's mask is changed.
+    let previous = unsafe {
+        let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
+        previous
+    };
+    // The thread inherits the mask, so no signal slips in before it could set its own.
+    let thread = std::thread::Builder::new().name(format!("{OUR_PREFIX}{job}")).spawn(move || {
+        adopt(manner);
+        body()
+    });
+    // SAFETY: `previous` is the mask that the kernel gave.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+    thread
+}
+
 /// Applies `manner` to the calling thread. It is a hint, so a refusal is ignored.
-pub fn adopt(manner: Manner) {
+fn adopt(manner: Manner) {
     // SAFETY: all zeroes is a valid `sched_attr`.
     let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
     let size = size_of_val(&attr);
@@ -50,7 +78,9 @@ pub fn adopt(manner: Manner) {
             unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_000usize) };
             attr.sched_runtime = 100_000;
         }
-        Manner::Background => attr.sched_policy = libc::SCHED_BATCH as u32,
+        Manner::Background => {
+            (attr.sched_policy, attr.sched_runtime) = (libc::SCHED_BATCH as u32, 0)
+        }
     }
     // A process that was given a real-time policy keeps it.
     if known && attr.sched_priority == 0 {

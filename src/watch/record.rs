@@ -24,6 +24,12 @@ pub struct Report {
     pub build_id: Option<Arc<str>>,
 }
 
+impl Report {
+    pub(crate) fn empty() -> Self {
+        Self { version: REPORT_VERSION, stalls: Vec::new(), slow_jobs: Vec::new(), build_id: None }
+    }
+}
+
 /// One episode in which a loop kept work waiting.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -70,6 +76,13 @@ pub struct Stall {
     pub contributors: Vec<Contributor>,
     /// For a long lock wait, what the other threads were doing. The holder is among them.
     pub other_threads: Vec<ThreadGroup>,
+}
+
+impl Stall {
+    /// Whether it is in the metrics: a loop's, and not expected.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.loop_number.is_some() && self.expected.is_none()
+    }
 }
 
 /// Why a loop stalled.
@@ -192,6 +205,8 @@ pub struct Stack {
     pub seconds: f64,
     /// Whether the thread was blocked here, and not running.
     pub blocked: bool,
+    /// What the thread was doing here: `cpu`, or the kind of wait.
+    pub cause: Cause,
     /// Whether the outer frames could not be found.
     pub truncated: bool,
     /// How many of the frames are the handler's. The rest called the loop.
@@ -223,7 +238,7 @@ pub struct Frame {
     pub offset: u64,
     /// Tells this function from others of its name, for the site's id.
     #[serde(skip)]
-    pub(crate) identity: u64,
+    pub(crate) identity: u32,
 }
 
 /// A handler's share of an overload.

@@ -8,3 +8,156 @@ pub fn counter() -> u64 {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
 }
+
+/// framehop's types for this CPU.
+pub type Unwinder<Bytes> = framehop::x86_64::UnwinderX86_64<Bytes>;
+pub type UnwindCache = framehop::x86_64::CacheX86_64;
+pub type UnwindRegisters = framehop::x86_64::UnwindRegsX86_64;
+
+/// The registers that a walk of the stack starts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    /// The frame pointer, or zero where it is not known.
+    pub fp: u64,
+}
+
+impl Registers {
+    /// perf's numbers for `rbp`, `rsp` and `rip`.
+    pub const PERF_MASK: u64 = 0b111 << 6;
+
+    pub fn from_perf(values: &[u64]) -> Option<Self> {
+        let &[fp, sp, pc] = values else { return None };
+        Some(Self { pc, sp, fp })
+    }
+
+    pub fn from_signal(context: &libc::ucontext_t) -> Self {
+        let get = |register: i32| context.uc_mcontext.gregs[register as usize] as u64;
+        Self { pc: get(libc::REG_RIP), sp: get(libc::REG_RSP), fp: get(libc::REG_RBP) }
+    }
+
+    pub fn for_unwinder(self) -> UnwindRegisters {
+        UnwindRegisters::new(self.pc, self.sp, self.fp)
+    }
+
+    pub fn from_unwinder(registers: &UnwindRegisters) -> Self {
+        Self { pc: registers.ip(), sp: registers.sp(), fp: registers.bp() }
+    }
+}
+
+/// Where a frame's return address lies, from its frame pointer.
+pub const RETURN_ADDRESS_OFFSET: u64 = 8;
+/// Bytes of a function's start that [`least_frame_size`] may need.
+pub const PROLOGUE_LENGTH: usize = 160;
+/// Bytes before a return address that [`call_before`] needs.
+pub const CALL_LENGTH: usize = 7;
+
+/// How far a function's prologue moves the stack pointer below the frame pointer. That is the
+/// frame's size unless it also realigns or grows the frame, or holds an instruction unknown here.
+pub fn least_frame_size(function: &[u8]) -> u64 {
+    const MOV_RBP_RSP: &[u8] = &[0x48, 0x89, 0xe5];
+    let Some(at) = memchr::memmem::find(&function[..function.len().min(48)], MOV_RBP_RSP) else {
+        return 0;
+    };
+    let (mut code, mut size) = (&function[at + MOV_RBP_RSP.len()..], 0);
+    let number = |bytes: [u8; 4]| i32::from_le_bytes(bytes).max(0) as u64;
+    loop {
+        let (length, grows) = match *code {
+            // push
+            [0x50..=0x57, ..] => (1, 8),
+            [0x41, 0x50..=0x57, ..] => (2, 8),
+            // sub rsp, n
+            [0x48, 0x83, 0xec, n @ 0..0x80, ..] => (4, n.into()),
+            [0x48, 0x81, 0xec, a, b, c, d, ..] => (7, number([a, b, c, d])),
+            // add rsp, -128
+            [0x48, 0x83, 0xc4, 0x80, ..] => (4, 128),
+            // A stack probe: mov or or, on [rsp].
+            [0x48, 0xc7, 0x04, 0x24, _, _, _, _, ..] => (8, 0),
+            [0x48, 0x83, 0x0c, 0x24, _, ..] => (5, 0),
+            // A loop of probes, which runs down to r11: sub r11, n.
+            [0x49, 0x81, 0xeb, a, b, c, d, ..] => return size + number([a, b, c, d]),
+            // A move between registers, other than to rsp.
+            [0x48 | 0x49 | 0x4c | 0x4d, 0x89, to @ 0xc0..=0xff, ..]
+                if to & 7 != 4 || code[0] & 1 == 1 =>
+            {
+                (3, 0)
+            }
+            _ => return size,
+        };
+        (code, size) = (&code[length..], size + grows);
+    }
+}
+
+/// The instruction before a return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    To(u64),
+    /// Through the pointer at this fixed address.
+    Through(u64),
+    Computed,
+}
+
+/// The call that `code` ends in, if it ends in one. `next` is the address after it.
+pub fn call_before(code: [u8; CALL_LENGTH], next: u64) -> Option<Call> {
+    let relative = |bytes: [u8; 4]| next.wrapping_add_signed(i32::from_le_bytes(bytes).into());
+    // The length of `call` with this operand byte, unless it is another instruction.
+    let length = |operand: u8| {
+        let (mode, has_index) = (operand >> 6, usize::from(operand & 7 == 4));
+        (operand >> 3 & 7 == 2)
+            .then(|| [2 + has_index, 3 + has_index, 6 + has_index, 2][usize::from(mode)])
+    };
+    match code {
+        [_, 0xff, 0x15, a, b, c, d] => Some(Call::Through(relative([a, b, c, d]))),
+        [_, _, 0xe8, a, b, c, d] => Some(Call::To(relative([a, b, c, d]))),
+        _ => (0..CALL_LENGTH - 1)
+            .any(|at| code[at] == 0xff && length(code[at + 1]) == Some(CALL_LENGTH - at))
+            .then_some(Call::Computed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OPENING: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa, 0x55, 0x48, 0x89, 0xe5];
+
+    #[test]
+    fn a_prologue_gives_the_least_size_of_its_frame() {
+        let size = |rest: &[&[u8]]| least_frame_size(&[OPENING, &rest.concat()].concat());
+        let (push_r15, push_rbx, mov_r12_rdi) = (&[0x41, 0x57], &[0x53], &[0x49, 0x89, 0xfc]);
+        assert_eq!(size(&[push_r15, mov_r12_rdi, push_rbx, &[0x48, 0x83, 0xec, 0x18]]), 40);
+        let (page, probe) =
+            (&[0x48, 0x81, 0xec, 0, 0x10, 0, 0], &[0x48, 0xc7, 0x04, 0x24, 0, 0, 0, 0]);
+        assert_eq!(size(&[page, probe, page, probe, push_rbx]), 8200);
+        let realign = &[0x48, 0x83, 0xe4, 0xc0];
+        assert_eq!(size(&[push_rbx, realign, page]), 8);
+        assert_eq!(least_frame_size(&[0x53, 0xc3]), 0);
+    }
+
+    #[test]
+    fn calls_are_told_from_other_instructions() {
+        assert_eq!(call_before([0, 0, 0xe8, 0xf0, 0xff, 0xff, 0xff], 0x100), Some(Call::To(0xf0)));
+        assert_eq!(call_before([0, 0xff, 0x15, 8, 0, 0, 0], 0x100), Some(Call::Through(0x108)));
+        assert_eq!(call_before([0, 0, 0, 0, 0, 0xff, 0xd0], 0), Some(Call::Computed));
+        assert_eq!(call_before([0, 0, 0, 0xff, 0x54, 0x24, 8], 0), Some(Call::Computed));
+        assert_eq!(call_before([0, 0, 0, 0, 0, 0xff, 0xe0], 0), None);
+    }
+
+    #[test]
+    fn any_bytes_are_read_without_a_panic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let likely = [0x48, 0x49, 0x41, 0x50, 0x81, 0x83, 0x89, 0xec, 0xc7, 0x04, 0x24, 0xff, 0xe8];
+        for _ in 0..50_000 {
+            let byte = |_| {
+                if random.bool() { random.u8(..) } else { likely[random.usize(..likely.len())] }
+            };
+            let bytes: [u8; 24] = std::array::from_fn(byte);
+            assert!(
+                least_frame_size(&[OPENING, &bytes[..usize::from(bytes[0]) % 25]].concat())
+                    < 1 << 34
+            );
+            call_before(*bytes.first_chunk().unwrap(), u64::MAX);
+        }
+    }
+}

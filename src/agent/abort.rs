@@ -1,0 +1,39 @@
+//! Ends a process whose handler has hung, for a supervisor to restart.
+
+use std::io::Write;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use crate::export::text;
+use crate::sys::foreign::RawStderr;
+use crate::sys::thread::{self, Manner};
+use crate::watch::{Event, Listener};
+
+/// A full standard error must not keep the process alive.
+const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct AbortAfter(pub Duration);
+
+impl Listener for AbortAfter {
+    fn hear(&self, event: &Event) {
+        let stall = &event.stall;
+        // Time that the machine took is not the handler's, and a restart would not cure it.
+        let hung = stall.ongoing
+            && stall.cause.blames_code()
+            && stall.time.cpu + stall.time.blocked >= self.0.as_secs_f64();
+        if !hung || stall.pool.is_some() || stall.suspected {
+            return;
+        }
+        let limit = humantime::format_duration(self.0);
+        let message = format!(
+            "ERROR aborting, since a handler has hung for {limit}: {stall}\n{}",
+            text::stack(stall)
+        );
+        let (written, is_written) = mpsc::channel();
+        let _ = thread::spawn("abort", Manner::Prompt, move || {
+            written.send(RawStderr.write_all(message.as_bytes()))
+        });
+        let _ = is_written.recv_timeout(WRITE_PATIENCE);
+        std::process::abort();
+    }
+}

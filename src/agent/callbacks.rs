@@ -1,0 +1,74 @@
+//! Runs the application's callbacks on a thread of their own, where they can hold nothing up.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::{fmt, io};
+
+use crate::sys::thread::{self, Manner};
+use crate::watch::record::Stall;
+use crate::watch::{Event, Flush, Listener, WatchHandle};
+
+/// Calls that may wait for a slow callback. Later ones are dropped, and counted as such.
+const QUEUE_SIZE: usize = 1024;
+
+pub type Callback = Arc<dyn Fn(&Stall) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Callbacks {
+    pub on_start: Vec<Callback>,
+    pub on_end: Vec<Callback>,
+}
+
+enum Call {
+    Stall { stall: Arc<Stall>, is_new: bool },
+    Flush(#[expect(dead_code, reason = "dropping it is its use")] Flush),
+}
+
+struct Caller {
+    calls: SyncSender<Call>,
+    watch: WatchHandle,
+}
+
+impl Callbacks {
+    /// None if there are no callbacks. The thread ends when the listener is dropped.
+    pub fn start(self, watch: &WatchHandle) -> io::Result<Option<Arc<dyn Listener>>> {
+        if self.on_start.is_empty() && self.on_end.is_empty() {
+            return Ok(None);
+        }
+        let (calls, waiting) = mpsc::sync_channel(QUEUE_SIZE);
+        thread::spawn("callbacks", Manner::Background, move || {
+            for call in waiting {
+                let Call::Stall { stall, is_new } = call else { continue };
+                let starts = self.on_start.iter().filter(|_| is_new);
+                for callback in starts.chain(self.on_end.iter().filter(|_| !stall.ongoing)) {
+                    // The panic hook has reported it, and the next stall is still to be told.
+                    let _ = catch_unwind(AssertUnwindSafe(|| callback(&stall)));
+                }
+            }
+        })?;
+        Ok(Some(Arc::new(Caller { calls, watch: watch.clone() })))
+    }
+}
+
+impl Listener for Caller {
+    fn hear(&self, event: &Event) {
+        let Event { stall, is_new, .. } = event;
+        let is_wanted = stall.pool.is_none() && (*is_new || !stall.ongoing);
+        if is_wanted
+            && self.calls.try_send(Call::Stall { stall: stall.clone(), is_new: *is_new }).is_err()
+        {
+            self.watch.count_dropped();
+        }
+    }
+
+    fn flush(&self, flush: Flush) {
+        let _ = self.calls.try_send(Call::Flush(flush));
+    }
+}
+
+impl fmt::Debug for Callbacks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} callbacks", self.on_start.len() + self.on_end.len())
+    }
+}

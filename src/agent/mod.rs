@@ -1,0 +1,120 @@
+//! The settings, and the process's one watch joined to its export.
+
+mod abort;
+mod callbacks;
+mod error;
+mod process;
+pub mod setting;
+mod settings;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use error::Error;
+pub use settings::Given;
+
+use crate::heartbeat::Team;
+use crate::watch::record::{Report, SiteSummary};
+use crate::watch::{Listener, Policy};
+use process::Share;
+
+/// The watch over one runtime or one set of threads. It is cheap to clone, and stops when the last
+/// clone is dropped. All the watches of a process share one watchdog, one store and one endpoint.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let runtime = loopwatch::Runtime::new()?;
+/// runtime.watch().set_threshold(Duration::from_millis(5))?;
+/// runtime.block_on(async { std::thread::sleep(Duration::from_millis(30)) });
+/// assert!(!runtime.watch().report().stalls.is_empty());
+/// # Ok::<(), loopwatch::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Watch(Option<Arc<Active>>);
+
+struct Active {
+    team: Arc<Team>,
+    share: Share,
+}
+
+impl Watch {
+    pub(crate) fn start(given: Given) -> Result<Self, Error> {
+        let settings = given.resolve()?;
+        if !settings.watch {
+            return Ok(Self(None));
+        }
+        let mut share = Share::take(settings.perf)?;
+        if let Some(address) = &settings.listen {
+            share.listen(address)?;
+        }
+        if let Some(own_code) = &settings.own_code {
+            share.watch.set_own_code(own_code);
+        }
+        let callbacks = settings
+            .callbacks
+            .start(&share.watch)
+            .map_err(|cause| Error::new("starting the callbacks' thread", cause))?;
+        let log = settings.log.then(|| share.log.listener());
+        let abort = settings
+            .abort_after
+            .map(|limit| Arc::new(abort::AbortAfter(limit)) as Arc<dyn Listener>);
+        let listeners = [log, callbacks, abort].into_iter().flatten().collect();
+        let team = Team::new(settings.threshold);
+        share.watch.set_policy(&team, Some(Policy { hang_after: settings.hang_after, listeners }));
+        Ok(Self(Some(Arc::new(Active { team, share }))))
+    }
+
+    /// None with the watch off.
+    pub(crate) fn team(&self) -> Option<&Arc<Team>> {
+        self.0.as_ref().map(|active| &active.team)
+    }
+
+    /// Changes the threshold from now on. The least is 1 ms.
+    pub fn set_threshold(&self, threshold: Duration) -> Result<(), Error> {
+        settings::at_least_the_least(&threshold)
+            .map_err(|why| Error::invalid(format_args!("set_threshold({threshold:?})"), why))?;
+        self.team().inspect(|team| team.set_threshold(threshold));
+        Ok(())
+    }
+
+    /// The address that the endpoint listens on, which tells the port that was picked for port 0.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        self.0.as_ref()?.share.endpoint()
+    }
+
+    /// The process's newest stalls, as `/api/stalls` gives them.
+    ///
+    /// This waits for the symbols of those that have just ended, so do not call it on a loop.
+    pub fn report(&self) -> Report {
+        self.flushed().map_or_else(Report::empty, |watch| watch.report())
+    }
+
+    /// The process's stalls by site, most time first, as `/api/sites` gives them. It waits as
+    /// [`Self::report`] does.
+    pub fn sites(&self) -> Vec<SiteSummary> {
+        self.flushed().map(|watch| watch.sites()).unwrap_or_default()
+    }
+
+    fn flushed(&self) -> Option<&crate::watch::WatchHandle> {
+        self.0.as_ref().map(|active| &active.share.watch).inspect(|watch| watch.flush())
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch")
+            .field("threshold", &self.team().map(|team| team.threshold().duration()))
+            .finish()
+    }
+}
+
+impl Drop for Active {
+    /// A program that stalls and then exits still gets its log record.
+    fn drop(&mut self) {
+        self.share.watch.flush_listeners();
+        self.share.watch.set_policy(&self.team, None);
+    }
+}

@@ -1,0 +1,97 @@
+//! The process's one watch and its endpoints, alive for as long as anything has a share in them.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Error;
+use super::setting::Setting;
+use crate::export::{Endpoint, Log};
+use crate::watch::{WatchHandle, Watchdog};
+
+struct Running {
+    shares: usize,
+    /// Each with the address that it was asked for, whose port may be 0.
+    endpoints: Vec<(SocketAddr, Weak<Endpoint>)>,
+    watchdog: Watchdog,
+    log: Log,
+}
+
+static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
+
+/// A share in the process's watch.
+pub struct Share {
+    pub watch: WatchHandle,
+    pub log: Log,
+    endpoint: Option<Arc<Endpoint>>,
+}
+
+impl Share {
+    pub fn take(use_perf: bool) -> Result<Self, Error> {
+        let mut running = RUNNING.lock();
+        let running = match &mut *running {
+            Some(running) => running,
+            none => {
+                let started = Log::start().and_then(|log| Ok((log, Watchdog::start(use_perf)?)));
+                let (log, watchdog) =
+                    started.map_err(|cause| Error::new("starting the watchdog", cause))?;
+                none.insert(Running { shares: 0, endpoints: Vec::new(), watchdog, log })
+            }
+        };
+        if !use_perf {
+            running.watchdog.watch.forbid_perf();
+        }
+        running.shares += 1;
+        Ok(Self { watch: running.watchdog.watch.clone(), log: running.log.clone(), endpoint: None })
+    }
+
+    /// Serves the endpoint on `address`, unless another share already has.
+    pub fn listen(&mut self, address: &Setting<String>) -> Result<(), Error> {
+        let wanted = resolve(address)?;
+        let mut running = RUNNING.lock();
+        let endpoints = &mut running.as_mut().expect("a share keeps it running").endpoints;
+        endpoints.retain(|entry| entry.1.strong_count() > 0);
+        let serves = |(asked, endpoint): &(SocketAddr, Weak<Endpoint>)| {
+            endpoint.upgrade().filter(|endpoint| *asked == wanted || endpoint.address() == wanted)
+        };
+        self.endpoint = endpoints.iter().find_map(serves);
+        if self.endpoint.is_none() {
+            let endpoint = Endpoint::start(wanted, self.watch.clone())
+                .map_err(|cause| Error::new(&address.origin, cause))?;
+            endpoints.push((wanted, Arc::downgrade(self.endpoint.insert(Arc::new(endpoint)))));
+        }
+        Ok(())
+    }
+
+    /// The address that this share asked for, or else the one that another did.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        let other =
+            || RUNNING.lock().as_ref()?.endpoints.iter().find_map(|entry| entry.1.upgrade());
+        self.endpoint.clone().or_else(other).map(|endpoint| endpoint.address())
+    }
+}
+
+fn resolve(address: &Setting<String>) -> Result<SocketAddr, Error> {
+    let bad = |why: String| {
+        Error::invalid(
+            &address.origin,
+            format!("{why} (an address is written like 127.0.0.1:7117)"),
+        )
+    };
+    let found = address.value.trim().to_socket_addrs().map_err(|error| bad(error.to_string()))?;
+    // `localhost` may list ::1 first, on a host where IPv6 is off.
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| bad("the name has no address".into()))
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // The lock is held while the threads stop, so that the next watchdog cannot overlap this one.
+        let mut running = RUNNING.lock();
+        self.endpoint = None;
+        drop(running.take_if(|running| {
+            running.shares -= 1;
+            running.shares == 0
+        }));
+    }
+}

@@ -1,0 +1,149 @@
+//! The log of stalls. One thread writes it, so records never interleave, and a writer that blocks
+//! holds up nothing else.
+
+mod limiter;
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tracing::Dispatch;
+use tracing::subscriber::NoSubscriber;
+
+use super::text::{self, News, Plain};
+use crate::sys::foreign::RawStderr;
+use crate::sys::thread::{self, Manner};
+use crate::watch::record::Stall;
+use crate::watch::{Event, Flush, Listener};
+use limiter::Limiter;
+
+/// Records that may wait for a slow writer. Later ones count as suppressed.
+const QUEUE_SIZE: usize = 256;
+
+/// The process's log. Its thread ends when the last clone is dropped.
+#[derive(Clone)]
+pub struct Log {
+    entries: SyncSender<(Entry, Option<Dispatch>)>,
+    limiter: Arc<Mutex<Limiter>>,
+    /// The subscriber that was the default where the runtime was built.
+    subscriber: Option<Dispatch>,
+}
+
+enum Entry {
+    Stall(Arc<Stall>, String),
+    /// Only wakes the thread, to time a new window.
+    Suppressed,
+    Flush(#[expect(dead_code, reason = "dropping it is its use")] Flush),
+}
+
+fn current_subscriber() -> Option<Dispatch> {
+    tracing::dispatcher::get_default(|current| {
+        (!current.is::<NoSubscriber>()).then(|| current.clone())
+    })
+}
+
+impl Log {
+    pub fn start() -> io::Result<Self> {
+        let (entries, waiting) = mpsc::sync_channel(QUEUE_SIZE);
+        let log = Self { entries, limiter: Arc::default(), subscriber: None };
+        let limiter = log.limiter.clone();
+        thread::spawn("log", Manner::Background, move || write_entries(&waiting, &limiter))?;
+        Ok(log)
+    }
+
+    pub fn listener(&self) -> Arc<dyn Listener> {
+        Arc::new(Self { subscriber: current_subscriber(), ..self.clone() })
+    }
+
+    fn send(&self, entry: Entry) -> bool {
+        self.entries.try_send((entry, self.subscriber.clone())).is_ok()
+    }
+}
+
+impl Listener for Log {
+    fn hear(&self, event: &Event) {
+        static SAID_HOW_TO_GET_LINES: AtomicBool = AtomicBool::new(false);
+        let (mut limiter, now) = (self.limiter.lock(), Instant::now());
+        let Some(news) = limiter.admit(&event.stall, now) else { return };
+        // With a site, the only note is how to get lines, and once is enough.
+        let is_stale = event.stall.site.is_some()
+            && event.stall.note.is_some()
+            && SAID_HOW_TO_GET_LINES.swap(true, Ordering::Relaxed);
+        let stall = if is_stale {
+            Arc::new(Stall { note: None, ..(*event.stall).clone() })
+        } else {
+            event.stall.clone()
+        };
+        let record = text::record(&stall, news, event.site_totals);
+        if !self.send(Entry::Stall(stall, record)) && news == News::First {
+            limiter.take_back(&event.stall, now);
+        }
+    }
+
+    fn hear_of_unrecorded(&self, count: u64) {
+        self.limiter.lock().suppress_unknown(count, Instant::now());
+        self.send(Entry::Suppressed);
+    }
+
+    fn flush(&self, flush: Flush) {
+        self.send(Entry::Flush(flush));
+    }
+}
+
+fn write_entries(entries: &Receiver<(Entry, Option<Dispatch>)>, limiter: &Mutex<Limiter>) {
+    let mut subscriber = None;
+    loop {
+        let window_ends = limiter.lock().window_ends();
+        let entry = match window_ends {
+            Some(end) => entries.recv_timeout(end.saturating_duration_since(Instant::now())),
+            None => entries.recv().map_err(RecvTimeoutError::from),
+        };
+        let entry = match entry {
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => None,
+            Ok((entry, its_subscriber)) => {
+                subscriber = its_subscriber;
+                Some(entry)
+            }
+        };
+        if let Some(Entry::Stall(stall, record)) = &entry {
+            write(record, Some(stall), subscriber.as_ref());
+        }
+        if matches!(entry, Some(Entry::Flush(_)))
+            || window_ends.is_some_and(|end| end <= Instant::now())
+        {
+            let summary = limiter.lock().end_window();
+            for (subject, count) in summary {
+                let noun = if count == 1 { "stall" } else { "stalls" };
+                write(
+                    &format!("suppressed {count} more {noun} {}", Plain(&subject)),
+                    None,
+                    subscriber.as_ref(),
+                );
+            }
+        }
+    }
+}
+
+fn write(record: &str, stall: Option<&Stall>, subscriber: Option<&Dispatch>) {
+    let Some(subscriber) = subscriber.cloned().or_else(current_subscriber) else {
+        // One write, which a pipe keeps whole. If it is closed, there is nobody to tell.
+        let _ = RawStderr.write_all(format!("WARN {record}\n").as_bytes());
+        return;
+    };
+    let emit = || {
+        tracing::warn!(
+            target: "loopwatch",
+            stall = stall.map(|stall| stall.id),
+            cause = stall.map(|stall| stall.cause.as_str()),
+            seconds = stall.map(|stall| stall.duration_seconds),
+            site = stall.and_then(|stall| Some(stall.site.as_ref()?.id.as_str())),
+            "{record}"
+        );
+    };
+    let _ = catch_unwind(AssertUnwindSafe(|| tracing::dispatcher::with_default(&subscriber, emit)));
+}

@@ -1,0 +1,73 @@
+//! Each loop's series.
+
+use prometheus::proto::{Bucket, Histogram, MetricType};
+
+use super::{Families, loop_label};
+use crate::heartbeat::lag::BOUNDS;
+use crate::watch::{LoopFigures, WatchHandle};
+
+/// The lag histogram holds one observation for each millisecond.
+const OBSERVATIONS_PER_SECOND: f64 = 1e3;
+
+pub fn collect(watch: &WatchHandle, families: &mut Families) {
+    let loops = watch.loops();
+    let each = |value: fn(&LoopFigures) -> f64| {
+        loops.iter().map(move |it| (loop_label(it.number), value(it)))
+    };
+    families.add(
+        "loopwatch_lag_seconds",
+        "Age of the oldest work that may be waiting, observed once for each millisecond.",
+        MetricType::HISTOGRAM,
+        loops.iter().map(|it| (loop_label(it.number), lag_histogram(it))),
+        |metric, histogram| metric.set_histogram(histogram),
+    );
+    families.gauge(
+        "loopwatch_stalled_seconds",
+        "Age of the stall going on now, or 0.",
+        each(|it| it.stalled_seconds),
+    );
+    families.gauge(
+        "loopwatch_threshold_seconds",
+        "How long work may wait before that is a stall.",
+        each(|it| it.threshold_seconds),
+    );
+    families.counter(
+        "loopwatch_stalls_total",
+        "Stalls, counted when detected.",
+        each(|it| it.stalls as f64),
+    );
+    families.counter(
+        "loopwatch_busy_seconds_total",
+        "Time not idle. Its rate is utilisation.",
+        each(|it| it.totals.busy_seconds()),
+    );
+    families.counter(
+        "loopwatch_run_queue_seconds_total",
+        "Time that the loop's thread was runnable and had no CPU.",
+        each(|it| it.totals.run_queue_seconds()),
+    );
+    families.counter(
+        "loopwatch_context_switches_total",
+        "Times that the loop's thread was given a CPU.",
+        each(|it| it.totals.context_switches()),
+    );
+}
+
+fn lag_histogram(figures: &LoopFigures) -> Histogram {
+    let mut seconds = 0.0;
+    let mut counts = figures.totals.lag_buckets().iter().map(|in_bucket| {
+        seconds += in_bucket;
+        (seconds * OBSERVATIONS_PER_SECOND) as u64
+    });
+    let bucket = |(bound, count)| {
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(count);
+        bucket
+    };
+    let mut histogram = Histogram::default();
+    histogram.set_bucket(BOUNDS.into_iter().zip(&mut counts).map(bucket).collect());
+    histogram.set_sample_count(counts.next().unwrap_or_default());
+    histogram.set_sample_sum(figures.totals.lag_area() * OBSERVATIONS_PER_SECOND);
+    histogram
+}

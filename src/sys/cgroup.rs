@@ -1,0 +1,120 @@
+//! What the process's cgroups, of either version, say of its CPU.
+
+use std::fs::read_to_string;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// A host can have thousands of mounts, and those of cgroups do not change.
+static MOUNTS: LazyLock<String> = LazyLock::new(|| {
+    let all = String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo").unwrap_or_default())
+        .into_owned();
+    all.split_inclusive('\n').filter(|mount| mount.contains(" - cgroup")).collect()
+});
+
+/// A cgroup's directory, and whether it is of version 2.
+type Group = (PathBuf, bool);
+
+/// The least quota, in cores, of the process's cgroup and those above it.
+pub fn quota() -> Option<f64> {
+    least_quota(&own_groups())
+}
+
+/// How long quotas have held those cgroups back.
+pub fn throttled_time() -> Duration {
+    let of_line = |line: &str| match line.split_once(' ')? {
+        ("throttled_usec", micros) => micros.parse().ok().map(Duration::from_micros),
+        ("throttled_time", nanos) => nanos.parse().ok().map(Duration::from_nanos),
+        _ => None,
+    };
+    let of_group =
+        |group: &Group| read_to_string(group.0.join("cpu.stat")).ok()?.lines().find_map(of_line);
+    own_groups().iter().filter_map(of_group).sum()
+}
+
+fn own_groups() -> Vec<Group> {
+    groups(&read_to_string("/proc/self/cgroup").unwrap_or_default(), &MOUNTS)
+}
+
+fn groups(cgroups: &str, mounts: &str) -> Vec<Group> {
+    let lists_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
+    let under = |mount: &str| {
+        let (place, kind) = mount.split_once(" - ")?;
+        let (place, kind): (Vec<_>, Vec<_>) =
+            (place.split(' ').collect(), kind.split(' ').collect());
+        let unified = match kind[..] {
+            ["cgroup2", ..] => true,
+            ["cgroup", _, options] if lists_cpu(options) => false,
+            _ => return None,
+        };
+        let own = cgroups.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            (if unified { controllers.is_empty() } else { lists_cpu(controllers) }).then_some(path)
+        })?;
+        let (root, point) = (unescape(place.get(3)?), unescape(place.get(4)?));
+        let levels = Path::new(own).strip_prefix(root).ok()?.ancestors();
+        Some(levels.map(|level| (point.join(level), unified)).collect::<Vec<_>>())
+    };
+    mounts.lines().filter_map(under).flatten().collect()
+}
+
+fn least_quota(groups: &[Group]) -> Option<f64> {
+    groups.iter().filter_map(|(group, unified)| quota_of(group, *unified)).reduce(f64::min)
+}
+
+/// No quota is written `max` or `-1`.
+fn quota_of(group: &Path, unified: bool) -> Option<f64> {
+    let read = |name| read_to_string(group.join(name)).ok();
+    let text = match unified {
+        true => read("cpu.max")?,
+        false => read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?,
+    };
+    let mut numbers = text.split_whitespace().map(|it| it.parse::<std::num::NonZeroU64>().ok());
+    Some(numbers.next()??.get() as f64 / numbers.next()??.get() as f64)
+}
+
+/// `mountinfo` writes these four characters in octal.
+fn unescape(field: &str) -> PathBuf {
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    escapes.iter().fold(field.to_owned(), |text, (code, plain)| text.replace(code, plain)).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quota_with(cgroups: &str, root: &str, kind: &str, files: &[(&str, &str)]) -> Option<f64> {
+        let point = tempfile::Builder::new().prefix("c group").tempdir().unwrap();
+        for (name, text) in files {
+            let path = point.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let point = point.path().to_str().unwrap().replace(' ', "\\040");
+        let mounts =
+            format!("1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {root} {point} rw - {kind}\n");
+        least_quota(&groups(cgroups, &mounts))
+    }
+
+    #[test]
+    fn the_tightest_quota_above_the_process_counts_with_its_fraction() {
+        let files = [
+            ("pod/cpu.max", "150000 100000\n"),
+            ("pod/app/cpu.max", "max 100000\n"),
+            ("cpu.max", "400000 100000\n"),
+            ("other/cpu.max", "1000 100000\n"),
+        ];
+        assert_eq!(quota_with("0::/pod/app\n", "/", "cgroup2 cgroup2 rw", &files), Some(1.5));
+        assert_eq!(quota_with("0::/pod/app\n", "/", "cgroup2 cgroup2 rw", &files[1..2]), None);
+    }
+
+    #[test]
+    fn version_one_is_read_inside_a_container() {
+        let cgroups = "5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n0::/\n";
+        for (text, expected) in [("25000\n", Some(0.25)), ("-1\n", None)] {
+            let files = [("cpu.cfs_quota_us", text), ("cpu.cfs_period_us", "100000\n")];
+            let kind = "cgroup cgroup rw,cpu,cpuacct";
+            assert_eq!(quota_with(cgroups, "/docker/1f", kind, &files), expected);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Snapshots of a running thread from a timer on its own CPU clock.
+//!
+//! Such a timer expires only while its thread runs, and since Linux 5.10 the kernel raises the
+//! signal on the way back to user mode. So it never interrupts a system call.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use parking_lot::Mutex;
+
+use super::arch::Registers;
+use super::clock::Stamp;
+use super::slot::Slot;
+use super::snapshot::{STACK_BYTES, Snapshot};
+use super::thread::Tid;
+use super::{check, memory, once_after};
+
+/// Threads that may be sampled at once.
+const SLOT_COUNT: usize = 64;
+
+#[derive(Default)]
+struct Taken {
+    at: Stamp,
+    registers: Registers,
+    stack: Vec<u8>,
+    length: usize,
+}
+
+/// Never freed, so that a signal that arrives late finds its slot still there.
+static SLOTS: [OnceLock<Slot<Taken>>; SLOT_COUNT] = [const { OnceLock::new() }; SLOT_COUNT];
+static LENT: Mutex<u64> = Mutex::new(0);
+static SIGNAL: AtomicI32 = AtomicI32::new(0);
+
+static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: all zeroes is a valid `utsname`, and the kernel ends each of its fields with a zero.
+    let release = unsafe {
+        let mut names: libc::utsname = mem::zeroed();
+        libc::uname(&mut names);
+        CStr::from_ptr(names.release.as_ptr()).to_string_lossy().into_owned()
+    };
+    let mut parts =
+        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    (parts.next(), parts.next()) >= (Some(5), Some(10))
+});
+
+/// A timer on one thread, with the slot that its signal fills.
+pub struct CpuTimer {
+    id: c_int,
+    tid: Tid,
+    index: usize,
+    signal: c_int,
+}
+
+impl CpuTimer {
+    /// `blocked_signals` is the thread's mask. A blocked signal would stay pending, and could then
+    /// interrupt a call such as `ppoll` that lifts the mask.
+    pub fn new(tid: Tid, blocked_signals: u64) -> io::Result<Self> {
+        let signal = claim_signal()?;
+        if blocked_signals >> (signal - 1) & 1 != 0 {
+            return Err(io::Error::other(format!("the thread blocks signal {signal}")));
+        }
+        let mut lent = LENT.lock();
+        let index = lent.trailing_ones() as usize;
+        let slot =
+            SLOTS.get(index).ok_or_else(|| io::Error::other("64 threads are being sampled"))?;
+        slot.get_or_init(|| Slot::new(Taken { stack: vec![0; STACK_BYTES], ..Taken::default() }));
+        // SAFETY: all zeroes is a valid `sigevent`.
+        let mut event: libc::sigevent = unsafe { mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = tid.0;
+        event.sigev_signo = signal;
+        event.sigev_value.sival_ptr = ptr::without_provenance_mut(index);
+        let mut id: c_int = 0;
+        // SAFETY: both pointers are valid for the call.
+        check(unsafe {
+            libc::syscall(libc::SYS_timer_create, tid.cpu_clock(), &raw const event, &raw mut id)
+        })?;
+        *lent |= 1 << index;
+        let timer = Self { id, tid, index, signal };
+        // The slot's last borrower may have left something in it.
+        timer.take(|_| ());
+        Ok(timer)
+    }
+
+    fn slot(&self) -> &'static Slot<Taken> {
+        SLOTS[self.index].get().expect("it was made with the timer")
+    }
+
+    /// Asks for one snapshot, at the first kernel tick that finds the thread running.
+    pub fn arm(&self) -> bool {
+        let setting = once_after(Duration::from_micros(1));
+        handler_of(self.signal) == our_handler()
+            && self.slot().open_for(self.tid.0 as u32)
+            // SAFETY: the timer is ours, and `setting` is valid for the call.
+            && unsafe { libc::syscall(libc::SYS_timer_settime, self.id, 0, &raw const setting, 0) } == 0
+    }
+
+    pub fn take<R>(&self, read: impl FnOnce(Snapshot<'_>) -> R) -> Option<R> {
+        self.slot().read(|taken| {
+            read(Snapshot {
+                at: taken.at,
+                registers: taken.registers,
+                stack: &taken.stack[..taken.length],
+            })
+        })
+    }
+}
+
+impl Drop for CpuTimer {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours, and is not used again.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.id) };
+        *LENT.lock() &= !(1 << self.index);
+    }
+}
+
+fn our_handler() -> usize {
+    on_signal as *const () as usize
+}
+
+fn handler_of(signal: c_int) -> usize {
+    // SAFETY: all zeroes is a valid `sigaction`, and the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        if libc::sigaction(signal, ptr::null(), &mut action) == 0 {
+            action.sa_sigaction
+        } else {
+            libc::SIG_ERR
+        }
+    }
+}
+
+/// A real-time signal with our handler on it. If the application takes it over, we move to another.
+fn claim_signal() -> io::Result<c_int> {
+    if !*KERNEL_DEFERS_EXPIRY {
+        return Err(io::Error::other("before Linux 5.10 its signal could interrupt a system call"));
+    }
+    let claimed = SIGNAL.load(Ordering::Relaxed);
+    if claimed != 0 && handler_of(claimed) == our_handler() {
+        return Ok(claimed);
+    }
+    // Programs count up from the lowest, and tools such as valgrind take the highest few.
+    let mut candidates = (libc::SIGRTMIN()..libc::SIGRTMAX() - 4).rev();
+    let free =
+        candidates.find(|&signal| [libc::SIG_DFL, our_handler()].contains(&handler_of(signal)));
+    let signal = free.ok_or_else(|| io::Error::other("every real-time signal is in use"))?;
+    // SAFETY: all zeroes is a valid `sigaction`, and the handler is safe in a signal.
+    check(unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = our_handler();
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        libc::sigfillset(&mut action.sa_mask);
+        libc::sigaction(signal, &action, ptr::null_mut())
+    })?;
+    SIGNAL.store(signal, Ordering::Relaxed);
+    Ok(signal)
+}
+
+/// Takes no lock, allocates nothing, and reads the stack through the kernel, so it cannot fault.
+extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: with SA_SIGINFO the kernel passes both structures, and a timer's signal has a value.
+    let (index, context) = unsafe {
+        if (*info).si_code != libc::SI_TIMER {
+            return;
+        }
+        ((*info).si_value().sival_ptr.addr(), &*context.cast::<libc::ucontext_t>())
+    };
+    let Some(slot) = SLOTS.get(index).and_then(OnceLock::get) else { return };
+    // SAFETY: `errno` is the calling thread's own.
+    let errno = unsafe { *libc::__errno_location() };
+    slot.write(Tid::current().0 as u32, |taken| {
+        (taken.at, taken.registers) = (Stamp::now(), Registers::from_signal(context));
+        taken.length = memory::read(taken.registers.sp, &mut taken.stack);
+    });
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+}

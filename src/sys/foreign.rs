@@ -1,0 +1,57 @@
+//! Descriptors that other code owns, used by number alone. If one is closed meanwhile, the call
+//! fails; none of them is changed or closed here.
+
+use std::io;
+
+use socket2::{SockAddr, SockAddrStorage};
+
+use super::check;
+
+type NameCall = unsafe extern "C" fn(i32, *mut libc::sockaddr, *mut libc::socklen_t) -> i32;
+
+fn name(fd: i32, call: NameCall) -> Option<SockAddr> {
+    // SAFETY: the call writes at most `length` bytes of an address, and updates `length`.
+    let named =
+        unsafe { SockAddr::try_init(|storage, length| check(call(fd, storage.cast(), length))) };
+    named.ok().map(|(_, address)| address)
+}
+
+pub fn peer_address(fd: i32) -> Option<SockAddr> {
+    name(fd, libc::getpeername)
+}
+
+pub fn local_address(fd: i32) -> Option<SockAddr> {
+    name(fd, libc::getsockname)
+}
+
+/// The socket address that other code has at `address` in memory.
+pub fn address_at(address: u64, length: usize) -> Option<SockAddr> {
+    let bytes = super::memory::read_vec(address, length.min(size_of::<SockAddrStorage>()));
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: the bytes fit the storage, and any bytes are a valid address of some family.
+    (bytes.len() > size_of::<libc::sa_family_t>()).then(|| unsafe {
+        std::ptr::copy_nonoverlapping(bytes.as_ptr(), (&raw mut storage).cast(), bytes.len());
+        SockAddr::new(storage, bytes.len() as libc::socklen_t)
+    })
+}
+
+/// Unlike `fstat`, this never waits for a file system.
+pub fn is_pipe(fd: i32) -> bool {
+    // SAFETY: the request takes no argument and changes nothing.
+    unsafe { libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0 }
+}
+
+/// Standard error without std's lock, which a stalled handler may hold.
+pub struct RawStderr;
+
+impl io::Write for RawStderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // SAFETY: the kernel reads only `bytes`.
+        check(unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) })
+            .map(|count| count as usize)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

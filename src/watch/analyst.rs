@@ -1,0 +1,138 @@
+//! The thread that gives stalls their names and lines, stores them and tells the listeners.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use super::diagnosis::{self, Observation, SiteIds};
+use super::record::{Stack, Stall};
+use super::shared::{Event, Flush, Policy, Shared};
+
+/// Reports that may wait while symbols are read.
+pub const QUEUE_SIZE: usize = 4096;
+/// Reports whose symbols are looked up in one pass.
+const BATCH: usize = 512;
+/// Groups of other threads in one record, and threads listed in each.
+const MOST_GROUPS: usize = 32;
+const MOST_IN_GROUP: usize = 16;
+const DUMP_PATIENCE: Duration = Duration::from_millis(500);
+
+pub enum Message {
+    Stall(Box<Observation>),
+    Flush(Flush),
+}
+
+/// Runs until the watchdog has gone.
+pub fn run(watch: &Shared, messages: &Receiver<Message>) {
+    let mut ids = SiteIds::default();
+    while let Ok(first) = messages.recv() {
+        let batch: Vec<_> = std::iter::once(first).chain(messages.try_iter().take(BATCH)).collect();
+        let observations =
+            batch.iter().filter_map(|it| if let Message::Stall(it) = it { Some(it) } else { None });
+        watch
+            .symbolizer
+            .lock()
+            .prepare(observations.flat_map(|it| &it.samples).map(|sample| &*sample.stack));
+        let is_caught_up = batch.len() <= BATCH;
+        for message in batch {
+            match message {
+                Message::Stall(observation) => analyse(watch, *observation, &mut ids),
+                Message::Flush(flush) if flush.reaches_listeners => {
+                    all_policies(watch)
+                        .iter()
+                        .flat_map(|it| &it.listeners)
+                        .for_each(|it| it.flush(flush.clone()));
+                }
+                Message::Flush(_) => {}
+            }
+        }
+        if is_caught_up {
+            settle_unrecorded(watch);
+        }
+    }
+}
+
+fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds) {
+    let Observation { mut stall, samples, excuse, other_threads, thread, team } = observation;
+    if let Some(dump) = other_threads.as_ref().filter(|_| !stall.ongoing) {
+        let deadline = Instant::now() + DUMP_PATIENCE;
+        while dump.get().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+    let mut symbolizer = watch.symbolizer.lock();
+    // A thread dump may have emptied the cache since the batch was prepared.
+    symbolizer.prepare(samples.iter().map(|sample| &*sample.stack));
+    let stacks = samples.iter().map(|sample| {
+        let (frames, handler_frames) = symbolizer.frames(&sample.stack);
+        let (blocked, truncated) = (sample.wait.is_some(), sample.stack.truncated);
+        Stack {
+            seconds: sample.seconds,
+            blocked,
+            cause: sample.cause(),
+            truncated,
+            handler_frames,
+            frames,
+        }
+    });
+    let stacks: Vec<_> = stacks.collect();
+    if let Some(dump) = other_threads.as_ref().and_then(|dump| dump.get()) {
+        let others = dump.iter().filter(|other| thread.is_none_or(|tid| tid.0 != other.thread.tid));
+        stall.other_threads = diagnosis::group_threads(others, &mut symbolizer);
+        stall.other_threads.truncate(MOST_GROUPS);
+        stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MOST_IN_GROUP));
+    }
+    drop(symbolizer);
+    diagnosis::explain(&mut stall, &stacks, &excuse, ids);
+    stall.fix = diagnosis::fix(&stall).to_owned();
+    // A pool has no policy of its own, and its slow jobs go where the first runtime's stalls do.
+    let policy = watch
+        .policy_of(&team)
+        .or_else(|| all_policies(watch).into_iter().next().filter(|_| stall.pool.is_some()));
+    publish(watch, stall, &stacks, policy.as_deref());
+}
+
+fn publish(watch: &Shared, stall: Stall, stacks: &[Stack], policy: Option<&Policy>) {
+    let (stall, mut store) = (Arc::new(stall), watch.store.lock());
+    let is_new = store.record(stall.clone(), stacks);
+    let site = stall.site.as_ref().and_then(|site| store.site(&site.id));
+    let event =
+        Event { site_totals: site.map(|site| (site.count, site.total_seconds)), stall, is_new };
+    drop(store);
+    if event.stall.expected.is_none() {
+        policy
+            .iter()
+            .flat_map(|policy| &policy.listeners)
+            .for_each(|listener| listener.hear(&event));
+    }
+}
+
+/// Closes the records whose ends a full queue dropped, and owns up to the stalls that have none.
+fn settle_unrecorded(watch: &Shared) {
+    let unrecorded = std::mem::take(&mut *watch.unrecorded.lock());
+    if unrecorded.count == 0 && unrecorded.ended.is_empty() {
+        return;
+    }
+    let policy = all_policies(watch).into_iter().next();
+    policy
+        .iter()
+        .flat_map(|policy| &policy.listeners)
+        .for_each(|it| it.hear_of_unrecorded(unrecorded.count));
+    for id in unrecorded.ended {
+        let known = watch.store.lock().ongoing(id).cloned();
+        match known {
+            Some(known) => publish(
+                watch,
+                Stall { ongoing: false, ..(*known).clone() },
+                &known.stacks,
+                policy.as_deref(),
+            ),
+            // Its start is still in the queue.
+            None => watch.unrecorded.lock().ended.push(id),
+        }
+    }
+}
+
+fn all_policies(watch: &Shared) -> Vec<Arc<Policy>> {
+    watch.policies.lock().iter().map(|entry| entry.1.clone()).collect()
+}

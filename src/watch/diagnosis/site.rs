@@ -1,0 +1,201 @@
+//! Finds the line to blame in a stall's stacks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::heaviest;
+use crate::watch::record::{Frame, Site, Stack, Stall};
+use crate::watch::symbols::{OwnCode, checksum};
+
+/// Stacks that a record keeps whole. Lighter ones are cut back to their own code and merged.
+const WHOLE_STACKS: usize = 8;
+const MOST_STACKS: usize = 16;
+/// Sites whose ids are remembered.
+const MOST_IDS: usize = 4096;
+
+const NO_LINES: &str =
+    "for files and lines, build with `debug = \"line-tables-only\"` under [profile.release]";
+const NO_SYMBOLS: &str = "the binary has no symbols: save /api/stalls and run `loopwatch symbolize REPORT --binary FILE`";
+
+/// Keeps one id for one line, and one line for one id, where debug information is too thin to.
+#[derive(Default)]
+pub struct SiteIds {
+    by_place: HashMap<Place, u32>,
+    taken: std::collections::HashSet<u32>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Place(Option<Arc<str>>, Option<u32>, Arc<str>);
+
+impl SiteIds {
+    fn site(&mut self, frame: &Frame) -> Site {
+        let function = frame.function.clone().unwrap_or_else(|| "(unknown)".into());
+        // An inlined function has a shorter path than the same function called.
+        let last_part =
+            function.rsplit("::").next().filter(|_| frame.line.is_some()).map(Arc::from);
+        let place =
+            Place(frame.file.clone(), frame.line, last_part.unwrap_or_else(|| function.clone()));
+        let id = self.by_place.get(&place).copied().unwrap_or_else(|| {
+            let unique = || checksum(&format!("{} {:?}", frame.identity, frame.line));
+            let id = if self.taken.contains(&frame.identity) { unique() } else { frame.identity };
+            if self.by_place.len() < MOST_IDS {
+                self.by_place.insert(place, id);
+                self.taken.insert(id);
+            }
+            id
+        });
+        Site { id: format!("{id:08x}"), function, file: frame.file.clone(), line: frame.line }
+    }
+}
+
+/// Sets the stall's site, note and stacks. A stack with no frames is time whose place is unknown.
+pub fn explain(stall: &mut Stall, stacks: &[Stack], excuse: &str, ids: &mut SiteIds) {
+    let of_cause = || stacks.iter().filter(|stack| stack.cause == stall.cause);
+    // First the function, since a busy loop spreads its samples over several lines.
+    let function = |frame: &Frame| (frame.file.clone(), frame.function.clone());
+    let is_placed = |stack: &Stack| !stack.frames.is_empty();
+    let key = |stack: &Stack| {
+        (is_placed(stack), culprit(stack).map(|index| function(&stack.frames[index])))
+    };
+    let winner = heaviest(of_cause().map(|stack| (key(stack), stack.seconds)));
+    let in_winner = || {
+        let stacks = of_cause().filter(|stack| Some(key(stack)) == winner);
+        stacks.filter_map(|stack| Some((&stack.frames[culprit(stack)?], stack.seconds)))
+    };
+    let line = heaviest(in_winner().filter_map(|(frame, seconds)| Some((frame.line?, seconds))));
+    stall.site =
+        in_winner().find(|(frame, _)| frame.line == line).map(|(frame, _)| ids.site(frame));
+    let is_named = |stack: &Stack| {
+        stack.frames.iter().any(|frame| frame.function.as_ref().is_some_and(|it| it.contains("::")))
+    };
+    stall.note = match (&stall.site, winner) {
+        _ if !stall.cause.blames_code() => None,
+        (Some(site), _) => site.file.is_none().then(|| NO_LINES.to_owned()),
+        (None, None | Some((false, _))) => Some(format!("no stack: {excuse}")),
+        (None, _) if !stacks.iter().any(is_named) => Some(NO_SYMBOLS.to_owned()),
+        (None, _) => Some("the stack holds none of the application's own code".to_owned()),
+    };
+    stall.stacks = shortlist(stacks);
+}
+
+/// The innermost frame of the application's own code or, if a library's own task is at fault, of
+/// that library.
+fn culprit(stack: &Stack) -> Option<usize> {
+    let frames = &stack.frames[..stack.handler_frames.min(stack.frames.len())];
+    let name = |index: usize| frames[index].function.as_deref().unwrap_or_default();
+    // A global allocator is own code, and is never where the fault lies.
+    let is_allocator = |&index: &usize| {
+        name(index)
+            .rsplit("::")
+            .next()
+            .is_some_and(|it| it.starts_with("__rust_") && it.contains("alloc"))
+    };
+    let outside = (0..frames.len()).rfind(is_allocator).map_or(0, |index| index + 1)..frames.len();
+    let own = outside.clone().find(|&index| frames[index].own);
+    // The own frame may be in the part that was cut off.
+    let is_whole = !stack.truncated || frames.len() < stack.frames.len();
+    own.or_else(|| outside.filter(|_| is_whole).find(|&index| OwnCode::is_third_party(name(index))))
+}
+
+/// The stacks worth keeping in a record, heaviest first.
+fn shortlist(stacks: &[Stack]) -> Vec<Stack> {
+    let mut whole = merged(stacks.iter().filter(|stack| !stack.frames.is_empty()).cloned());
+    let lighter = whole.split_off(whole.len().min(WHOLE_STACKS)).into_iter().map(|mut stack| {
+        let inner = culprit(&stack).unwrap_or(0);
+        stack.frames = stack.frames.split_off(inner);
+        Stack { handler_frames: stack.handler_frames - inner, ..stack }
+    });
+    let mut kept = merged(whole.into_iter().chain(lighter));
+    kept.truncate(MOST_STACKS);
+    kept.shrink_to_fit();
+    kept
+}
+
+/// Adds up the stacks that read the same, and sorts them.
+fn merged(stacks: impl Iterator<Item = Stack>) -> Vec<Stack> {
+    let reads_same = |(a, b): (&Arc<Frame>, &Arc<Frame>)| {
+        (a.line, &a.function, &a.file) == (b.line, &b.function, &b.file)
+            && (a.function.is_some() || a.offset == b.offset)
+    };
+    let mut kept = Vec::<Stack>::new();
+    for stack in stacks {
+        let is_same = |other: &&mut Stack| {
+            (other.cause, other.frames.len()) == (stack.cause, stack.frames.len())
+                && other.frames.iter().zip(&stack.frames).all(reads_same)
+        };
+        match kept.iter_mut().find(is_same) {
+            Some(same) => same.seconds += stack.seconds,
+            None => kept.push(stack),
+        }
+    }
+    kept.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::watch::record::Cause;
+
+    /// Functions under `app::` are own code.
+    fn stack(seconds: f64, frames: &[(&str, u32)]) -> Stack {
+        let frame = |&(name, line): &(&str, u32)| {
+            let (function, file) = (Some(name.into()), Some("a.rs".into()));
+            Arc::new(Frame {
+                function,
+                file,
+                line: Some(line),
+                own: name.starts_with("app::"),
+                ..Frame::default()
+            })
+        };
+        Stack {
+            seconds,
+            cause: Cause::Cpu,
+            handler_frames: frames.len(),
+            frames: frames.iter().map(frame).collect(),
+            ..Stack::default()
+        }
+    }
+
+    fn site_line(stacks: &[Stack]) -> Option<u32> {
+        let mut stall = Stall { cause: Cause::Cpu, ..Stall::default() };
+        explain(&mut stall, stacks, "", &mut SiteIds::default());
+        stall.site?.line
+    }
+
+    #[test]
+    fn the_function_with_most_time_wins_before_the_line() {
+        let spread = [
+            stack(4.0, &[("app::a", 1)]),
+            stack(3.0, &[("app::b", 7)]),
+            stack(2.0, &[("app::b", 8)]),
+        ];
+        assert_eq!(site_line(&spread), Some(7));
+    }
+
+    #[test]
+    fn neither_the_allocator_nor_the_caller_of_the_loop_is_a_site() {
+        assert_eq!(
+            site_line(&[stack(
+                1.0,
+                &[("app::Counting::alloc", 1), ("app::_::__rust_alloc", 2), ("app::a", 3)]
+            )]),
+            Some(3)
+        );
+        let library_task = stack(1.0, &[("core::x", 1), ("h2::poll", 2), ("app::main", 3)]);
+        assert_eq!(site_line(&[Stack { handler_frames: 2, ..library_task }]), Some(2));
+    }
+
+    #[test]
+    fn a_stray_sample_is_not_blamed_for_time_that_was_not_seen() {
+        assert_eq!(site_line(&[stack(1.0, &[("app::a", 1)]), stack(99.0, &[])]), None);
+    }
+
+    #[test]
+    fn two_lines_never_share_an_id() {
+        let (stack, mut ids) = (stack(1.0, &[("app::a", 1), ("app::a", 2)]), SiteIds::default());
+        let [first, second, again] = [0, 1, 0].map(|index| ids.site(&stack.frames[index]).id);
+        assert!(first != second && first == again);
+    }
+}

@@ -1,0 +1,173 @@
+//! Each loop's figures for a scrape, read from its heartbeat without involving it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::record::Cause;
+use crate::heartbeat::lag::BOUNDS;
+use crate::heartbeat::{Activity, Heartbeat, registry};
+use crate::sys::clock::{Stamp, Ticks};
+
+/// Loops with a label of their own. Later ones add up under `other`.
+pub const MOST_LOOP_LABELS: usize = 256;
+
+/// The counters that the watchdog keeps itself, so that they never wait for symbols.
+pub struct Counters {
+    stalls: [AtomicU64; MOST_LOOP_LABELS + 1],
+    nanos_by_cause: [AtomicU64; Cause::ALL.len()],
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self {
+            stalls: std::array::from_fn(|_| AtomicU64::new(0)),
+            nanos_by_cause: Default::default(),
+        }
+    }
+}
+
+impl Counters {
+    pub fn count(&self, loop_number: usize, stalls: u64) {
+        self.stalls[loop_number.min(MOST_LOOP_LABELS)].fetch_add(stalls, Ordering::Relaxed);
+    }
+
+    pub fn credit(&self, cause: Cause, seconds: f64) {
+        self.nanos_by_cause[cause as usize].fetch_add((seconds * 1e9) as u64, Ordering::Relaxed);
+    }
+
+    pub fn seconds(&self, cause: Cause) -> f64 {
+        self.nanos_by_cause[cause as usize].load(Ordering::Relaxed) as f64 / 1e9
+    }
+}
+
+/// One loop at one moment. No total ever falls, even when a later loop takes over the number.
+#[derive(Clone, Debug, Default)]
+pub struct LoopFigures {
+    /// None for the loops past the last label, together.
+    pub number: Option<usize>,
+    pub threshold_seconds: f64,
+    /// The age of the stall going on now, or zero.
+    pub stalled_seconds: f64,
+    /// The age of the oldest work that may be waiting now.
+    pub lag_seconds: f64,
+    pub stalls: u64,
+    pub totals: Totals,
+}
+
+const BUSY: usize = 0;
+const AREA: usize = 1;
+const RUN_QUEUE: usize = 2;
+const SWITCHES: usize = 3;
+const BUCKETS: usize = 4;
+
+/// A loop's running totals, in one array so that all are kept from falling in one place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals([f64; BUCKETS + BOUNDS.len() + 1]);
+
+impl Totals {
+    pub fn busy_seconds(&self) -> f64 {
+        self.0[BUSY]
+    }
+
+    /// The integral of lag over time, in square seconds.
+    pub fn lag_area(&self) -> f64 {
+        self.0[AREA]
+    }
+
+    pub fn run_queue_seconds(&self) -> f64 {
+        self.0[RUN_QUEUE]
+    }
+
+    pub fn context_switches(&self) -> f64 {
+        self.0[SWITCHES]
+    }
+
+    /// Seconds spent with lag in each bucket of [`BOUNDS`], and then above the last.
+    pub fn lag_buckets(&self) -> &[f64] {
+        &self.0[BUCKETS..]
+    }
+
+    fn of(heartbeat: &Heartbeat) -> Self {
+        let mut totals = Self::default();
+        let stat =
+            heartbeat.thread().and_then(|thread| thread.schedstat().ok()).unwrap_or_default();
+        (totals.0[RUN_QUEUE], totals.0[SWITCHES]) =
+            (stat.run_queue.as_secs_f64(), stat.switches as f64);
+        // The time comes first: lag must not be extended past a change that has been missed.
+        let now = Stamp::now();
+        if let Some(lag) = heartbeat.lag().map(|lag| lag.at(now)) {
+            (totals.0[BUSY], totals.0[AREA]) = (lag.busy().seconds(), lag.area());
+            let mut above_previous = now - heartbeat.born;
+            for (bucket, above) in
+                totals.0[BUCKETS..].iter_mut().zip(lag.above().into_iter().chain([Ticks::ZERO]))
+            {
+                *bucket = (std::mem::replace(&mut above_previous, above) - above).seconds();
+            }
+        }
+        totals
+    }
+}
+
+/// The totals last shown.
+#[derive(Default)]
+pub struct LoopHistory(Mutex<History>);
+
+#[derive(Default)]
+struct History {
+    by_label: BTreeMap<usize, Totals>,
+    /// The most that has been read from each heartbeat, by its address, which the `Weak` reserves.
+    read: BTreeMap<usize, (Weak<Heartbeat>, Totals)>,
+}
+
+impl LoopHistory {
+    pub fn read(&self, counters: &Counters) -> Vec<LoopFigures> {
+        let History { by_label, read } = &mut *self.0.lock();
+        read.retain(|_, entry| entry.0.strong_count() > 0);
+        let mut loops = BTreeMap::<usize, LoopFigures>::new();
+        for heartbeat in registry::all().iter().filter(|heartbeat| !heartbeat.is_retired()) {
+            let Some(label) = heartbeat.role.loop_number().map(|it| it.min(MOST_LOOP_LABELS))
+            else {
+                continue;
+            };
+            let most = &mut read
+                .entry(Arc::as_ptr(heartbeat).addr())
+                .or_insert((Arc::downgrade(heartbeat), Totals::default()))
+                .1;
+            let shown = by_label.entry(label).or_default();
+            for ((shown, most), now) in
+                shown.0.iter_mut().zip(&mut most.0).zip(Totals::of(heartbeat).0)
+            {
+                *shown += (now - *most).max(0.0);
+                *most = most.max(now);
+            }
+            let figures = loops.entry(label).or_default();
+            let oldest = heartbeat.lag().and_then(|lag| lag.oldest());
+            *figures = LoopFigures {
+                number: (label < MOST_LOOP_LABELS).then_some(label),
+                threshold_seconds: (heartbeat.team.threshold().seconds() * 1e5).round() / 1e5,
+                stalled_seconds: figures.stalled_seconds.max(stalled_for(heartbeat).seconds()),
+                lag_seconds: figures
+                    .lag_seconds
+                    .max(oldest.map_or(0.0, |oldest| (Stamp::now() - oldest).seconds())),
+                stalls: counters.stalls[label].load(Ordering::Relaxed),
+                totals: *shown,
+            };
+        }
+        loops.into_values().collect()
+    }
+}
+
+/// How long the dispatch in progress has run, if that makes it a stall.
+pub fn dispatch_stalled_for(heartbeat: &Heartbeat) -> Option<Ticks> {
+    let (now, beat) = (Stamp::now(), heartbeat.beat());
+    let counts = beat.activity != Activity::IDLE && !beat.activity.is_expected();
+    Some(now - beat.since).filter(|&age| counts && age > heartbeat.team.threshold())
+}
+
+fn stalled_for(heartbeat: &Heartbeat) -> Ticks {
+    let backlog = || heartbeat.backlog().map(|span| span.end - span.start);
+    dispatch_stalled_for(heartbeat).or_else(backlog).unwrap_or_default()
+}

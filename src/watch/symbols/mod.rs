@@ -1,0 +1,181 @@
+//! From instructions to functions, files and lines.
+
+mod binary;
+mod dwarf;
+mod names;
+mod own_code;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+pub use binary::Binary;
+pub use names::checksum;
+pub use own_code::OwnCode;
+
+use super::record::Frame;
+use super::unwind::{Module, Place, RawStack};
+
+/// Frames kept before the cache starts again: about 2 MB.
+const MOST_CACHED: usize = 8192;
+
+pub struct Symbolizer {
+    executable: Option<Arc<Module>>,
+    /// Opened at the start, so that neither a new root nor a shortage of descriptors hides it.
+    executable_file: Option<File>,
+    own_code_setting: Vec<String>,
+    own_code: Option<OwnCode>,
+    /// By the module's key and the offset.
+    cache: HashMap<(ModuleKey, u64), Vec<Arc<Frame>>>,
+    cached_frames: usize,
+    /// The same names and files come up in frame after frame.
+    texts: std::collections::HashSet<Arc<str>>,
+}
+
+/// A thread dump reads the modules afresh, and the build id lets it share the cache.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum ModuleKey {
+    Build(Arc<str>),
+    Serial(u64),
+}
+
+fn key(place: &Place) -> (ModuleKey, u64) {
+    (
+        place
+            .module
+            .build_id
+            .clone()
+            .map_or(ModuleKey::Serial(place.module.serial), ModuleKey::Build),
+        place.offset,
+    )
+}
+
+/// A frame with only what is known without symbols.
+fn blank(module: &Module) -> Frame {
+    let name = module
+        .path
+        .file_name()
+        .map(|name| name.to_string_lossy().trim_end_matches(" (deleted)").into());
+    Frame { module: name, build_id: module.build_id.clone(), ..Frame::default() }
+}
+
+impl Symbolizer {
+    pub fn new(executable: Option<Arc<Module>>) -> Self {
+        Self {
+            executable,
+            executable_file: File::open("/proc/self/exe").ok(),
+            own_code_setting: Vec::new(),
+            own_code: None,
+            cache: HashMap::new(),
+            cached_frames: 0,
+            texts: Default::default(),
+        }
+    }
+
+    pub fn set_own_code(&mut self, setting: &[String]) {
+        if self.own_code_setting != setting {
+            (self.own_code_setting, self.own_code) = (setting.to_vec(), None);
+            self.forget();
+        }
+    }
+
+    fn forget(&mut self) {
+        (self.cache, self.texts, self.cached_frames) = Default::default();
+    }
+
+    /// Looks up whatever these stacks hold that is not yet known, in one pass over each module.
+    pub fn prepare<'a>(&mut self, stacks: impl Iterator<Item = &'a RawStack>) {
+        if self.cached_frames > MOST_CACHED {
+            self.forget();
+        }
+        let mut wanted = BTreeMap::<u64, (&Arc<Module>, Vec<u64>)>::new();
+        for place in stacks
+            .flat_map(|stack| &stack.places)
+            .filter(|place| !self.cache.contains_key(&key(place)))
+        {
+            wanted
+                .entry(place.module.serial)
+                .or_insert((&place.module, Vec::new()))
+                .1
+                .push(place.offset);
+        }
+        for (module, mut offsets) in wanted.into_values() {
+            offsets.sort_unstable();
+            offsets.dedup();
+            // Debug information can be corrupt, and must not take the watch down with it.
+            let found = catch_unwind(AssertUnwindSafe(|| self.look_up(module, &offsets)));
+            for (offset, frames) in found.ok().flatten().unwrap_or_default() {
+                self.cached_frames += frames.len();
+                let frames = frames.into_iter().map(|frame| self.share(frame)).collect();
+                self.cache.insert(key(&Place { module: module.clone(), offset }), frames);
+            }
+        }
+    }
+
+    /// The frames of a prepared stack, and how many of them are the handler's.
+    pub fn frames(&self, stack: &RawStack) -> (Vec<Arc<Frame>>, usize) {
+        let (mut frames, mut handler_frames) = (Vec::new(), 0);
+        for (depth, place) in stack.places.iter().enumerate() {
+            match self.cache.get(&key(place)) {
+                Some(known) => frames.extend_from_slice(known),
+                None => {
+                    frames.push(Arc::new(Frame { offset: place.offset, ..blank(&place.module) }))
+                }
+            }
+            if depth < stack.handler_depth {
+                handler_frames = frames.len();
+            }
+        }
+        frames.shrink_to_fit();
+        (frames, handler_frames)
+    }
+
+    fn look_up(&mut self, module: &Module, offsets: &[u64]) -> Option<BTreeMap<u64, Vec<Frame>>> {
+        if self.own_code.is_none() {
+            let executable = self.executable.as_ref().and_then(|executable| self.open(executable));
+            self.own_code = Some(
+                executable
+                    .map(|binary| binary.own_code(&self.own_code_setting))
+                    .unwrap_or_default(),
+            );
+        }
+        Some(self.open(module)?.frames(
+            offsets,
+            &blank(module),
+            module.is_executable,
+            self.own_code.as_ref()?,
+        ))
+    }
+
+    /// The module's file, only if it is the very one that was loaded.
+    fn open(&self, module: &Module) -> Option<Binary> {
+        let matching = |file: &File| {
+            let binary = Binary::open(file).ok()?;
+            let same_file =
+                module.build_id.is_some() || file.metadata().ok()?.ino() == module.inode;
+            // The executable's link cannot lead to a replacement, whatever inode it shows.
+            let is_kept =
+                self.executable_file.as_ref().is_some_and(|kept| std::ptr::eq(kept, file));
+            let same_start = binary.bytes().get(..64) == module.head.get(..64);
+            (same_start && (same_file || is_kept) && binary.build_id() == module.build_id)
+                .then_some(binary)
+        };
+        let kept = self.executable_file.as_ref().filter(|_| module.is_executable);
+        kept.and_then(matching).or_else(|| {
+            matching(&File::open(Some(&module.path).filter(|path| path.is_absolute())?).ok()?)
+        })
+    }
+
+    fn share(&mut self, mut frame: Frame) -> Arc<Frame> {
+        for text in [&mut frame.function, &mut frame.file, &mut frame.module].into_iter().flatten()
+        {
+            match self.texts.get(text) {
+                Some(known) => *text = known.clone(),
+                None => drop(self.texts.insert(text.clone())),
+            }
+        }
+        Arc::new(frame)
+    }
+}

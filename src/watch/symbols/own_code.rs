@@ -1,0 +1,200 @@
+//! Which code is the application's own, and so may be a site.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+/// Paths under which only dependencies lie, wherever the workspace is.
+const FOREIGN: [&str; 5] =
+    ["registry/src/", "git/checkouts/", "rustlib/src/", "/rustc/", "/rust/deps/"];
+/// Directories of a workspace that hold no code of its own.
+const NOT_OWN: [&str; 2] = ["target", "vendor"];
+const SYSTEM_CRATES: [&str; 8] =
+    ["std", "core", "alloc", "test", "hashbrown", "compiler_builtins", "__rustc", "loopwatch"];
+
+#[derive(Debug, Default)]
+pub struct OwnCode {
+    /// Crate names and path prefixes from the user, which replace the rules below.
+    setting: Vec<String>,
+    workspace: Option<PathBuf>,
+    /// For a build without line tables: the dependencies, by the paths in their panic messages.
+    dependencies: HashSet<String>,
+}
+
+impl OwnCode {
+    /// `constants` is the executable's read-only data, in pieces.
+    pub fn new<'a>(
+        setting: &[String],
+        first_crate: Option<PathBuf>,
+        constants: impl Iterator<Item = &'a [u8]>,
+    ) -> Self {
+        // If the first crate with debug information is the standard library, no other has any.
+        let workspace = first_crate.filter(|directory| !directory.starts_with("/rustc"));
+        let dependencies = match workspace {
+            Some(_) => HashSet::new(),
+            None => constants.flat_map(dependencies_in).collect(),
+        };
+        Self { setting: setting.to_vec(), workspace, dependencies }
+    }
+
+    /// `path` is the function's demangled name.
+    pub fn includes(&self, file: Option<&Path>, path: Option<&str>, in_executable: bool) -> bool {
+        let crate_name = path.and_then(crate_of);
+        if !self.setting.is_empty() {
+            return self.setting.iter().any(|entry| {
+                crate_name.is_some_and(|name| squash(name) == squash(entry))
+                    || file.is_some_and(|file| {
+                        let is_package = |part: &std::ffi::OsStr| {
+                            squash(package_of(&part.to_string_lossy())) == squash(entry)
+                        };
+                        file.starts_with(entry)
+                            || Path::new(&self.shorten(file)).starts_with(entry)
+                            || file.iter().any(is_package)
+                    })
+            });
+        }
+        match (file, &self.workspace) {
+            (Some(file), Some(workspace)) => self.within_workspace(file).is_some_and(|within| {
+                !NOT_OWN.iter().any(|directory| within.starts_with(directory))
+                    && !file.starts_with(workspace.join(library()))
+            }),
+            (None, None) => {
+                in_executable
+                    && crate_name.is_some_and(|name| {
+                        !SYSTEM_CRATES.contains(&name) && !self.dependencies.contains(&squash(name))
+                    })
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a function is neither the standard library's, libc's nor ours.
+    pub fn is_third_party(path: &str) -> bool {
+        crate_of(path).is_some_and(|name| !SYSTEM_CRATES.contains(&name))
+    }
+
+    fn within_workspace<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        let within = file
+            .strip_prefix(self.workspace.as_ref()?)
+            .ok()
+            .filter(|within| within.is_relative())?;
+        let text = format!("/{}", within.display());
+        (!FOREIGN.iter().any(|marker| text.contains(marker))).then_some(within)
+    }
+
+    /// The path without the part that depends on the machine that built it.
+    pub fn shorten(&self, file: &Path) -> String {
+        if let Some(within) = self.within_workspace(file) {
+            return within.display().to_string();
+        }
+        let text = file.to_string_lossy();
+        // The part after the marker is a registry's name, a commit or the like.
+        let after = |marker: &str| Some(text.split_once(marker)?.1.split_once('/')?.1);
+        after("registry/src/")
+            .or(after("/rustc/"))
+            .or(after("rustlib/src/"))
+            .unwrap_or(&text)
+            .to_owned()
+    }
+}
+
+/// This library's source directory, which is relative if it is in the workspace being built.
+fn library() -> &'static Path {
+    Path::new(file!()).ancestors().nth(3).expect("this file is three levels down")
+}
+
+/// The crate of a demangled path. For `<Type as Trait>::method` that is the type's, unless the
+/// type is the standard library's or generic.
+fn crate_of(path: &str) -> Option<&str> {
+    fn first(path: &str) -> Option<&str> {
+        let name =
+            path.trim_start_matches(['<', '&', '*']).trim_start_matches("mut ").split_once("::")?.0;
+        name.chars().all(|c| c.is_alphanumeric() || c == '_').then_some(name)
+    }
+    let of_trait = path.strip_prefix('<').and_then(|rest| first(rest.rsplit_once(" as ")?.1));
+    first(path).filter(|name| !SYSTEM_CRATES.contains(name)).or(of_trait).or(first(path))
+}
+
+/// A package is `md-5` where its crate is `md5`.
+fn squash(name: &str) -> String {
+    name.replace(['-', '_'], "").to_lowercase()
+}
+
+/// `serde_json-1.0.1` gives `serde_json`.
+fn package_of(directory: &str) -> &str {
+    let before_dot = directory.split_once('.').map(|parts| parts.0);
+    before_dot.and_then(|text| text.rsplit_once('-')).map_or(directory, |parts| parts.0)
+}
+
+fn dependencies_in(constants: &[u8]) -> impl Iterator<Item = String> {
+    memchr::memmem::find_iter(constants, b".rs\0").filter_map(|end| {
+        let text = String::from_utf8_lossy(&constants[end.saturating_sub(240)..end]);
+        let path = text.rsplit('\0').next()?;
+        // A dependency's path is absolute, and its package is the directory above `src`.
+        let directory = path.rsplit_once("/src/")?.0.rsplit_once('/')?.1;
+        let checkout = path
+            .split_once("git/checkouts/")
+            .and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('-'));
+        match checkout {
+            Some((repository, _)) if directory.chars().all(|c| c.is_ascii_hexdigit()) => {
+                Some(squash(repository))
+            }
+            Some(_) => Some(squash(directory)),
+            None => (package_of(directory) != directory || path.contains("vendor/"))
+                .then(|| squash(package_of(directory))),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_workspace(root: &str, setting: &[String]) -> OwnCode {
+        OwnCode::new(setting, Some(root.into()), std::iter::empty())
+    }
+
+    #[test]
+    fn own_code_is_the_workspace_wherever_it_lies() {
+        let installed = "/home/a/.cargo/registry/src/index-1/shop-1.0.0";
+        for root in ["/build/shop", "/", "/home/a", installed] {
+            let own = with_workspace(root, &[]);
+            let includes = |file: &Path| own.includes(Some(file), None, true);
+            assert!(includes(&Path::new(root).join("cart/src/lib.rs")), "{root}");
+            assert_eq!(own.shorten(&Path::new(root).join("cart/src/lib.rs")), "cart/src/lib.rs");
+            assert!(!includes(&Path::new(root).join("vendor/mio/src/lib.rs")), "{root}");
+            assert!(
+                !includes("/home/a/.cargo/registry/src/index-1/mio-1.0.0/src/lib.rs".as_ref()),
+                "{root}"
+            );
+            assert!(!includes("/rustc/abc/library/std/src/thread.rs".as_ref()), "{root}");
+        }
+    }
+
+    #[test]
+    fn without_lines_a_dependency_is_known_by_its_panic_messages() {
+        let constants = b"\0/c/registry/src/index-1/md-5-0.10.1/src/lib.rs\0cart/src/lib.rs\0/c/git/checkouts/my-db-12ab/0f3e1d2/src/a.rs\0";
+        let own = OwnCode::new(&[], None, [&constants[..]].into_iter());
+        let includes = |path| own.includes(None, Some(path), true);
+        assert!(includes("cart::add") && includes("<u8 as cart::Price>::price"));
+        for foreign in [
+            "md5::compress",
+            "my_db::open",
+            "<md5::Md5 as cart::Price>::price",
+            "core::ptr::drop_in_place<cart::A>",
+            "read",
+        ] {
+            assert!(!includes(foreign), "{foreign}");
+        }
+    }
+
+    #[test]
+    fn the_setting_takes_crates_and_paths() {
+        let own = with_workspace("/shop", &["Serde-Json".into(), "crates/pay".into()]);
+        let includes = |file: &str| own.includes(Some(file.as_ref()), None, true);
+        assert!(
+            includes("/c/registry/src/i/serde_json-1.0.1/src/de.rs")
+                && includes("/shop/crates/pay/src/lib.rs")
+        );
+        assert!(!includes("/shop/src/main.rs"));
+    }
+}

@@ -1,0 +1,68 @@
+//! Recovers the frame pointer of a blocked thread.
+//!
+//! `/proc` gives only the stack pointer and the program counter, and Rust's standard library finds
+//! its frames through the frame pointer. The function's prologue says how far above the stack
+//! pointer that lies, at least. Realigned and growing frames put it higher, so each candidate from
+//! there up must earn belief: a return address beside it, a call that could have led to this
+//! function, and a walk that reaches the thread's root.
+
+use super::{End, Frames, Position, StackCopy, Step, Unwinder, call_before};
+use crate::sys::arch::{self, Call, Registers};
+use crate::sys::memory;
+
+/// How far past the prologue's figure to look.
+const SEARCH_BYTES: u64 = 128 << 10;
+/// Candidates that are walked before giving up.
+const MOST_TRIALS: usize = 16;
+
+impl Unwinder {
+    /// Continues a walk whose last frame, in `function`, needs the frame pointer.
+    pub(super) fn recover(
+        &mut self,
+        at: Position,
+        function: u64,
+        stack: &mut StackCopy<'_>,
+        frames: &mut Frames,
+    ) -> End {
+        let prologue = memory::read_vec(function, arch::PROLOGUE_LENGTH);
+        let least = at.registers.sp.saturating_add(arch::least_frame_size(&prologue));
+        let (known, mut trials, mut fallback) = (frames.len(), 0, None);
+        for fp in (least..least.saturating_add(SEARCH_BYTES)).step_by(8) {
+            let Some(return_address) = stack.word(fp + arch::RETURN_ADDRESS_OFFSET) else { break };
+            let Some(call) =
+                self.code.locate(return_address).and_then(|_| call_before(return_address))
+            else {
+                continue;
+            };
+            // A tail call or a linker's stub hides the callee, which only the prologue's own
+            // figure outweighs. Higher up, a call to something else is left over from earlier.
+            if fp != least && !may_reach(call, function) {
+                continue;
+            }
+            let candidate = Position { registers: Registers { fp, ..at.registers }, ..at };
+            let Step::Caller(registers) = self.step(candidate, stack) else { continue };
+            match self.walk(Position { registers, returning: true }, stack, frames) {
+                end @ (End::Root | End::TooDeep) => return end,
+                // On a switched stack no walk reaches a root.
+                _ if fp == least => fallback = Some(frames.split_off(known)),
+                _ => frames.truncate(known),
+            }
+            trials += 1;
+            if trials == MOST_TRIALS {
+                break;
+            }
+        }
+        frames.extend(fallback.into_iter().flatten());
+        End::Lost
+    }
+}
+
+fn may_reach(call: Call, function: u64) -> bool {
+    match call {
+        Call::To(target) => target == function,
+        Call::Through(pointer) => {
+            memory::read_array(pointer).map(u64::from_ne_bytes) == Some(function)
+        }
+        Call::Computed => true,
+    }
+}

@@ -1,0 +1,220 @@
+//! From registers and a copy of a stack to the instructions on it. No frame pointers are needed.
+
+mod code_map;
+mod frame_pointer;
+mod module;
+mod stack_copy;
+
+use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use framehop::{FrameAddress, Unwinder as _};
+
+pub use module::{Module, hex};
+pub use stack_copy::StackCopy;
+
+use crate::sys::arch::{self, Registers};
+use crate::sys::memory;
+use code_map::CodeMap;
+
+/// A deeper stack is cut, and marked so.
+const MOST_FRAMES: usize = 256;
+/// Stands for a frame pointer that is not known. No memory has this address.
+const UNKNOWN: u64 = 0xa << 60;
+
+/// An instruction, by its address in its module's file.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub module: Arc<Module>,
+    pub offset: u64,
+}
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        (self.module.serial, self.offset) == (other.module.serial, other.offset)
+    }
+}
+
+impl Eq for Place {}
+
+impl Hash for Place {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.module.serial, self.offset).hash(state);
+    }
+}
+
+/// A stack before it has names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RawStack {
+    /// Innermost first.
+    pub places: Vec<Place>,
+    /// How many of them lie below the stack's floor.
+    pub handler_depth: usize,
+    pub truncated: bool,
+}
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum End {
+    /// The tables say that this frame has no caller.
+    Root,
+    TooDeep,
+    /// This frame is found through the frame pointer, which is not known.
+    NeedsFramePointer {
+        at: Position,
+        function: u64,
+    },
+    Lost,
+}
+
+/// Where a walk stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Position {
+    registers: Registers,
+    /// Whether `pc` is a return address, which lies after the instruction meant.
+    returning: bool,
+}
+
+/// Each frame, with its stack pointer.
+type Frames = Vec<(Place, u64)>;
+
+pub struct Unwinder {
+    code: CodeMap,
+    cache: arch::UnwindCache,
+}
+
+impl Unwinder {
+    pub fn new() -> Self {
+        Self { code: CodeMap::new(), cache: arch::UnwindCache::new() }
+    }
+
+    pub fn executable(&self) -> Option<Arc<Module>> {
+        self.code.executable()
+    }
+
+    /// Frames whose stack pointer is above `floor` are not the handler's.
+    pub fn unwind(
+        &mut self,
+        registers: Registers,
+        stack: &mut StackCopy<'_>,
+        floor: u64,
+    ) -> RawStack {
+        let (mut frames, mut end) = self.walk_all(registers, stack);
+        if end == End::Lost && self.code.rescan() {
+            (frames, end) = self.walk_all(registers, stack);
+        }
+        // A switched stack may lie anywhere, so only a walk that crosses the floor has met it.
+        let crossing = frames.windows(2).position(|pair| pair[0].1 <= floor && floor < pair[1].1);
+        RawStack {
+            handler_depth: crossing.unwrap_or(frames.len()),
+            places: frames.into_iter().map(|frame| frame.0).collect(),
+            truncated: end != End::Root,
+        }
+    }
+
+    fn walk_all(&mut self, registers: Registers, stack: &mut StackCopy<'_>) -> (Frames, End) {
+        self.code.begin_walk();
+        let mut frames = Frames::new();
+        let end = match self.walk(Position { registers, returning: false }, stack, &mut frames) {
+            End::NeedsFramePointer { at, function } => {
+                self.recover(at, function, stack, &mut frames)
+            }
+            end => end,
+        };
+        (frames, end)
+    }
+
+    fn walk(&mut self, mut at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {
+        let mut guessed = false;
+        while frames.len() < MOST_FRAMES {
+            let Registers { pc, sp, .. } = at.registers;
+            let address = pc.wrapping_sub(at.returning.into());
+            let located = self.code.locate(address);
+            // Only the innermost frame may be in code that no module holds, such as a JIT's.
+            if (located.is_none() && at.returning) || (guessed && call_before(pc).is_none()) {
+                return End::Lost;
+            }
+            let function = located.as_ref().and_then(|located| located.function);
+            let is_known = located.is_some();
+            frames.extend(
+                located
+                    .map(|it| (Place { offset: address - it.module.bias, module: it.module }, sp)),
+            );
+            if !is_known && self.code.rescan() {
+                continue;
+            }
+            // Without tables framehop guesses, and the next frame has to prove it right.
+            guessed = function.is_none();
+            match (self.step(at, stack), function) {
+                (Step::Caller(caller), _) => at = Position { registers: caller, returning: true },
+                (Step::Root, Some(_)) => return End::Root,
+                (Step::NeedsFramePointer, Some(function)) => {
+                    return End::NeedsFramePointer { at, function };
+                }
+                _ => return End::Lost,
+            }
+        }
+        End::TooDeep
+    }
+
+    fn step(&mut self, at: Position, stack: &mut StackCopy<'_>) -> Step {
+        let fp = if at.registers.fp == 0 { UNKNOWN } else { at.registers.fp };
+        let mut registers = Registers { fp, ..at.registers }.for_unwinder();
+        let address = match FrameAddress::from_return_address(at.registers.pc) {
+            Some(address) if at.returning => address,
+            _ => FrameAddress::from_instruction_pointer(at.registers.pc),
+        };
+        let mut last_read = None;
+        let mut read = |address| stack.word(*last_read.insert(address)).ok_or(());
+        // The stack may hold anything, and framehop does arithmetic on what it holds.
+        let step =
+            || self.code.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
+        match (catch_unwind(AssertUnwindSafe(step)), last_read) {
+            (Ok(Ok(Some(_))), _) => Step::Caller(Registers::from_unwinder(&registers)),
+            (Ok(Ok(None)), None) => Step::Root,
+            (Ok(Err(_)), Some(UNKNOWN)) => Step::NeedsFramePointer,
+            _ => Step::Lost,
+        }
+    }
+}
+
+enum Step {
+    Caller(Registers),
+    Root,
+    NeedsFramePointer,
+    Lost,
+}
+
+/// The call that `address` would be the return address of, if it follows one.
+fn call_before(address: u64) -> Option<arch::Call> {
+    arch::call_before(memory::read_array(address.checked_sub(arch::CALL_LENGTH as u64)?)?, address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_of_noise_is_cut_short_and_marked() {
+        let (mut unwinder, mut random) = (Unwinder::new(), fastrand::Rng::with_seed(7));
+        let code = [
+            std::thread::sleep as *const (),
+            Unwinder::new as *const (),
+            libc::getpid as *const (),
+        ];
+        let start = 0x7000_0000;
+        for _ in 0..300 {
+            let mut word = || match random.u8(..4) {
+                0 => code[random.usize(..code.len())].addr() as u64 + random.u64(..64),
+                1 => start + random.u64(..256) * 8,
+                2 => 0,
+                _ => random.u64(..),
+            };
+            let bytes: Vec<u8> = (0..256).flat_map(|_| word().to_ne_bytes()).collect();
+            let registers = Registers { pc: word(), sp: start, fp: word() };
+            let stack = unwinder.unwind(registers, &mut StackCopy::fixed(start, &bytes), u64::MAX);
+            assert!(stack.truncated && stack.places.len() <= MOST_FRAMES, "{stack:?}");
+        }
+    }
+}

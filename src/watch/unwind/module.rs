@@ -1,0 +1,168 @@
+//! An executable or library as it is loaded, read from memory so that the loader's lock is never
+//! needed and a file replaced on disk cannot mislead.
+
+use std::ops::{Deref, Range};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
+
+use crate::sys::memory;
+
+type Header = FileHeader64<object::NativeEndian>;
+
+/// Enough of a file's start to hold its headers and, with most linkers, its build id.
+const HEAD_BYTES: usize = 2048;
+/// A library's unwind tables are copied, since it may be unloaded. Larger ones are cut here.
+const MOST_COPIED: u64 = 16 << 20;
+
+/// What a stack keeps of a module: enough to find its symbols later, even once it is unloaded.
+#[derive(Debug)]
+pub struct Module {
+    /// Unique in the process.
+    pub serial: u64,
+    pub path: PathBuf,
+    pub inode: u64,
+    pub is_executable: bool,
+    pub build_id: Option<Arc<str>>,
+    /// The first bytes of the file, as they were loaded.
+    pub head: Vec<u8>,
+    /// Where the first byte is loaded.
+    pub base: u64,
+    /// What to take from an address in memory to get the address in the file.
+    pub bias: u64,
+    segments: Vec<Range<u64>>,
+    table_index: Option<Range<u64>>,
+}
+
+/// Bytes that framehop can keep.
+#[derive(Clone)]
+pub enum Bytes {
+    Executable(&'static [u8]),
+    Copied(Arc<Vec<u8>>),
+}
+
+impl Default for Bytes {
+    fn default() -> Self {
+        Self::Executable(&[])
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Executable(bytes) => bytes,
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}
+
+/// A module's `.eh_frame_hdr` and `.eh_frame`, each with its address in the file.
+pub struct Tables {
+    index: (u64, Bytes),
+    frames: (u64, Bytes),
+}
+
+pub fn hex(bytes: &[u8]) -> Arc<str> {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
+}
+
+impl Module {
+    /// The module loaded at `base`, unless there is no ELF header there.
+    pub fn read(base: u64, path: PathBuf, inode: u64) -> Option<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let (head, endian) = (memory::read_vec(base, HEAD_BYTES), object::NativeEndian::default());
+        let headers = Header::parse(&*head).ok()?.program_headers(endian, &*head).ok()?;
+        let of_type = |kind| headers.iter().filter(move |header| header.p_type(endian) == kind);
+        let extent = |header: &elf::ProgramHeader64<_>| {
+            header.p_vaddr(endian)..header.p_vaddr(endian).saturating_add(header.p_filesz(endian))
+        };
+        let bias = base.checked_sub(of_type(elf::PT_LOAD).next()?.p_vaddr(endian))?;
+        let build_id = of_type(elf::PT_NOTE).find_map(|header| {
+            let length = header.p_filesz(endian).min(4096) as usize;
+            let notes = memory::read_vec(bias.wrapping_add(header.p_vaddr(endian)), length);
+            let mut notes =
+                NoteIterator::<Header>::new(endian, header.p_align(endian), &notes).ok()?;
+            let is_build_id = |note: &object::read::elf::Note<'_, Header>| {
+                note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
+            };
+            std::iter::from_fn(|| notes.next().ok()?).find(is_build_id).map(|note| hex(note.desc()))
+        });
+        Some(Self {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            is_executable: (base..base + HEAD_BYTES as u64).contains(&memory::executable_headers()),
+            segments: of_type(elf::PT_LOAD).map(extent).collect(),
+            table_index: of_type(elf::PT_GNU_EH_FRAME).next().map(extent),
+            path,
+            inode,
+            build_id,
+            head,
+            base,
+            bias,
+        })
+    }
+
+    pub fn extent(&self) -> Range<u64> {
+        self.base..self.bias.saturating_add(self.segments.last().map_or(0, |last| last.end))
+    }
+
+    /// False once it is unloaded, even if another library has taken its place.
+    pub fn is_loaded(&self) -> bool {
+        self.is_executable || memory::read_vec(self.base, self.head.len()) == self.head
+    }
+
+    fn bytes(&self, range: Range<u64>) -> (u64, Bytes) {
+        let (start, length) = (self.bias.wrapping_add(range.start), range.end - range.start);
+        let copy =
+            || Bytes::Copied(memory::read_vec(start, length.min(MOST_COPIED) as usize).into());
+        let borrowed = memory::executable_bytes(start..start.saturating_add(length));
+        (range.start, borrowed.map_or_else(copy, Bytes::Executable))
+    }
+
+    pub fn tables(&self) -> Option<Tables> {
+        let index = self.bytes(self.table_index.clone()?);
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.0);
+        let start = EhFrameHdr::new(&index.1, NativeEndian)
+            .parse(&bases, 8)
+            .ok()?
+            .eh_frame_ptr()
+            .direct()
+            .ok()?;
+        // Only the section headers, which are not loaded, say where it ends.
+        let end = self.segments.iter().find(|segment| segment.contains(&start))?.end;
+        Some(Tables { frames: self.bytes(start..end), index })
+    }
+}
+
+impl Tables {
+    pub fn for_unwinder(&self, module: &Module) -> framehop::Module<Bytes> {
+        let extent = |(start, bytes): &(u64, Bytes)| Some(*start..start + bytes.len() as u64);
+        let sections = framehop::ExplicitModuleSectionInfo {
+            base_svma: module.base - module.bias,
+            eh_frame_svma: extent(&self.frames),
+            eh_frame: Some(self.frames.1.clone()),
+            eh_frame_hdr_svma: extent(&self.index),
+            eh_frame_hdr: Some(self.index.1.clone()),
+            ..Default::default()
+        };
+        framehop::Module::new(String::new(), module.extent(), module.base, sections)
+    }
+
+    /// The start of the function that holds `offset`, if the tables describe one.
+    pub fn function_at(&self, offset: u64) -> Option<u64> {
+        let bases =
+            BaseAddresses::default().set_eh_frame_hdr(self.index.0).set_eh_frame(self.frames.0);
+        let index = EhFrameHdr::new(&self.index.1, NativeEndian).parse(&bases, 8).ok()?;
+        let frames = EhFrame::new(&self.frames.1, NativeEndian);
+        let entry = index
+            .table()?
+            .fde_for_address(&frames, &bases, offset, EhFrame::cie_from_offset)
+            .ok()?;
+        Some(entry.initial_address())
+    }
+}

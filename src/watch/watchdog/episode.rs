@@ -1,0 +1,156 @@
+//! One dispatch that is overdue, or one backlog, from when it is first seen to its end.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use super::samples::Samples;
+use super::split::{Account, Reading};
+use crate::heartbeat::{Activity, HandlerName, Heartbeat, SpanKind};
+use crate::sys::clock::{Stamp, Ticks};
+use crate::watch::diagnosis::{self, Observation, OtherThreads};
+use crate::watch::record::{Cause, Contributor, Stall};
+
+pub struct Episode {
+    pub start: Stamp,
+    /// As far as is known.
+    pub end: Stamp,
+    pub kind: SpanKind,
+    /// Given when it passes the threshold.
+    pub id: Option<u64>,
+    pub account: Account,
+    accounted_until: Stamp,
+    pub samples: Samples,
+    pub first_stack: Option<Stamp>,
+    /// Each name that the dispatch was seen under, with the time before that look.
+    names: Vec<(Activity, Ticks)>,
+    pub why_no_running_stack: Option<String>,
+    pub why_no_blocked_stack: Option<String>,
+    pub other_threads: Option<OtherThreads>,
+    /// The cgroup's throttled time shortly before the start.
+    pub throttled_before: Duration,
+    /// The duration when it was last reported, and the part already added to the counters.
+    pub reported: Ticks,
+    pub credited: f64,
+    /// Whether the analyst has had word of it.
+    pub was_sent: bool,
+    started_at: f64,
+}
+
+impl Episode {
+    pub fn new(start: Stamp, kind: SpanKind, throttled_before: Duration) -> Self {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        Self {
+            started_at: wall - (Stamp::now() - start).seconds(),
+            start,
+            end: start,
+            kind,
+            id: None,
+            account: Account::default(),
+            accounted_until: Stamp(0),
+            samples: Samples::default(),
+            first_stack: None,
+            names: Vec::new(),
+            why_no_running_stack: None,
+            why_no_blocked_stack: None,
+            other_threads: None,
+            throttled_before,
+            reported: Ticks::ZERO,
+            credited: 0.0,
+            was_sent: false,
+        }
+    }
+
+    pub fn duration(&self) -> Ticks {
+        self.end - self.start
+    }
+
+    /// Takes in the readings not yet accounted for, as far as `until`.
+    pub fn account_for(&mut self, readings: &VecDeque<Reading>, until: Stamp) {
+        for (before, after) in readings.iter().zip(readings.iter().skip(1)) {
+            if after.at > self.accounted_until.max(self.start) && before.at < until {
+                self.account.add(before, after, self.start, until);
+                self.accounted_until = after.at;
+            }
+        }
+    }
+
+    /// Notes that the dispatch was still going on at `now`, under this name.
+    pub fn seen(&mut self, now: Stamp, activity: Activity) {
+        let time = now - std::mem::replace(&mut self.end, now);
+        match self.names.iter().position(|name| name.0 == activity) {
+            Some(index) => self.names[index].1 += time,
+            None if self.names.len() < 32 => self.names.push((activity, time)),
+            None => {}
+        }
+    }
+
+    /// The name that held the dispatch for longest. The thread's own note does not know of names
+    /// that were too cheap to time, so it decides only where the watchdog saw little.
+    pub fn activity(&self) -> Option<Activity> {
+        let SpanKind::Dispatch(noted) = self.kind else { return None };
+        let longest = self.names.iter().max_by_key(|name| name.1);
+        Some(longest.filter(|name| name.1.0 * 4 > self.duration().0).map_or(noted, |name| name.0))
+    }
+
+    pub fn is_expected(&self) -> bool {
+        self.activity().is_some_and(Activity::is_expected)
+    }
+
+    pub fn observe(&self, id: u64, heartbeat: &Heartbeat, ongoing: bool) -> Observation {
+        let (duration, threshold) =
+            (self.duration().seconds(), heartbeat.team.threshold().seconds());
+        let time = self.account.over(duration);
+        let mut samples = self.samples.weighed(time);
+        let activity = self.activity();
+        let (cause, wait) = diagnosis::cause(time, activity.map(|_| &samples[..]), threshold);
+        let excuse = match cause {
+            Cause::Cpu => self.why_no_running_stack.as_deref(),
+            _ => self.why_no_blocked_stack.as_deref(),
+        };
+        let excuse = excuse.unwrap_or(match self.account.observed {
+            true => "no sample caught the thread there",
+            false => "it ended before the watchdog could run",
+        });
+        if !cause.blames_code() {
+            samples.clear();
+        }
+        let name = activity.map(|activity| activity.name().as_str().to_owned());
+        let contributors = match self.kind {
+            SpanKind::Backlog(list) if cause == Cause::Overload => list,
+            _ => Default::default(),
+        };
+        let contributor = |(name, time): (HandlerName, Ticks)| Contributor {
+            handler: name.as_str().to_owned(),
+            seconds: time.seconds().min(duration),
+        };
+        let stall = Stall {
+            id,
+            loop_number: heartbeat.role.loop_number(),
+            pool: heartbeat.role.pool(),
+            expected: name.clone().filter(|_| self.is_expected()),
+            handler: name,
+            cause,
+            ongoing,
+            started_at: self.started_at,
+            duration_seconds: duration,
+            syscall: wait.syscall,
+            resource: wait.resource,
+            time,
+            first_stack_seconds: self
+                .first_stack
+                .filter(|_| !samples.is_empty())
+                .map(|at| (at - self.start).seconds()),
+            contributors: contributors.into_iter().flatten().map(contributor).collect(),
+            ..Stall::default()
+        };
+        let other_threads = self.other_threads.clone().filter(|_| cause == Cause::Lock);
+        Observation {
+            stall,
+            samples,
+            excuse: excuse.to_owned(),
+            other_threads,
+            thread: heartbeat.thread().map(|it| it.tid),
+            team: heartbeat.team.clone(),
+        }
+    }
+}
