@@ -42,13 +42,9 @@ pub fn off_loop(what: &str) -> ! {
 /// Queues a task, from any thread.
 #[inline]
 pub fn wake(task: Address) {
-    let woken_here = with_loop(|current| {
-        let here = current.id == task.home();
-        if here {
-            current.tasks.borrow_mut().wake(task);
-        }
-        here
-    });
+    // A loop that is shutting down may already have passed its id on to a new one.
+    let woken_here =
+        with_loop(|current| current.id == task.home() && current.tasks.borrow_mut().wake(task));
     if woken_here != Some(true) {
         wake_from_afar(task);
     }

@@ -100,7 +100,7 @@ impl EventLoop {
         }
         let previous_poll = self.last_poll.replace(self.now());
         self.fire_timers(if sleep { self.last_poll.get() } else { previous_poll });
-        self.poller.deliver();
+        self.poller.deliver(&self.tasks);
         let flow = self.read_mail();
         let mut tasks = self.tasks.borrow_mut();
         self.shared.stats.ready_tasks.set(tasks.ready.len() as u64);
@@ -189,13 +189,15 @@ impl EventLoop {
         }
         for _ in 0..INTAKE_PER_TURN {
             match inbox.pop_front() {
-                Some(Mail::Wake(task)) => self.tasks.borrow_mut().wake(task),
+                Some(Mail::Wake(task)) => _ = self.tasks.borrow_mut().wake(task),
                 Some(Mail::Spawn(task, name)) => {
                     let refused = self.tasks.borrow_mut().insert(task.here(), name, true).err();
                     refused.into_iter().for_each(|(runner, reason)| runner.refuse(reason));
                 }
                 Some(Mail::CancelTimer(key)) => {
-                    let _dropped_outside_the_borrow = self.timers.borrow_mut().remove(key);
+                    // If the sleep was reset from afar, its task must arm it again.
+                    let waker = self.timers.borrow_mut().remove(key);
+                    waker.into_iter().for_each(std::task::Waker::wake);
                 }
                 Some(Mail::ReleaseSource(slot)) => self.poller.release(slot),
                 Some(Mail::Stop) => return ControlFlow::Break(()),

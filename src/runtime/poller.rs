@@ -8,6 +8,8 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::readiness::Readiness;
+use super::shared::Address;
+use super::tasks::Tasks;
 use super::time::Deadline;
 use crate::sys::epoll::{Epoll, EventFd, Events, Interest, TimerFd};
 
@@ -88,20 +90,20 @@ impl Poller {
 
     /// Wakes the tasks that the last wait's events are for.
     #[inline]
-    pub fn deliver(&self) {
+    pub fn deliver(&self, tasks: &RefCell<Tasks>) {
         for (token, events) in self.events.borrow().iter() {
             if token == TIMER {
                 self.armed_for.set(None);
             }
-            // A foreign waker may drop a socket, so the table is not borrowed while waking.
-            let source = self
-                .sources
-                .borrow()
-                .get(token as u32 as usize)
-                .filter(|it| it.0 == token)
-                .cloned();
-            if let Some((_, readiness)) = source {
-                readiness.deliver(events);
+            let sources = self.sources.borrow();
+            let source = sources.get(token as u32 as usize).filter(|source| source.0 == token);
+            if let Some((_, readiness)) = source
+                && readiness.deliver(events, |task| _ = tasks.borrow_mut().wake(Address(task)))
+            {
+                // A stranger's waker may drop a socket, so the table is not borrowed meanwhile.
+                let readiness = readiness.clone();
+                drop(sources);
+                readiness.wake_strangers(events);
             }
         }
     }

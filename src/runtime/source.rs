@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use super::readiness::{Direction, Readiness, Seen};
 use super::shared::{Mail, Shared};
-use super::{budget, context};
+use super::{budget, context, waker};
 use crate::sys::descriptors;
 use crate::sys::epoll::Interest;
 
@@ -72,7 +72,7 @@ impl<T: AsFd> Source<T> {
     /// Waits until an operation is worth trying, so that a buffer need not be held meanwhile.
     #[inline]
     pub fn poll_ready(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.readiness()?.poll(direction, cx).map_ok(drop)
+        self.joined()?.poll(direction, cx).map_ok(drop)
     }
 
     #[inline]
@@ -82,9 +82,10 @@ impl<T: AsFd> Source<T> {
         cx: &Context<'_>,
         mut operation: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<(R, &Readiness, Seen)>> {
-        let readiness = self.readiness()?;
+        let joined = self.joined()?;
+        let readiness = &*joined.readiness;
         loop {
-            let seen = ready!(readiness.poll(direction, cx))?;
+            let seen = ready!(joined.poll(direction, cx))?;
             ready!(budget::spend(cx));
             match operation(&self.io) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -97,15 +98,15 @@ impl<T: AsFd> Source<T> {
     }
 
     #[inline]
-    fn readiness(&self) -> io::Result<&Readiness> {
+    fn joined(&self) -> io::Result<&Joined> {
         match self.joined.get() {
-            Some(joined) => Ok(&joined.readiness),
+            Some(joined) => Ok(joined),
             None => self.join(),
         }
     }
 
     #[cold]
-    fn join(&self) -> io::Result<&Readiness> {
+    fn join(&self) -> io::Result<&Joined> {
         let off_loop =
             || io::Error::other("a loopwatch socket must first be used on a loopwatch loop");
         let joined = context::with_loop(|current| {
@@ -122,7 +123,7 @@ impl<T: AsFd> Source<T> {
         };
         let joined = joined.ok_or_else(off_loop)?.map_err(explain)?;
         // If another loop joined it meanwhile, ours is released here.
-        Ok(&self.joined.get_or_init(|| joined).readiness)
+        Ok(self.joined.get_or_init(|| joined))
     }
 
     pub fn into_inner(mut self) -> T {
@@ -143,6 +144,35 @@ impl<T: AsFd + std::fmt::Debug> std::fmt::Debug for Source<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.io.fmt(f)
     }
+}
+
+impl Joined {
+    #[inline]
+    fn poll(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<Seen>> {
+        match self.readiness.check(direction).or_else(|| self.wait(direction, cx)) {
+            None => Poll::Pending,
+            Some(seen) if seen.loop_is_gone() => Poll::Ready(Err(loop_is_gone())),
+            Some(seen) => Poll::Ready(Ok(seen)),
+        }
+    }
+
+    #[inline]
+    fn wait(&self, direction: Direction, cx: &Context<'_>) -> Option<Seen> {
+        let at_home = || context::with_loop(|current| Arc::ptr_eq(&current.shared, &self.home));
+        if let Some(task) = waker::task_of(cx.waker())
+            && task.home() == self.home.id
+            && at_home() == Some(true)
+            && self.readiness.wait_as_neighbour(direction, task.0)
+        {
+            return None;
+        }
+        self.readiness.wait_as_stranger(direction, cx.waker())
+    }
+}
+
+#[cold]
+fn loop_is_gone() -> io::Error {
+    io::Error::other("the loop that owned this socket has shut down")
 }
 
 impl Drop for Joined {

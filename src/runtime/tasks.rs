@@ -86,14 +86,14 @@ impl Tasks {
         self.wake(address);
     }
 
+    /// Returns false if there is no such slot, as is always so once the loop has closed.
     #[inline]
-    pub fn wake(&mut self, task: Address) {
-        if let Some(slot) = self.slots.get_mut(task.slot() as usize)
-            && slot.generation == task.generation()
-            && !std::mem::replace(&mut slot.queued, true)
-        {
+    pub fn wake(&mut self, task: Address) -> bool {
+        let Some(slot) = self.slots.get_mut(task.slot() as usize) else { return false };
+        if slot.generation == task.generation() && !std::mem::replace(&mut slot.queued, true) {
             self.ready.push(task.slot());
         }
+        true
     }
 
     #[inline]

@@ -18,6 +18,12 @@ pub fn for_task(address: Address) -> Waker {
     unsafe { Waker::new(ptr::without_provenance(address.0 as usize), &VTABLE) }
 }
 
+/// The task behind `waker`, if it is one of ours.
+#[inline]
+pub fn task_of(waker: &Waker) -> Option<Address> {
+    ptr::eq(waker.vtable(), &VTABLE).then(|| Address(waker.data().addr() as u64))
+}
+
 fn clone(data: *const ()) -> RawWaker {
     RawWaker::new(data, &VTABLE)
 }

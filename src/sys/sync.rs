@@ -2,7 +2,7 @@
 //! against loom's versions of these names.
 
 pub use parking_lot::Mutex;
-pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering, fence};
+pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 
 /// `std::cell::UnsafeCell` with loom's interface, in which each access has a scope.
 #[derive(Debug)]
