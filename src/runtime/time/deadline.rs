@@ -3,9 +3,11 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// Far enough back that an `Instant` taken before the first timer keeps its place.
+static ORIGIN: LazyLock<Instant> =
+    LazyLock::new(|| Instant::now() - Duration::from_secs(50 * 365 * 24 * 3600));
 
-/// Nanoseconds since the process first used a timer. Anything past five centuries is `NEVER`.
+/// Nanoseconds since a moment long ago. Anything more than five centuries ahead is `NEVER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Deadline(pub u64);
 
