@@ -53,6 +53,8 @@ fn tls_config(chain: &str, key: &str) -> Result<rustls::ServerConfig, Box<dyn Er
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
     let certificates = certificates.map_err(|error| format!("{chain}: {error}"))?;
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{key}: {error}"))?;
+    // ring builds quickly. A service should prefer aws-lc-rs, which has post-quantum key exchange.
+    #[allow(deprecated)]
     let provider = rustls::crypto::ring::default_provider();
     let builder = rustls::ServerConfig::builder_with_provider(provider.into());
     Ok(builder

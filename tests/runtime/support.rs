@@ -214,6 +214,7 @@ pub fn tls_configs() -> (rustls::ServerConfig, rustls::ClientConfig) {
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let server = rustls::ServerConfig::builder_with_provider(provider.clone());
     let client = rustls::ClientConfig::builder_with_provider(provider);

@@ -1,0 +1,10 @@
+//! The runtime: tasks, wake-ups, timers, handles, shutdown and the hazards of an epoll loop.
+
+mod fairness;
+mod handles;
+mod lifecycle;
+mod sockets;
+mod support;
+mod tasks;
+mod timers;
+mod wakeups;
