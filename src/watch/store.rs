@@ -181,7 +181,9 @@ impl Store {
     ) {
         let mut now = HashMap::<_, f64>::new();
         for stack in stacks {
-            *now.entry((stack.cause, stack.frames.clone())).or_default() += stack.seconds;
+            // The frames that called the loop would set loop 0's stacks apart from the others'.
+            let frames = stack.frames.iter().take(stack.handler_frames).cloned().collect();
+            *now.entry((stack.cause, frames)).or_default() += stack.seconds;
         }
         let growth = now
             .iter()
