@@ -53,6 +53,33 @@ impl<Builds> Builder<Builds> {
         self
     }
 
+    /// The secret that opens the page, stacks and profiles on an address that is not loopback.
+    /// Without one, only `/metrics` and `/healthz` are served there.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.given.token = Some(token.into());
+        self
+    }
+
+    /// Adds the application's metrics to the endpoint's `/metrics`. It may be called for several
+    /// registries, and has no variable. For the other way round, see [`Metrics`](crate::Metrics).
+    ///
+    /// ```
+    /// let registry = prometheus::default_registry().clone();
+    /// let runtime = loopwatch::Runtime::builder().serve_registry(registry).build()?;
+    /// # Ok::<(), loopwatch::Error>(())
+    /// ```
+    pub fn serve_registry(mut self, registry: prometheus::Registry) -> Self {
+        self.given.registries.push(Arc::new(registry));
+        self
+    }
+
+    /// Whether to feed systemd's watchdog (`WatchdogSec`) for as long as no loop hangs. Outside
+    /// systemd it does nothing. The default is off.
+    pub fn systemd_watchdog(mut self, on: bool) -> Self {
+        self.given.systemd_watchdog = Some(on);
+        self
+    }
+
     /// How long one handler must stall before `/healthz` fails. The default is 5 s.
     pub fn hang_after(mut self, limit: Duration) -> Self {
         self.given.hang_after = Some(limit);

@@ -16,8 +16,11 @@ mod runtime;
 mod sys;
 mod watch;
 
-pub use agent::{Error, Watch};
+pub use agent::{Error, Metrics, Watch};
 pub use builder::{Builder, Runtime};
+// For the command, so that it words a stall as the log does.
+#[doc(hidden)]
+pub use export::text::{Plain, Seconds};
 pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
 pub use pool::spawn_blocking;
 pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};

@@ -148,7 +148,13 @@ const lag = [
       overTime(lagQuantile(0.999), "p99.9"),
       overTime(`max(${ofLoop("threshold_seconds")})`, "stall threshold"),
     ],
-    colours: { p50: "green", p90: "yellow", p99: "orange", "p99.9": "red", "stall threshold": "text" },
+    colours: {
+      p50: "green",
+      p90: "yellow",
+      p99: "orange",
+      "p99.9": "red",
+      "stall threshold": "text",
+    },
   }),
   graph({
     title: "Stalled time by cause",
@@ -184,7 +190,13 @@ const instances = [
     columns: [
       { title: "Instance", label: "instance", link: pageLink("Built-in page", "") },
       { title: "Job", label: "job" },
-      { title: "Time blocked", query: worstInstances, unit: "percentunit", bar: "orange", width: 170 },
+      {
+        title: "Time blocked",
+        query: worstInstances,
+        unit: "percentunit",
+        bar: "orange",
+        width: 170,
+      },
       {
         title: "Stalls",
         query: ofWorst(`round(sum by (job, instance) (${inRange(ofProcess("stalls_total"))}))`),

@@ -119,7 +119,10 @@ const queues = [
     width: 8,
     softMax: 0.1,
     queries: [
-      overTime(`max by (pool) (${ofPool("queue_depth")} / (${ofPool("queue_limit")} > 0))`, "{{pool}}"),
+      overTime(
+        `max by (pool) (${ofPool("queue_depth")} / (${ofPool("queue_limit")} > 0))`,
+        "{{pool}}",
+      ),
     ],
   }),
   graph({

@@ -89,7 +89,11 @@ export const rules = {
             alert,
             ...when,
             labels: { severity },
-            annotations: { summary, description, runbook: `docs/runbooks.md#${alert.toLowerCase()}` },
+            annotations: {
+              summary,
+              description,
+              runbook: `docs/runbooks.md#${alert.toLowerCase()}`,
+            },
           }),
         ),
       ],

@@ -66,7 +66,8 @@ test("every panel has a unit and a description, and follows the variables", () =
 test("panels fill their rows", () => {
   for (const { panels } of dashboards) {
     const widths = new Map();
-    for (const { gridPos } of panels) widths.set(gridPos.y, (widths.get(gridPos.y) ?? 0) + gridPos.w);
+    for (const { gridPos } of panels)
+      widths.set(gridPos.y, (widths.get(gridPos.y) ?? 0) + gridPos.w);
     assert.deepEqual(new Set(widths.values()), new Set([24]));
   }
 });

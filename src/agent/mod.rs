@@ -2,6 +2,7 @@
 
 mod abort;
 mod callbacks;
+mod collector;
 mod error;
 mod process;
 pub mod setting;
@@ -12,9 +13,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use collector::Metrics;
 pub use error::Error;
 pub use settings::Given;
 
+use crate::export::{self, Feeder};
 use crate::heartbeat::Team;
 use crate::watch::record::{Report, SiteSummary};
 use crate::watch::{Listener, Policy};
@@ -38,6 +41,8 @@ pub struct Watch(Option<Arc<Active>>);
 struct Active {
     team: Arc<Team>,
     share: Share,
+    _registries: Vec<Arc<prometheus::Registry>>,
+    _feeder: Option<Feeder>,
 }
 
 impl Watch {
@@ -47,8 +52,9 @@ impl Watch {
             return Ok(Self(None));
         }
         let mut share = Share::take(settings.perf)?;
+        settings.registries.iter().for_each(export::serve_registry);
         if let Some(address) = &settings.listen {
-            share.listen(address)?;
+            share.listen(address, settings.token)?;
         }
         if let Some(own_code) = &settings.own_code {
             share.watch.set_own_code(own_code);
@@ -57,6 +63,13 @@ impl Watch {
             .callbacks
             .start(&share.watch)
             .map_err(|cause| Error::new("starting the callbacks' thread", cause))?;
+        let feeder = if settings.systemd_watchdog {
+            let watch = share.watch.clone();
+            Feeder::start(move || watch.hung_loops().is_empty())
+                .map_err(|cause| Error::new("feeding systemd's watchdog", cause))?
+        } else {
+            None
+        };
         let log = settings.log.then(|| share.log.listener());
         let abort = settings
             .abort_after
@@ -64,7 +77,12 @@ impl Watch {
         let listeners = [log, callbacks, abort].into_iter().flatten().collect();
         let team = Team::new(settings.threshold);
         share.watch.set_policy(&team, Some(Policy { hang_after: settings.hang_after, listeners }));
-        Ok(Self(Some(Arc::new(Active { team, share }))))
+        Ok(Self(Some(Arc::new(Active {
+            team,
+            share,
+            _registries: settings.registries,
+            _feeder: feeder,
+        }))))
     }
 
     /// None with the watch off.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::setting::Setting;
-use crate::export::{Endpoint, Log};
+use crate::export::{Endpoint, Log, Token};
 use crate::watch::{WatchHandle, Watchdog};
 
 struct Running {
@@ -19,6 +19,11 @@ struct Running {
 }
 
 static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
+
+/// The process's watch, if it has one now.
+pub fn watch() -> Option<WatchHandle> {
+    RUNNING.lock().as_ref().map(|running| running.watchdog.watch.clone())
+}
 
 /// A share in the process's watch.
 pub struct Share {
@@ -47,7 +52,7 @@ impl Share {
     }
 
     /// Serves the endpoint on `address`, unless another share already has.
-    pub fn listen(&mut self, address: &Setting<String>) -> Result<(), Error> {
+    pub fn listen(&mut self, address: &Setting<String>, token: Option<Token>) -> Result<(), Error> {
         let wanted = resolve(address)?;
         let mut running = RUNNING.lock();
         let endpoints = &mut running.as_mut().expect("a share keeps it running").endpoints;
@@ -56,8 +61,17 @@ impl Share {
             endpoint.upgrade().filter(|endpoint| *asked == wanted || endpoint.address() == wanted)
         };
         self.endpoint = endpoints.iter().find_map(serves);
+        if self
+            .endpoint
+            .as_ref()
+            .zip(token.as_ref())
+            .is_some_and(|(it, token)| !it.has_token(token))
+        {
+            let why = "another runtime of this process serves it, and not with this token";
+            return Err(Error::invalid(&address.origin, why));
+        }
         if self.endpoint.is_none() {
-            let endpoint = Endpoint::start(wanted, self.watch.clone())
+            let endpoint = Endpoint::start(wanted, token, self.watch.clone())
                 .map_err(|cause| Error::new(&address.origin, cause))?;
             endpoints.push((wanted, Arc::downgrade(self.endpoint.insert(Arc::new(endpoint)))));
         }

@@ -1,10 +1,14 @@
 //! The watch's settings, as the builder collects them and as they stand once checked.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use prometheus::Registry;
 
 use super::Error;
 use super::callbacks::Callbacks;
 use super::setting::{self, Setting, any, checked};
+use crate::export::Token;
 use crate::heartbeat::LEAST_THRESHOLD;
 
 const DEFAULT_THRESHOLD: Duration = Duration::from_millis(10);
@@ -16,6 +20,9 @@ pub struct Given {
     pub watch: Option<bool>,
     pub threshold: Option<Duration>,
     pub listen: Option<String>,
+    pub token: Option<String>,
+    pub registries: Vec<Arc<Registry>>,
+    pub systemd_watchdog: Option<bool>,
     pub hang_after: Option<Duration>,
     pub abort_after: Option<Duration>,
     pub log: Option<bool>,
@@ -28,6 +35,9 @@ pub struct Settings {
     pub watch: bool,
     pub threshold: Duration,
     pub listen: Option<Setting<String>>,
+    pub token: Option<Token>,
+    pub registries: Vec<Arc<Registry>>,
+    pub systemd_watchdog: bool,
     pub hang_after: Duration,
     pub abort_after: Option<Duration>,
     pub log: bool,
@@ -66,10 +76,19 @@ impl Given {
             ));
         }
         let listen = setting::read("listen", self.listen, setting::text)?;
+        // Its origin holds the secret, so an error must not name that.
+        let token = setting::read("token", self.token, setting::text)?.map(|it| it.value.parse());
+        let token =
+            token.transpose().map_err(|why| Error::invalid("token() or LOOPWATCH_TOKEN", why))?;
+        let systemd_watchdog =
+            checked("systemd_watchdog", self.systemd_watchdog, setting::switch, any)?;
         Ok(Settings {
             watch: on_unless("watch", self.watch)?,
             threshold,
             listen: listen.filter(|address| !address.value.eq_ignore_ascii_case("off")),
+            token,
+            registries: self.registries,
+            systemd_watchdog: systemd_watchdog.unwrap_or(false),
             hang_after: duration("hang_after", self.hang_after)?.unwrap_or(DEFAULT_HANG),
             abort_after: abort_after
                 .map(|limit| limit.value)

@@ -1,9 +1,12 @@
 //! The metrics, made afresh for each scrape from what the threads have published.
 
+mod application;
 mod loops;
 mod stalls;
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+
+pub use application::{Application, serve_registry};
 
 use crate::watch::WatchHandle;
 

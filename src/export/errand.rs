@@ -1,0 +1,69 @@
+//! Work that may block, kept off the thread that must always answer.
+
+use std::cell::RefCell;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::runtime::time::sleep;
+use crate::sys::thread::{self, Manner};
+
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+/// Runs one piece of work at a time on a thread of its own. Callers who overlap share its result,
+/// and work that never ends costs one thread however often it is asked for.
+pub struct Errand<T> {
+    thread_name: &'static str,
+    /// How long a result is given out again, which limits how often the work is done.
+    fresh_for: Duration,
+    patience: Duration,
+    running: RefCell<Option<Run<T>>>,
+    latest: RefCell<Option<(Instant, T)>>,
+}
+
+struct Run<T> {
+    began: Instant,
+    /// It gives the time at which it ended.
+    thread: JoinHandle<(Instant, T)>,
+}
+
+impl<T: Clone + Send + 'static> Errand<T> {
+    pub fn new(thread_name: &'static str, fresh_for: Duration, patience: Duration) -> Self {
+        Self { thread_name, fresh_for, patience, running: None.into(), latest: None.into() }
+    }
+
+    /// The result of `work`, or why there is none.
+    pub async fn run(
+        &self,
+        work: impl FnOnce() -> T + Clone + Send + 'static,
+    ) -> Result<T, String> {
+        let asked = Instant::now();
+        loop {
+            if let Some(finished) = self.running.borrow_mut().take_if(|it| it.thread.is_finished())
+            {
+                self.latest.replace(Some(finished.thread.join().map_err(|_| "it panicked")?));
+            }
+            if let Some((ended, result)) = &*self.latest.borrow()
+                && *ended + self.fresh_for >= asked
+            {
+                return Ok(result.clone());
+            }
+            let began = self.running.borrow().as_ref().map(|run| run.began);
+            match began {
+                Some(began) if began.elapsed() > self.patience => {
+                    return Err(format!("it has taken over {:?}", self.patience));
+                }
+                Some(_) => {}
+                None => {
+                    let work = work.clone();
+                    let thread = thread::spawn(self.thread_name, Manner::Background, || {
+                        let result = work();
+                        (Instant::now(), result)
+                    });
+                    let thread = thread.map_err(|error| format!("it got no thread: {error}"))?;
+                    self.running.replace(Some(Run { began: Instant::now(), thread }));
+                }
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+}

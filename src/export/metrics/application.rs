@@ -1,0 +1,55 @@
+//! The application's own registries, served beside our metrics.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::Registry;
+use prometheus::proto::{MetricFamily, MetricType};
+
+use super::{Families, Labels};
+use crate::export::errand::Errand;
+
+/// Half of Prometheus's default timeout for a scrape.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+static SERVED: Mutex<Vec<Weak<Registry>>> = Mutex::new(Vec::new());
+
+/// Serves `registry` on the process's endpoint, for as long as it has another owner.
+pub fn serve_registry(registry: &Arc<Registry>) {
+    let mut served = SERVED.lock();
+    served.retain(|registry| registry.strong_count() > 0);
+    served.push(Arc::downgrade(registry));
+}
+
+/// Gathers on another thread: a collector may want the very lock that a hung loop holds, and that
+/// is when our metrics matter most.
+pub struct Application(Errand<Vec<MetricFamily>>);
+
+impl Application {
+    pub fn new() -> Self {
+        Self(Errand::new("gather", Duration::ZERO, PATIENCE))
+    }
+
+    pub async fn add_to(&self, ours: &mut Vec<MetricFamily>) {
+        let registries: Vec<_> = SERVED.lock().iter().filter_map(Weak::upgrade).collect();
+        if registries.is_empty() {
+            return;
+        }
+        let theirs =
+            self.0.run(move || registries.iter().flat_map(|it| it.gather()).collect()).await;
+        let mut up = Families::default();
+        up.gauge(
+            "loopwatch_application_metrics_up",
+            "Whether the application's registries were gathered in time and without a panic.",
+            [(Labels::new(), f64::from(theirs.is_ok()))],
+        );
+        ours.extend(up.0);
+        // A registry may hold our collector too, and the encoder panics on an untyped family.
+        let mut names: HashSet<_> = ours.iter().map(|family| family.name().to_owned()).collect();
+        ours.extend(theirs.into_iter().flatten().filter(|family| {
+            family.get_field_type() != MetricType::UNTYPED && names.insert(family.name().to_owned())
+        }));
+    }
+}

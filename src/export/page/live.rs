@@ -1,0 +1,56 @@
+//! What the page asks for each second: the loops, and the stalls without their stacks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::export::{program_name, unix_time};
+use crate::watch::record::{Cause, Stall};
+use crate::watch::{LoopFigures, WatchHandle};
+
+pub fn overview(watch: &WatchHandle) -> Value {
+    let (loops, hung, report) = (watch.loops(), watch.hung_loops(), watch.report());
+    let one_loop = |it: &LoopFigures| {
+        json!({
+            "loop": it.number.map_or(json!("other"), |number| json!(number)),
+            "hung": hung.iter().any(|&(number, _)| Some(number) == it.number),
+            "stalled_seconds": it.stalled_seconds,
+            "lag_seconds": it.lag_seconds,
+            "busy_seconds": it.totals.busy_seconds(),
+            "threshold_seconds": it.threshold_seconds,
+            "stalls": it.stalls,
+        })
+    };
+    let causes = Cause::ALL.map(|it| (it.as_str(), watch.stall_seconds(it)));
+    // Each loop may have one stall that is counted and not yet on record.
+    let counted: u64 = loops.iter().map(|it| it.stalls.saturating_sub(1)).sum();
+    let kept = report.stalls.iter().filter(|stall| stall.expected.is_none()).count();
+    json!({
+        "program": program_name(),
+        "pid": std::process::id(),
+        "now": unix_time().as_secs_f64(),
+        "loops": loops.iter().map(one_loop).collect::<Value>(),
+        "stall_seconds": BTreeMap::from(causes),
+        "stalls": report.stalls.iter().map(brief).collect::<Value>(),
+        "slow_jobs": report.slow_jobs.iter().map(brief).collect::<Value>(),
+        "forgotten": counted > kept as u64,
+    })
+}
+
+fn brief(stall: &Arc<Stall>) -> Value {
+    let main_contributor = stall.contributors.first().map(|it| &it.handler);
+    json!({
+        "id": stall.id,
+        "loop": stall.loop_number,
+        "pool": stall.pool,
+        "handler": stall.handler.as_ref().or(main_contributor),
+        "cause": stall.cause,
+        "ongoing": stall.ongoing,
+        "suspected": stall.suspected,
+        "expected": stall.expected,
+        "started_at": stall.started_at,
+        "duration_seconds": stall.duration_seconds,
+        "site": stall.site,
+    })
+}

@@ -1,0 +1,24 @@
+//! A profile as folded stacks, which flame graph tools read.
+
+use std::collections::BTreeMap;
+
+use super::{Sample, function_of, root_of};
+
+/// A line for each stack: its frames from the handler inwards, then its microseconds.
+pub fn encode(samples: &[Sample]) -> String {
+    let mut stacks = BTreeMap::<String, f64>::new();
+    for (key, seconds) in samples {
+        let mut stack = plain(&root_of(key));
+        for frame in key.frames.iter().rev() {
+            stack.push(';');
+            stack.push_str(&plain(&function_of(frame)));
+        }
+        *stacks.entry(stack).or_default() += seconds;
+    }
+    stacks.iter().map(|(stack, seconds)| format!("{stack} {:.0}\n", seconds * 1e6)).collect()
+}
+
+/// The format has no escapes, and Rust's array types hold its separator.
+fn plain(name: &str) -> String {
+    name.replace(';', ",").replace(char::is_control, " ")
+}

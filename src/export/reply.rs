@@ -1,0 +1,78 @@
+//! An answer, and how it goes on the wire.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http_body_util::Full;
+use hyper::header::{self, HeaderValue};
+use hyper::{HeaderMap, Response, StatusCode};
+use serde::Serialize;
+
+pub const TEXT: &str = "text/plain; charset=utf-8";
+pub const JSON: &str = "application/json";
+/// For bytes that are compressed already.
+pub const BINARY: &str = "application/octet-stream";
+
+/// Below this, compressing saves no packet.
+const LEAST_COMPRESSED: usize = 1024;
+
+/// The page may load its own files and nothing else, and no other page may frame it.
+const POLICY: &str =
+    "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+pub struct Reply(Response<Bytes>);
+
+impl Reply {
+    pub fn new(content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        Self(Response::new(body.into()))
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::CACHE_CONTROL, "no-store")
+            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+            .header(header::CONTENT_SECURITY_POLICY, POLICY)
+    }
+
+    /// A line for a person to read.
+    pub fn message(status: StatusCode, text: impl std::fmt::Display) -> Self {
+        let mut reply = Self::new(TEXT, format!("{text}\n"));
+        *reply.0.status_mut() = status;
+        reply
+    }
+
+    pub fn json(value: &impl Serialize) -> Self {
+        match serde_json::to_vec(value) {
+            Ok(body) => Self::new(JSON, body),
+            Err(error) => Self::message(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+
+    pub fn header(mut self, name: header::HeaderName, value: &'static str) -> Self {
+        self.0.headers_mut().append(name, HeaderValue::from_static(value));
+        self
+    }
+
+    /// Compressed, if the request's headers allow it.
+    pub fn encode(mut self, asked: &HeaderMap) -> Response<Full<Bytes>> {
+        let is_compressed = self.0.headers()[header::CONTENT_TYPE] == BINARY;
+        if self.0.body().len() >= LEAST_COMPRESSED && !is_compressed && accepts_gzip(asked) {
+            *self.0.body_mut() = gzip(self.0.body()).into();
+            self = self.header(header::CONTENT_ENCODING, "gzip");
+        }
+        self.header(header::VARY, "accept-encoding").0.map(Full::new)
+    }
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a Vec takes any write")
+}
+
+fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(header::ACCEPT_ENCODING).into_iter();
+    lists.flat_map(HeaderValue::to_str).flat_map(|list| list.split(',')).any(|entry| {
+        let (coding, weight) = entry.split_once(';').unwrap_or((entry, ""));
+        let weight = weight.split_once('=').and_then(|(_, number)| number.trim().parse().ok());
+        coding.trim().eq_ignore_ascii_case("gzip") && weight != Some(0.0)
+    })
+}

@@ -1,0 +1,153 @@
+//! What each path answers. None of them changes anything.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::{Method, Request, Response, StatusCode, Uri, header};
+use prometheus::TextEncoder;
+use serde_json::json;
+
+use super::access::{Access, Refusal};
+use super::errand::Errand;
+use super::metrics::{self, Application};
+use super::profile::{self, LONGEST_WINDOW, folded, pprof};
+use super::reply::{BINARY, JSON, Reply, TEXT};
+use super::{page, unix_time};
+use crate::watch::WatchHandle;
+use crate::watch::record::REPORT_VERSION;
+
+const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// Within this time of a thread dump, the same one is given again.
+const DUMP_EVERY: Duration = Duration::from_secs(1);
+const DUMP_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Routes {
+    access: Access,
+    watch: WatchHandle,
+    application: Application,
+    dump: Errand<Bytes>,
+}
+
+impl Routes {
+    pub fn new(access: Access, watch: WatchHandle) -> Self {
+        let dump = Errand::new("dump", DUMP_EVERY, DUMP_PATIENCE);
+        Self { access, watch, application: Application::new(), dump }
+    }
+
+    pub async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let reply = match self.access.check(&request) {
+            Err(refusal @ Refusal::TokenNeeded) => {
+                Reply::message(StatusCode::UNAUTHORIZED, refusal.explanation())
+                    .header(header::WWW_AUTHENTICATE, r#"Basic realm="loopwatch", charset="UTF-8""#)
+                    .header(header::WWW_AUTHENTICATE, r#"Bearer realm="loopwatch""#)
+            }
+            Err(refusal) => Reply::message(StatusCode::FORBIDDEN, refusal.explanation()),
+            Ok(()) if matches!(*request.method(), Method::GET | Method::HEAD) => {
+                self.get(request.uri()).await.unwrap_or_else(|mistake| *mistake)
+            }
+            Ok(()) => Reply::message(StatusCode::METHOD_NOT_ALLOWED, "This endpoint is read-only.")
+                .header(header::ALLOW, "GET, HEAD"),
+        };
+        reply.encode(request.headers())
+    }
+
+    async fn get(&self, uri: &Uri) -> Result<Reply, Box<Reply>> {
+        let watch = &self.watch;
+        Ok(match uri.path() {
+            "/metrics" => self.scrape().await,
+            "/healthz" => self.health(),
+            "/api/stalls" => Reply::json(&watch.report()),
+            "/api/sites" => {
+                Reply::json(&json!({"version": REPORT_VERSION, "sites": watch.sites()}))
+            }
+            "/api/threads" => self.threads().await,
+            "/api/pools" => Reply::json(&crate::pool::overview()),
+            "/api/overview" => Reply::json(&page::overview(watch)),
+            "/api/profile" => {
+                let mut samples = profile::take(watch, Duration::ZERO).await;
+                if let Some(site) = parameter(uri, "site") {
+                    samples.retain(|(key, _)| key.site.as_ref() == Some(&site));
+                }
+                Reply::json(&profile::json::encode(&samples))
+            }
+            "/debug/pprof/stalls" => {
+                let window = window(uri)?;
+                Reply::new(BINARY, pprof::encode(&profile::take(watch, window).await, window))
+                    .header(header::CONTENT_DISPOSITION, r#"attachment; filename="stalls.pb.gz""#)
+            }
+            "/debug/folded/stalls" => {
+                Reply::new(TEXT, folded::encode(&profile::take(watch, window(uri)?).await))
+            }
+            path if let Some(id) = path.strip_prefix("/api/stalls/") => self.stall(id),
+            path => page::file(path).unwrap_or_else(|| {
+                Reply::message(
+                    StatusCode::NOT_FOUND,
+                    "No such route. Try /, /metrics or /api/stalls.",
+                )
+            }),
+        })
+    }
+
+    async fn scrape(&self) -> Reply {
+        let mut families = metrics::gather(&self.watch);
+        self.application.add_to(&mut families).await;
+        match TextEncoder::new().encode_to_string(&families) {
+            Ok(text) => Reply::new(EXPOSITION, text),
+            Err(error) => Reply::message(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+
+    fn health(&self) -> Reply {
+        let hung = self.watch.hung_loops();
+        if hung.is_empty() {
+            return Reply::message(StatusCode::OK, "ok");
+        }
+        let lines =
+            hung.iter().map(|(number, age)| format!("loop {number} has hung for {age:.1?}"));
+        Reply::message(StatusCode::SERVICE_UNAVAILABLE, lines.collect::<Vec<_>>().join("\n"))
+    }
+
+    fn stall(&self, id: &str) -> Reply {
+        let (report, id) = (self.watch.report(), id.parse().ok());
+        match report.stalls.iter().chain(&report.slow_jobs).find(|stall| Some(stall.id) == id) {
+            Some(stall) => Reply::json(stall),
+            None => {
+                Reply::message(StatusCode::NOT_FOUND, "No such stall. Only the newest are kept.")
+            }
+        }
+    }
+
+    async fn threads(&self) -> Reply {
+        let watch = self.watch.clone();
+        let dump = self.dump.run(move || {
+            let (taken_at, groups) = (unix_time().as_secs_f64(), watch.dump_threads());
+            let dump = json!({"version": REPORT_VERSION, "taken_at": taken_at, "groups": groups});
+            dump.to_string().into()
+        });
+        match dump.await {
+            Ok(body) => Reply::new(JSON, body),
+            Err(why) => {
+                Reply::message(StatusCode::SERVICE_UNAVAILABLE, format!("No thread dump: {why}."))
+            }
+        }
+    }
+}
+
+fn parameter(uri: &Uri, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(uri.query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// The length of the delta that is asked for, or zero for none.
+fn window(uri: &Uri) -> Result<Duration, Box<Reply>> {
+    let Some(text) = parameter(uri, "seconds") else { return Ok(Duration::ZERO) };
+    let window = f64::from_str(&text).ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    window.filter(|&window| !window.is_zero() && window <= LONGEST_WINDOW).ok_or_else(|| {
+        let most = LONGEST_WINDOW.as_secs();
+        let text = format!("`seconds` must be a number above 0, and at most {most}.");
+        Box::new(Reply::message(StatusCode::BAD_REQUEST, text))
+    })
+}

@@ -1,0 +1,57 @@
+//! Feeding systemd's watchdog for as long as the loops make progress.
+
+use std::ffi::OsStr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, io, process};
+
+use crate::sys::thread::{self, Manner};
+
+/// Several tries fit in one of systemd's periods, so that a late one kills nothing.
+const FEEDS_PER_PERIOD: u32 = 4;
+
+/// Feeds until it is dropped.
+pub struct Feeder {
+    _stop: mpsc::Sender<()>,
+}
+
+impl Feeder {
+    /// None if no service manager has set a watchdog on this process.
+    pub fn start(is_healthy: impl Fn() -> bool + Send + 'static) -> io::Result<Option<Self>> {
+        let is_anothers =
+            env::var("WATCHDOG_PID").is_ok_and(|pid| pid.parse() != Ok(process::id()));
+        let (false, Some(path), Ok(period)) =
+            (is_anothers, env::var_os("NOTIFY_SOCKET"), env::var("WATCHDOG_USEC"))
+        else {
+            return Ok(None);
+        };
+        let invalid = || io::Error::other(format!("WATCHDOG_USEC is {period:?}, not microseconds"));
+        let period = period.parse().ok().filter(|&micros| micros > 0).ok_or_else(invalid)?;
+        let pause = Duration::from_micros(period) / FEEDS_PER_PERIOD;
+        let (socket, manager) = (UnixDatagram::unbound()?, address(&path)?);
+        socket.set_nonblocking(true)?;
+        let (stop, stopped) = mpsc::channel();
+        thread::spawn("systemd", Manner::Prompt, move || {
+            loop {
+                if is_healthy() {
+                    // The manager may be busy or re-executing, and will get the next one.
+                    let _ = socket.send_to_addr(b"WATCHDOG=1", &manager);
+                }
+                if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        })?;
+        Ok(Some(Self { _stop: stop }))
+    }
+}
+
+fn address(path: &OsStr) -> io::Result<SocketAddr> {
+    match path.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(path),
+    }
+}
