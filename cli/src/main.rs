@@ -1,5 +1,8 @@
 //! The `loopwatch` command.
 
+mod client;
+mod demo;
+mod report;
 mod size;
 
 use std::process::ExitCode;
@@ -13,11 +16,15 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "loopwatch", version)]
 enum Command {
+    Demo(demo::Args),
+    Report(report::Args),
     Size(size::Args),
 }
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Demo(args) => args.run(),
+        Command::Report(args) => args.run(),
         Command::Size(args) => size::run(args),
     }
 }

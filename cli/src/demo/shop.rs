@@ -1,0 +1,141 @@
+//! The shop. Each line marked FAULT is a mistake that real services make, and blocks the loop.
+
+use std::hint::black_box;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::{Request, Response, StatusCode};
+use loopwatch::pool::Pool;
+use loopwatch::{expect_blocking, named, spawn_named, time};
+
+use super::suppliers;
+
+const LONGEST_BACKUP: Duration = Duration::from_secs(60);
+
+type Reply = io::Result<String>;
+
+pub struct Shop {
+    stock: Arc<Mutex<u64>>,
+    carrier: SocketAddr,
+    database: Pool,
+    images: Pool,
+}
+
+impl Shop {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            stock: suppliers::warehouse()?,
+            carrier: suppliers::carrier()?,
+            // Too few for its load, and far too many: the advice says so of each.
+            database: Pool::builder("database").threads(2).downstream_limit(20).build()?,
+            images: Pool::builder("images").threads(16).build()?,
+        })
+    }
+
+    /// Blocking that is declared is listed as expected, and is not counted.
+    pub fn load_catalogue(&self) {
+        expect_blocking("load the catalogue", || thread::sleep(Duration::from_millis(40)));
+    }
+
+    pub async fn route(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {
+        let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
+        let reply = match (request.method().as_str(), path.as_slice()) {
+            ("GET", ["products", id]) => named("GET /products/{id}", self.product(id)).await,
+            ("GET", ["images", _]) => named("GET /images/{id}", self.thumbnail()).await,
+            ("GET", ["search"]) => named("GET /search", search()).await,
+            ("GET", ["shipping"]) => named("GET /shipping", async { self.shipping_quote() }).await,
+            ("POST", ["login"]) => named("POST /login", async { check_password("tulip") }).await,
+            ("POST", ["checkout"]) => named("POST /checkout", async { self.reserve_stock() }).await,
+            ("POST", ["payments"]) => named("POST /payments", async { charge_card() }).await,
+            ("POST", ["newsletter"]) => named("POST /newsletter", send_newsletter()).await,
+            ("POST", ["backup", time]) => named("POST /backup", async { back_up(time) }).await,
+            _ => Err(io::ErrorKind::NotFound.into()),
+        };
+        let status = match reply.as_ref().map_err(io::Error::kind) {
+            Ok(_) => StatusCode::OK,
+            Err(io::ErrorKind::NotFound) => StatusCode::NOT_FOUND,
+            Err(io::ErrorKind::InvalidInput) => StatusCode::BAD_REQUEST,
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response = Response::new(reply.unwrap_or_else(|error| error.to_string()) + "\n");
+        *response.status_mut() = status;
+        response
+    }
+
+    /// The right way to call a blocking driver: on a pool.
+    async fn product(&self, id: &str) -> Reply {
+        self.database.spawn_named("select", || thread::sleep(Duration::from_millis(20))).await?;
+        Ok(format!("product {id}"))
+    }
+
+    /// The right way to compute: on a pool.
+    async fn thumbnail(&self) -> Reply {
+        let resize = || (0..1_000_000).fold(1, mix);
+        Ok(format!("thumbnail {:x}", self.images.spawn_named("resize", resize).await?))
+    }
+
+    fn shipping_quote(&self) -> Reply {
+        let mut carrier = TcpStream::connect(self.carrier)?;
+        carrier.write_all(b"?")?;
+        let mut quote = String::new();
+        carrier.read_to_string(&mut quote)?; // FAULT: a blocking client
+        Ok(quote)
+    }
+
+    fn reserve_stock(&self) -> Reply {
+        let locked = self.stock.lock(); // FAULT: a lock that another thread holds for long
+        let mut stock = locked.map_err(|_| io::Error::other("the warehouse failed"))?;
+        *stock = stock.saturating_sub(1);
+        Ok(format!("{stock} left"))
+    }
+}
+
+/// The right way to wait: the loop serves others meanwhile.
+async fn search() -> Reply {
+    time::sleep(Duration::from_millis(3)).await;
+    Ok("12 results".to_owned())
+}
+
+fn check_password(password: &str) -> Reply {
+    let rounds = password.bytes().map(u64::from).cycle().take(HASH_ROUNDS);
+    let hash = rounds.fold(0, |hash: u64, byte| black_box(hash.rotate_left(5) ^ byte)); // FAULT: slow
+    Ok(format!("welcome {hash:x}"))
+}
+
+/// Tens of milliseconds in either kind of build.
+const HASH_ROUNDS: usize = if cfg!(debug_assertions) { 4_000_000 } else { 60_000_000 };
+
+fn charge_card() -> Reply {
+    for attempt in 1..=2 {
+        thread::sleep(Duration::from_millis(50) * attempt); // FAULT: backing off on the loop
+    }
+    Ok("paid at the third attempt".to_owned())
+}
+
+/// No one task is slow, but together they keep other work waiting: an overload.
+async fn send_newsletter() -> Reply {
+    let rounds = HASH_ROUNDS as u64 / 400;
+    let render = |reader| spawn_named("render mail", async move { (0..rounds).fold(reader, mix) });
+    let mails: Vec<_> = (0..200).map(render).collect();
+    for mail in mails {
+        mail.await?;
+    }
+    Ok("200 sent".to_owned())
+}
+
+/// The customers never ask for this. It is there to hang a loop by hand.
+fn back_up(time: &str) -> Reply {
+    let time = humantime::parse_duration(time).ok().filter(|&time| time <= LONGEST_BACKUP);
+    let refusal = || io::Error::new(io::ErrorKind::InvalidInput, "give a time of up to 60s");
+    thread::sleep(time.ok_or_else(refusal)?); // FAULT: waiting for a snapshot
+    Ok("backed up".to_owned())
+}
+
+/// A step of work that the compiler cannot leave out.
+fn mix(state: u64, value: u64) -> u64 {
+    black_box(state.rotate_left(5) ^ value)
+}

@@ -1,0 +1,103 @@
+//! `loopwatch report` on saved reports. The demo's tests run it on an endpoint.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+/// Whether the command succeeded, and what it printed on the stream that goes with that.
+fn run(args: &[&str], input: &[u8]) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_loopwatch"));
+    command.arg("report").args(args).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn summarise(stalls: &[Value], args: &[&str]) -> String {
+    let report = json!({"version": 1, "stalls": stalls});
+    run(&[&["-"], args].concat(), report.to_string().as_bytes()).unwrap()
+}
+
+fn stall(site: &str, seconds: f64) -> Value {
+    let own = json!({"function": "shop::reserve", "file": "src/cart.rs", "line": 88, "own": true});
+    let library = |function| json!({"function": function});
+    let frames = [library("syscall"), library("futex_wait"), library("lock"), own, library("main")];
+    json!({
+        "loop": 0, "handler": "POST /checkout", "cause": "lock", "syscall": "futex",
+        "started_at": 1_800_000_000.0, "duration_seconds": seconds, "time": {"blocked": seconds},
+        "site": {"id": site, "function": "shop::reserve", "file": "src/cart.rs", "line": 88},
+        "fix": "hold the lock briefly", "stacks": [{"handler_frames": 4, "frames": frames}],
+    })
+}
+
+fn with(mut stall: Value, key: &str, value: Value) -> Value {
+    stall[key] = value;
+    stall
+}
+
+#[test]
+fn sites_are_ranked_by_time_lost_and_not_by_their_worst_stall() {
+    let stalls = [stall("rare", 0.9), stall("often", 0.5), stall("often", 0.7)];
+    let expected = "\
+# Event loop stalls
+
+Stalls on record: 3, 2.1 s in all, from 2027-01-15T08:00:00Z to 2027-01-15T08:00:00Z.
+
+## 1. lock: 1.2 s over 2 times, the worst 700 ms
+
+    at         shop::reserve (src/cart.rs:88)
+    site       often
+    handler    POST /checkout
+    fix        hold the lock briefly
+    call       futex
+    one stall  700 ms blocked
+    stack      syscall
+               ...
+               lock
+               shop::reserve (src/cart.rs:88)
+
+And 1 more, 900 ms in all. `--top` shows them.
+";
+    assert_eq!(summarise(&stalls, &["--top", "1"]), expected);
+}
+
+#[test]
+fn suspected_and_expected_stalls_are_marked_and_only_the_first_are_counted() {
+    let suspected = with(stall("a", 0.2), "suspected", json!(true));
+    let summary = summarise(&[suspected, with(stall("b", 5.0), "expected", json!("boot"))], &[]);
+    let (counted, expected) = summary.split_once("## Expected blocking").unwrap();
+    assert!(counted.contains("record: 1, 200 ms") && counted.contains("once (suspected)"));
+    assert!(expected.contains("    expected   boot\n") && !expected.contains("suspected"));
+}
+
+#[test]
+fn a_handlers_name_stays_text_in_a_tracker_and_a_terminal() {
+    let name = json!("x\n# <script>\u{1b}[2J\u{9b}\u{202e}\"é\"");
+    let summary = summarise(&[with(stall("a", 0.2), "handler", name)], &[]);
+    let line = r#"    handler    x\n# <script>\u{1b}[2J\u{9b}\u{202e}"é""#;
+    assert!(summary.lines().any(|it| it == line), "{summary}");
+}
+
+#[test]
+fn a_report_with_no_stalls_says_so_though_an_editor_saved_it() {
+    let summary = run(&["/dev/stdin"], b"\xef\xbb\xbf{\"version\": 1,\r\n\"stalls\": []}\r\n");
+    assert!(summary.unwrap().contains("No stalls are on record."));
+}
+
+#[test]
+fn a_time_that_cannot_be_is_not_a_panic() {
+    let summary = summarise(&[with(stall("a", -1.0), "started_at", json!(1e300))], &[]);
+    assert!(summary.contains("an unknown time"));
+}
+
+#[test]
+fn an_error_names_its_source_and_its_cause() {
+    let error = |source, input| run(&[source], input).unwrap_err();
+    assert!(error("no-such.json", b"").contains("no-such.json: No such file"));
+    assert!(error("-", b"<html>").contains("standard input: "));
+    let error = error("https://me:secret@127.0.0.1:1", b"");
+    assert!(error.contains("pipe it in") && !error.contains("secret"), "{error}");
+}
