@@ -7,6 +7,7 @@ compile_error!(
 
 mod agent;
 mod builder;
+pub mod channel;
 mod export;
 mod heartbeat;
 pub mod http;

@@ -1,0 +1,190 @@
+//! Frames whose header gives their length.
+
+use super::decoder::Decoding;
+use crate::channel::message::Content;
+use crate::channel::outbox::SHARED_FROM;
+use crate::channel::{
+    Context, Decoder, Error, ErrorKind, Handler, IntoHandler, Message, OutboundHandler, Promise,
+    Result,
+};
+
+/// The layout of frames that carry their own length. As a handler it works both ways; for one way,
+/// use [`decoder`](Self::decoder) or [`encoder`](Self::encoder).
+///
+/// ```text
+/// | offset bytes | length field | as many bytes as the field's value plus the adjustment |
+/// ```
+///
+/// ```
+/// use loopwatch::channel::{EmbeddedChannel, LengthField};
+///
+/// let mut channel = EmbeddedChannel::new(|it| it.add_last("frames", LengthField::new(2)))?;
+/// channel.write_inbound(b"\0\x02hi")?;
+/// assert_eq!(channel.read_inbound().unwrap().text()?, "hi");
+/// channel.write_outbound("bye")?;
+/// assert_eq!(channel.outbound_bytes(), b"\0\x03bye");
+/// # Ok::<(), loopwatch::channel::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct LengthField {
+    width: u8,
+    little_endian: bool,
+    offset: usize,
+    adjustment: i64,
+    strip: Option<usize>,
+    max_length: usize,
+}
+
+/// Cuts out the frames that a [`LengthField`] describes.
+///
+/// A frame that is too long gives one [`ErrorKind::TooLong`], from its header alone, and is skipped
+/// without being stored. If a handler takes the error, the next frame is decoded.
+#[derive(Clone, Debug)]
+pub struct LengthFieldDecoder {
+    layout: LengthField,
+    to_skip: u64,
+}
+
+/// Inserts a length field into each message, after its first `offset` bytes.
+#[derive(Clone, Debug)]
+pub struct LengthFieldEncoder(LengthField);
+
+impl LengthField {
+    /// A big-endian field of `width` bytes at the start of each frame, which counts the bytes after
+    /// it and is stripped.
+    ///
+    /// # Panics
+    /// Unless `width` is from 1 to 8.
+    #[track_caller]
+    pub fn new(width: usize) -> Self {
+        assert!((1..=8).contains(&width), "a length field has 1 to 8 bytes, not {width}");
+        let (width, max_length) = (width as u8, 16 << 20);
+        Self { width, little_endian: false, offset: 0, adjustment: 0, strip: None, max_length }
+    }
+
+    /// The number of bytes before the field.
+    pub fn offset(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
+    /// What to add to the field's value to get the number of bytes after it. For a field that
+    /// counts itself, this is minus its width.
+    pub fn adjustment(self, adjustment: i64) -> Self {
+        Self { adjustment, ..self }
+    }
+
+    /// The number of bytes to take off the start of each frame that is received. By default that is
+    /// the field and everything before it.
+    pub fn strip(self, bytes: usize) -> Self {
+        Self { strip: Some(bytes), ..self }
+    }
+
+    /// The most bytes after the field in a frame that is received. The default is 16 MiB.
+    pub fn max_length(self, max_length: usize) -> Self {
+        Self { max_length, ..self }
+    }
+
+    /// Puts the least significant byte first.
+    pub fn little_endian(self) -> Self {
+        Self { little_endian: true, ..self }
+    }
+
+    /// The inbound half alone.
+    pub fn decoder(self) -> LengthFieldDecoder {
+        LengthFieldDecoder { layout: self, to_skip: 0 }
+    }
+
+    /// The outbound half alone.
+    pub fn encoder(self) -> LengthFieldEncoder {
+        LengthFieldEncoder(self)
+    }
+
+    fn header(&self) -> usize {
+        self.offset.saturating_add(self.width.into())
+    }
+}
+
+impl IntoHandler for LengthField {
+    fn into_handler(self) -> Handler {
+        Handler::combined(Decoding::new(self.decoder()), self.encoder())
+    }
+}
+
+impl LengthFieldDecoder {
+    fn skip(&mut self, input: &mut &[u8]) {
+        let skipped = input.len().min(self.to_skip.try_into().unwrap_or(usize::MAX));
+        self.to_skip -= skipped as u64;
+        *input = &input[skipped..];
+    }
+}
+
+impl Decoder for LengthFieldDecoder {
+    #[inline]
+    fn decode<'a>(&mut self, _: &Context<'_>, input: &mut &'a [u8]) -> Result<Option<Message<'a>>> {
+        if self.to_skip > 0 {
+            self.skip(input);
+            return Ok(None);
+        }
+        let (layout, header) = (self.layout, self.layout.header());
+        let Some(field) = input.get(layout.offset..header) else { return Ok(None) };
+        let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
+        let value = match layout.little_endian {
+            true => field.iter().rfold(0, push),
+            false => field.iter().fold(0, push),
+        };
+        let length = i128::from(value) + i128::from(layout.adjustment);
+        if length < 0 {
+            let cause = format!("a frame's length field ({value}) ends it inside its own header");
+            return Err(Error::new(ErrorKind::Corrupt, cause));
+        }
+        if length > layout.max_length as i128 {
+            self.to_skip = (length + header as i128).try_into().unwrap_or(u64::MAX);
+            self.skip(input);
+            let limit = layout.max_length;
+            let cause = format!("a frame declares {length} bytes, and the limit is {limit}");
+            return Err(Error::new(ErrorKind::TooLong, cause));
+        }
+        let Some(frame) = input.split_off(..header.saturating_add(length as usize)) else {
+            return Ok(None);
+        };
+        let strip = layout.strip.unwrap_or(header);
+        frame.get(strip..).map(|frame| Some(frame.into())).ok_or_else(|| {
+            let cause = format!("a frame of {} bytes has not {strip} to strip", frame.len());
+            Error::new(ErrorKind::Corrupt, cause)
+        })
+    }
+
+    fn max_buffered(&self) -> usize {
+        self.layout.max_length.saturating_add(self.layout.header())
+    }
+}
+
+impl OutboundHandler for LengthFieldEncoder {
+    fn write(&mut self, ctx: &Context<'_>, message: Message<'_>, promise: Promise) -> Result {
+        let LengthField { width, little_endian, offset, adjustment, .. } = self.0;
+        let (bytes, width) = (message.bytes()?, usize::from(width));
+        let value = bytes.len() as i128 - offset as i128 - i128::from(adjustment);
+        if bytes.len() < offset || value < 0 || value >> (8 * width) != 0 {
+            let kind = if value > 0 { ErrorKind::TooLong } else { ErrorKind::Corrupt };
+            let length = bytes.len();
+            let cause =
+                format!("a message of {length} bytes does not fit its {width}-byte length field");
+            return Err(Error::new(kind, cause));
+        }
+        let (little, big) = ((value as u64).to_le_bytes(), (value as u64).to_be_bytes());
+        let field = if little_endian { &little[..width] } else { &big[8 - width..] };
+        match &message.0 {
+            // The body is sent from where it lies. Handlers in between would see two messages.
+            Content::Shared(body) if body.len() >= SHARED_FROM && ctx.is_next_to_socket() => {
+                ctx.core.queue_with_header(
+                    [&bytes[..offset], field],
+                    body.slice(offset..),
+                    promise,
+                );
+            }
+            _ => ctx.write_parts([&bytes[..offset], field, &bytes[offset..]], promise),
+        }
+        Ok(())
+    }
+}

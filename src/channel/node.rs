@@ -1,0 +1,168 @@
+//! A handler's place in a pipeline, and the links between places.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::event::Deferred;
+use super::names::Names;
+use super::parts::{Handler, Part};
+
+/// Which of a node's two parts. A duplex handler has only the first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    First,
+    Second,
+}
+
+#[derive(Default)]
+pub struct Link(Cell<Option<Rc<Node>>>);
+
+impl Link {
+    #[inline]
+    pub fn get(&self) -> Option<Rc<Node>> {
+        let node = self.0.take();
+        // The cell was just emptied, so there is nothing to drop.
+        std::mem::forget(self.0.replace(node.clone()));
+        node
+    }
+
+    fn set(&self, node: Option<Rc<Node>>) {
+        self.0.set(node);
+    }
+}
+
+/// Where events go next. A channel has these too, for events that start at either end.
+///
+/// A node that has left keeps its links, so its context still works. They lead only to nodes that
+/// leave later, so no cycle outlives the pipeline.
+#[derive(Default)]
+pub struct Links {
+    next: Link,
+    pub inbound: Link,
+    pub outbound: Link,
+}
+
+pub struct Node {
+    pub links: Links,
+    pub names: Rc<Names>,
+    /// A part is taken out while it runs, which is how another event knows to wait.
+    parts: [Cell<Option<Part>>; 2],
+    deferred: Cell<Option<Box<[VecDeque<Deferred>; 2]>>>,
+    has_deferred: [Cell<bool>; 2],
+    pub is_inbound: bool,
+    pub outbound_side: Option<Side>,
+    /// Parts whose `removed` hook is still to run.
+    pub present: Cell<u8>,
+    /// Its name is free, and it is unlinked once it has nothing left to do.
+    pub leaving: Cell<bool>,
+    pub pauses_reads: Cell<bool>,
+    /// It holds input back, and is to be given an empty read when reading resumes.
+    pub holds_input: Cell<bool>,
+}
+
+impl Node {
+    pub fn new(name: &str, Handler(parts): Handler) -> Rc<Self> {
+        let outbound_side = match &parts {
+            [_, Some(_)] => Some(Side::Second),
+            [Some(Part::Duplex(_)), _] => Some(Side::First),
+            _ => None,
+        };
+        Rc::new(Self {
+            links: Links::default(),
+            names: Names::of(name),
+            deferred: Cell::new(None),
+            has_deferred: Default::default(),
+            is_inbound: parts[0].is_some(),
+            outbound_side,
+            present: Cell::new(parts.iter().flatten().count() as u8),
+            leaving: Cell::new(false),
+            pauses_reads: Cell::new(false),
+            holds_input: Cell::new(false),
+            parts: parts.map(Cell::new),
+        })
+    }
+
+    pub fn sides(&self) -> impl DoubleEndedIterator<Item = Side> + use<> {
+        let second = self.outbound_side.filter(|&side| side == Side::Second);
+        self.is_inbound.then_some(Side::First).into_iter().chain(second)
+    }
+
+    /// None while that part is running.
+    #[inline]
+    pub fn take(&self, side: Side) -> Option<Part> {
+        self.parts[side as usize].take()
+    }
+
+    #[inline]
+    pub fn put_back(&self, side: Side, part: Part) {
+        // The cell is empty while its part is out, so there is nothing to drop.
+        std::mem::forget(self.parts[side as usize].replace(Some(part)));
+    }
+
+    #[inline]
+    pub fn has_deferred(&self, side: Side) -> bool {
+        self.has_deferred[side as usize].get()
+    }
+
+    pub fn defer(&self, side: Side, event: Deferred) {
+        let mut queues = self.deferred.take().unwrap_or_default();
+        queues[side as usize].push_back(event);
+        self.deferred.set(Some(queues));
+        self.has_deferred[side as usize].set(true);
+    }
+
+    pub fn next_deferred(&self, side: Side) -> Option<Deferred> {
+        let mut queues = self.deferred.take()?;
+        let event = queues[side as usize].pop_front();
+        self.has_deferred[side as usize].set(!queues[side as usize].is_empty());
+        self.deferred.set(Some(queues).filter(|queues| queues.iter().any(|q| !q.is_empty())));
+        event
+    }
+}
+
+/// These are for a channel's own links, where the list starts.
+impl Links {
+    /// The nodes from head to tail, those that are leaving included.
+    pub fn nodes(&self) -> impl Iterator<Item = Rc<Node>> + use<> {
+        std::iter::successors(self.next.get(), |node| node.links.next.get())
+    }
+
+    /// Puts `node` after `previous`, or else first.
+    pub fn insert(&self, previous: Option<&Node>, node: &Rc<Node>) {
+        let link = &previous.map_or(self, |previous| &previous.links).next;
+        node.links.next.set(link.get());
+        link.set(Some(node.clone()));
+        self.reroute();
+    }
+
+    pub fn before(&self, node: &Rc<Node>) -> Option<Rc<Node>> {
+        self.nodes().take_while(|other| !Rc::ptr_eq(other, node)).last()
+    }
+
+    pub fn unlink(&self, node: &Rc<Node>) {
+        if self.nodes().any(|other| Rc::ptr_eq(&other, node)) {
+            let previous = self.before(node);
+            let link = &previous.as_ref().map_or(self, |previous| &previous.links).next;
+            link.set(node.links.next.0.take());
+            self.reroute();
+        }
+    }
+
+    /// Points each node past those that do not handle a direction.
+    fn reroute(&self) {
+        let (mut inbound, mut outbound) = (self.nodes().find(|node| node.is_inbound), None);
+        self.inbound.set(inbound.clone());
+        for node in self.nodes() {
+            if node.is_inbound {
+                inbound = node.links.nodes().find(|later| later.is_inbound);
+            }
+            node.links.inbound.set(inbound.clone());
+            node.links.outbound.set(outbound.clone());
+            if node.outbound_side.is_some() {
+                outbound = Some(node);
+            }
+        }
+        self.outbound.set(outbound);
+    }
+}

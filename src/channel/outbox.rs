@@ -1,0 +1,184 @@
+//! The bytes that a channel has written and the kernel has not yet taken.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::Bytes;
+
+use super::buffer::Buffer;
+use super::{Promise, stats};
+
+/// Shared bytes of this length or more are sent from where they lie. Shorter ones are cheaper to
+/// copy than to gather.
+pub const SHARED_FROM: usize = 2048;
+const FIRST_CHUNK: usize = 4 << 10;
+const LARGEST_CHUNK: usize = 256 << 10;
+/// Chunks in one system call.
+const GATHERED: usize = 64;
+/// Empty outboxes that a thread keeps, and the queue entries that each may keep room for.
+const MOST_SPARE: usize = 64;
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "it is the boxes that are reused")]
+    static SPARE: RefCell<Vec<Box<Outbox>>> = const { RefCell::new(Vec::new()) };
+}
+
+enum Chunk {
+    Copied(Buffer),
+    Shared(Shared),
+}
+
+struct Shared(Bytes);
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        stats::adjust(|gauges| &gauges.held_bytes, -(self.0.len() as isize));
+    }
+}
+
+impl Chunk {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Copied(buffer) => buffer,
+            Self::Shared(shared) => &shared.0,
+        }
+    }
+}
+
+/// Positions count bytes since the outbox was last empty: `sent <= flushed <= written`.
+#[derive(Default)]
+pub struct Outbox {
+    chunks: VecDeque<Chunk>,
+    /// Comes after the chunks, and takes further small writes.
+    open: Buffer,
+    /// Bytes already sent from the oldest chunk.
+    offset: usize,
+    written: usize,
+    flushed: usize,
+    sent: usize,
+    /// Each with the position at which its write ends.
+    promises: VecDeque<(usize, Promise)>,
+    flushed_promises: usize,
+}
+
+impl Outbox {
+    pub fn take() -> Box<Self> {
+        SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default()
+    }
+
+    /// Gives back an outbox that is empty.
+    pub fn recycle(mut self: Box<Self>) {
+        self.open = Buffer::default();
+        (self.offset, self.written, self.flushed, self.sent) = (0, 0, 0, 0);
+        self.chunks.shrink_to(MOST_SPARE);
+        self.promises.shrink_to(MOST_SPARE);
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < MOST_SPARE {
+                spare.push(self);
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub fn copy(&mut self, bytes: &[u8]) {
+        self.written += bytes.len();
+        if bytes.len() <= self.open.room() {
+            self.open.extend(bytes);
+        } else {
+            self.copy_across_chunks(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn copy_across_chunks(&mut self, mut bytes: &[u8]) {
+        loop {
+            let (fits, rest) = bytes.split_at(bytes.len().min(self.open.room()));
+            self.open.extend(fits);
+            if rest.is_empty() {
+                return;
+            }
+            // After shared bytes comes, most often, only the next header.
+            let least = if self.chunks.is_empty() { FIRST_CHUNK } else { 0 };
+            let capacity = rest.len().max(self.open.capacity() * 2).clamp(least, LARGEST_CHUNK);
+            self.seal();
+            (self.open, bytes) = (Buffer::with_capacity(capacity), rest);
+        }
+    }
+
+    pub fn share(&mut self, bytes: Bytes) {
+        self.seal();
+        self.written += bytes.len();
+        stats::adjust(|gauges| &gauges.held_bytes, bytes.len() as isize);
+        self.chunks.push_back(Chunk::Shared(Shared(bytes)));
+    }
+
+    fn seal(&mut self) {
+        if !self.open.is_empty() {
+            self.chunks.push_back(Chunk::Copied(std::mem::take(&mut self.open)));
+        }
+    }
+
+    /// Keeps `promise` until everything written so far has been sent.
+    pub fn promise(&mut self, promise: Promise) {
+        self.promises.push_back((self.written, promise));
+    }
+
+    pub fn promises(&self) -> usize {
+        self.promises.len()
+    }
+
+    pub fn flush(&mut self) {
+        (self.flushed, self.flushed_promises) = (self.written, self.promises.len());
+    }
+
+    pub fn has_flushed_bytes(&self) -> bool {
+        self.sent < self.flushed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sent == self.written && self.promises.is_empty()
+    }
+
+    /// Offers the oldest flushed bytes to `send`.
+    pub fn gather<R>(&self, send: impl FnOnce(&[IoSlice<'_>]) -> R) -> R {
+        let (mut skip, mut left) = (self.offset, self.flushed - self.sent);
+        if self.chunks.is_empty() {
+            return send(&[IoSlice::new(&self.open[skip..skip + left])]);
+        }
+        let (mut slices, mut count) = ([IoSlice::new(&[]); GATHERED], 0);
+        for bytes in self.chunks.iter().map(Chunk::bytes).chain([&*self.open]).take(GATHERED) {
+            let bytes = &bytes[std::mem::take(&mut skip)..];
+            slices[count] = IoSlice::new(&bytes[..bytes.len().min(left)]);
+            left -= slices[count].len();
+            count += 1;
+            if left == 0 {
+                break;
+            }
+        }
+        send(&slices[..count])
+    }
+
+    pub fn advance(&mut self, sent: usize) {
+        self.sent += sent;
+        self.offset += sent;
+        while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.bytes().len() <= self.offset)
+        {
+            self.offset -= chunk.bytes().len();
+        }
+    }
+
+    /// The oldest promise, if its write has been sent.
+    pub fn pop_sent(&mut self) -> Option<Promise> {
+        let is_sent = |(end, _): &mut (usize, _)| self.flushed_promises > 0 && *end <= self.sent;
+        let (_, promise) = self.promises.pop_front_if(is_sent)?;
+        self.flushed_promises -= 1;
+        Some(promise)
+    }
+
+    /// The number of bytes that were never sent, and the promises that waited for them.
+    pub fn abandon(self) -> (usize, impl Iterator<Item = Promise>) {
+        (self.written - self.sent, self.promises.into_iter().map(|(_, promise)| promise))
+    }
+}

@@ -1,0 +1,104 @@
+//! The shapes in which handlers are given to a pipeline.
+
+use std::any::Any;
+use std::fmt;
+
+use super::{InboundHandler, OutboundHandler};
+
+pub(super) trait DuplexHandler: InboundHandler + OutboundHandler {}
+
+impl<H: InboundHandler + OutboundHandler> DuplexHandler for H {}
+
+/// An object whose hooks run one at a time.
+pub(super) enum Part {
+    Inbound(Box<dyn InboundHandler>),
+    Outbound(Box<dyn OutboundHandler>),
+    Duplex(Box<dyn DuplexHandler>),
+}
+
+impl Part {
+    /// Stands in for a handler that was removed, and passes everything on.
+    pub fn vacant() -> Self {
+        struct Vacant;
+        impl InboundHandler for Vacant {}
+        impl OutboundHandler for Vacant {}
+        Self::Duplex(Box::new(Vacant))
+    }
+
+    #[inline]
+    pub fn inbound(&mut self) -> Option<&mut dyn InboundHandler> {
+        match self {
+            Self::Inbound(handler) => Some(&mut **handler),
+            Self::Duplex(handler) => Some(&mut **handler),
+            Self::Outbound(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn outbound(&mut self) -> Option<&mut dyn OutboundHandler> {
+        match self {
+            Self::Outbound(handler) => Some(&mut **handler),
+            Self::Duplex(handler) => Some(&mut **handler),
+            Self::Inbound(_) => None,
+        }
+    }
+
+    pub fn as_any(&mut self) -> &mut dyn Any {
+        match self {
+            Self::Inbound(handler) => &mut **handler,
+            Self::Outbound(handler) => &mut **handler,
+            Self::Duplex(handler) => &mut **handler,
+        }
+    }
+}
+
+/// A handler of any type, ready to join a pipeline.
+pub struct Handler(pub(super) [Option<Part>; 2]);
+
+impl Handler {
+    /// One object that handles both directions. While any of its hooks runs, events of either
+    /// direction wait for it.
+    pub fn duplex(handler: impl InboundHandler + OutboundHandler) -> Self {
+        Self([Some(Part::Duplex(Box::new(handler))), None])
+    }
+
+    /// Two objects under one name. A reply passes through `outbound` while `inbound` is still
+    /// running, with no queueing, which suits a codec.
+    pub fn combined(inbound: impl InboundHandler, outbound: impl OutboundHandler) -> Self {
+        Self([Some(Part::Inbound(Box::new(inbound))), Some(Part::Outbound(Box::new(outbound)))])
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handler").finish_non_exhaustive()
+    }
+}
+
+/// What a pipeline accepts: an [`InboundHandler`], an [`OutboundHandler`], a
+/// [`Decoder`](super::Decoder), a [`Handler`], or one of the handlers in this module.
+///
+/// The compiler infers `Shape`. It cannot for a type that implements both handler traits: wrap that
+/// in [`Handler::duplex`].
+pub trait IntoHandler<Shape = ()> {
+    /// Boxes the handler.
+    fn into_handler(self) -> Handler;
+}
+
+impl IntoHandler for Handler {
+    fn into_handler(self) -> Handler {
+        self
+    }
+}
+
+impl<H: InboundHandler> IntoHandler<&dyn InboundHandler> for H {
+    fn into_handler(self) -> Handler {
+        Handler([Some(Part::Inbound(Box::new(self))), None])
+    }
+}
+
+impl<H: OutboundHandler> IntoHandler<&dyn OutboundHandler> for H {
+    fn into_handler(self) -> Handler {
+        Handler([None, Some(Part::Outbound(Box::new(self)))])
+    }
+}

@@ -1,0 +1,73 @@
+//! Figures about every channel of the process.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::runtime::stats::Figure;
+
+static THREADS: Mutex<Vec<Weak<Gauges>>> = Mutex::new(Vec::new());
+
+/// Bytes of messages that outlived the call they were lent to. Any thread may drop those.
+pub(super) static KEPT_BYTES: AtomicU64 = AtomicU64::new(0);
+pub(super) static UNHANDLED_MESSAGES: AtomicU64 = AtomicU64::new(0);
+pub(super) static UNHANDLED_ERRORS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static GAUGES: Arc<Gauges> = {
+        let gauges = Arc::default();
+        let mut threads = THREADS.lock();
+        threads.retain(|thread| thread.strong_count() > 0);
+        threads.push(Arc::downgrade(&gauges));
+        gauges
+    };
+}
+
+/// One thread's share. A channel and its buffers never leave their thread.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Gauges {
+    pub pending_bytes: Figure,
+    pub unwritable: Figure,
+    pub held_bytes: Figure,
+}
+
+#[inline]
+pub(super) fn adjust(gauge: impl FnOnce(&Gauges) -> &Figure, by: isize) {
+    // A thread that is exiting has left the sum already.
+    let _ = GAUGES.try_with(|gauges| gauge(gauges).add(by as u64));
+}
+
+/// Totals over every channel of the process, as `/metrics` exports them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Bytes written and not yet given to the kernel.
+    pub pending_write_bytes: u64,
+    /// Channels that have passed their high water mark and not yet fallen below the low one.
+    pub unwritable_channels: u64,
+    /// Bytes in buffers in use: write queues, unfinished frames, and received messages that a
+    /// handler kept. If this rises without end, something is hoarding messages.
+    pub held_bytes: u64,
+    /// Messages that reached the tail of a pipeline.
+    pub unhandled_messages: u64,
+    /// Errors that reached the tail of a pipeline.
+    pub unhandled_errors: u64,
+}
+
+/// The totals as they stand.
+pub fn stats() -> Stats {
+    let mut stats = Stats {
+        held_bytes: KEPT_BYTES.load(Ordering::Relaxed),
+        unhandled_messages: UNHANDLED_MESSAGES.load(Ordering::Relaxed),
+        unhandled_errors: UNHANDLED_ERRORS.load(Ordering::Relaxed),
+        ..Stats::default()
+    };
+    for gauges in THREADS.lock().iter().filter_map(Weak::upgrade) {
+        stats.pending_write_bytes += gauges.pending_bytes.get();
+        stats.unwritable_channels += gauges.unwritable.get();
+        stats.held_bytes += gauges.held_bytes.get();
+    }
+    stats
+}
