@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::sys::clock::{Stamp, Ticks};
-use crate::sys::cpus;
+use crate::sys::cpus::{self, Allowance};
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::{self, Switches, Tid};
 
@@ -50,6 +50,8 @@ struct Tally {
     /// From each call to the thread until it next parked. All its CPU and run-queue time is in here.
     awake: Ticks,
     parks: u64,
+    /// Time taken to get the pool's own lock, whose holder may have been preempted.
+    locking: Ticks,
 }
 
 pub struct Meter {
@@ -84,8 +86,7 @@ impl Meter {
         meter
     }
 
-    /// The cores that this thread may use.
-    pub fn cores(&self) -> f64 {
+    pub fn allowance(&self) -> Allowance {
         cpus::available([self.files.tid])
     }
 
@@ -101,6 +102,10 @@ impl Meter {
         self.sampled = self.skip == 0;
         self.skip = self.skip.saturating_sub(1);
         self.skip == 0 || end - self.opened > self.longest_batch
+    }
+
+    pub fn note_locking(&mut self, time: Ticks) {
+        self.tally.locking += time;
     }
 
     #[inline]
@@ -162,7 +167,7 @@ fn split(tally: Tally, used: Reading) -> Split {
         0 => Duration::ZERO,
         // Parking explains each switch, unless a park returned at once. This much is sure.
         blocked if blocked <= tally.parks => tally.in_jobs.duration().saturating_sub(accounted),
-        _ => awake.saturating_sub(accounted),
+        _ => awake.saturating_sub(accounted + tally.locking.duration()),
     };
     Split { cpu: used.cpu, wait, run_queue: awake.saturating_sub(used.cpu + wait) }
 }
@@ -174,7 +179,13 @@ mod tests {
     /// CPU, waiting and run-queue milliseconds, for a thread awake 20 ms, 16 of them in jobs.
     fn split_of(cpu: u64, run_queue: u64, voluntary: u64, parks: u64) -> [f64; 3] {
         let ms = Duration::from_millis;
-        let tally = Tally { jobs: 1, in_jobs: ms(16).into(), awake: ms(20).into(), parks };
+        let tally = Tally {
+            jobs: 1,
+            in_jobs: ms(16).into(),
+            awake: ms(20).into(),
+            parks,
+            ..Tally::default()
+        };
         let switches = Switches { voluntary, involuntary: 3 };
         let time = split(tally, Reading { cpu: ms(cpu), run_queue: ms(run_queue), switches });
         [time.cpu, time.wait, time.run_queue].map(|part| (part.as_secs_f64() * 1e3).round())

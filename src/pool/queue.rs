@@ -50,6 +50,15 @@ impl<J> Queue<J> {
         Ticket { number: self.issued, key }
     }
 
+    /// A ticket for a job that starts at once, when no other is queued or running.
+    pub fn bypass(&mut self, key: Option<Key>) -> Ticket {
+        self.issued += 1;
+        if let Some(key) = key {
+            self.taken.insert(key);
+        }
+        Ticket { number: self.issued, key }
+    }
+
     /// The oldest ready job. Its key stays taken until [`Self::release`].
     pub fn pop(&mut self) -> Option<(Ticket, J)> {
         let (number, (key, job)) = self.ready.pop_first()?;

@@ -91,6 +91,8 @@ data! {
         pub demand: Option<usize>,
         /// What the CPUs can feed.
         pub cpu: usize,
+        /// How many of those are over the plain formula, to keep several cores from idling.
+        pub cpu_spare: usize,
         /// The declared downstream limit.
         pub downstream: Option<usize>,
         /// A size past which more threads were seen only to wait for each other.

@@ -1,9 +1,9 @@
 //! A pool's state, under one lock, and every change to it that is not a worker's own.
 //!
 //! # Invariant
-//! Every change ends in [`Shared::settle`]. After it, each ready job that the pool's size has room
-//! for has a thread on its way, or a thread that is starting will see to that. No user code runs
-//! and no system call is made under the lock.
+//! If a job is ready and the pool's size has room for it, a thread is on its way to the queue, and
+//! will summon more if they are needed. [`Shared::settle`] restores this after each change. No user
+//! code runs and no system call is made under the lock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -18,14 +18,22 @@ use super::ledger::{Ledger, Load};
 use super::queue::{Key, Queue, Ticket};
 use super::settings::{MOST_JOBS, Settings, WhenFull};
 use super::sizing::{Limits, Tuner};
-use super::worker::{self, Seat};
+use super::worker::{self, Call, Seat};
 use crate::heartbeat::{HandlerName, Team};
-use crate::sys::clock::Stamp;
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::cpus::Allowance;
 use crate::sys::task::Unstarted;
 
-/// Threads that may be starting at once at a caller's expense. Starting one takes tens of
-/// microseconds, so a burst would stall the loop: the new threads start the rest.
-const CALLER_STARTS: usize = 1;
+/// How many threads a change may wake or start. Each takes microseconds, so a loop that summoned
+/// one for every job of a burst would stall. The threads summon each other instead.
+#[derive(Clone, Copy, Debug)]
+pub enum Summon {
+    Nobody,
+    /// One, unless one is on its way.
+    One,
+    /// Two, by a thread that has just come, so that their number doubles while there is work.
+    Two,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -69,14 +77,13 @@ pub struct State {
     pub busy: usize,
     /// Threads that were started or woken, and have yet to look at the queue.
     pub coming: usize,
-    pub starting: usize,
     /// The most recent last. It is woken first, so its caches are warm and the others can retire.
     pub idle: VecDeque<Arc<Seat>>,
     pub handles: Vec<thread::JoinHandle<()>>,
     pub ledger: Ledger,
     pub tuner: Tuner,
-    /// The cores that a worker last found it could use.
-    pub cores: f64,
+    /// What a worker last found that it could use.
+    pub allowance: Allowance,
     awaiting_shutdown: Vec<Waker>,
 }
 
@@ -96,14 +103,11 @@ impl State {
     /// What is known without the tuner.
     pub fn limits(&self) -> Limits {
         let (size, downstream) = (self.settings.threads, self.settings.downstream_limit);
-        Limits { size, cores: self.cores, downstream, contention: None }
+        Limits { size, allowance: self.allowance, downstream, contention: None }
     }
 
-    fn wake(&mut self, now: Stamp) -> Option<Arc<Seat>> {
-        let seat = self.idle.pop_back()?;
-        seat.call(now);
-        self.coming += 1;
-        Some(seat)
+    fn is_at_rest(&self) -> bool {
+        self.phase == Phase::Open && self.busy == 0 && self.queue.len() == 0
     }
 }
 
@@ -118,12 +122,11 @@ impl Shared {
             threads: 0,
             busy: 0,
             coming: 0,
-            starting: 0,
             idle: VecDeque::new(),
             handles: Vec::new(),
             ledger: Ledger::default(),
             tuner: Tuner::default(),
-            cores: 1.0,
+            allowance: Allowance { cpus: 1, cores: 1.0 },
             awaiting_shutdown: Vec::new(),
         };
         let (state, threads_gone) = (Mutex::new(state), Condvar::new());
@@ -132,6 +135,10 @@ impl Shared {
 
     pub fn lock(&self) -> Locked<'_> {
         self.state.lock()
+    }
+
+    pub fn try_lock(&self) -> Option<Locked<'_>> {
+        self.state.try_lock()
     }
 
     pub fn submit(
@@ -143,8 +150,23 @@ impl Shared {
         let mut state = self.lock();
         let now = Stamp::now();
         state.ledger.note_arrival(now);
+        let job = Pending { task, name, arrived: now };
+        // With nothing else going on, the job goes straight to a thread, which then need not take
+        // the lock first. In a burst the queue is better: running threads spare others the waking.
+        if state.is_at_rest()
+            && let Some(seat) = state.idle.pop_back()
+        {
+            let ticket = state.queue.bypass(key);
+            seat.call(Call::Run(ticket, job));
+            state.busy = 1;
+            state.ledger.note_start(Ticks::ZERO);
+            state.ledger.note_load(now, Load { busy: 1, ..Load::default() });
+            drop(state);
+            seat.unpark();
+            return Admission::Queued(ticket);
+        }
         let depth = state.depth();
-        let ticket = state.queue.push(key, Pending { task, name, arrived: now });
+        let ticket = state.queue.push(key, job);
         let full = state.depth() > depth.max(state.settings.queue_limit);
         let refusal = match state.settings.when_full {
             _ if state.phase == Phase::Closed => Some("its pool has shut down"),
@@ -162,12 +184,12 @@ impl Shared {
         if full {
             state.waiting.insert(ticket.number, None);
         }
-        self.settle(state, now, CALLER_STARTS);
+        self.settle(state, now, Summon::One);
         if full { Admission::Waiting(ticket) } else { Admission::Queued(ticket) }
     }
 
     /// Restores the invariant, and then unlocks and does the waking that this took.
-    pub fn settle(self: &Arc<Self>, mut state: Locked<'_>, now: Stamp, most_starting: usize) {
+    pub fn settle(self: &Arc<Self>, mut state: Locked<'_>, now: Stamp, summon: Summon) {
         let startable = state.startable();
         let load = Load {
             busy: state.busy,
@@ -176,23 +198,28 @@ impl Shared {
         };
         state.ledger.note_load(now, load);
 
-        // One thread is the usual case, and takes no allocation.
-        let (mut first, mut others, mut to_start) = (None, Vec::new(), 0);
+        let most = match summon {
+            Summon::Nobody => 0,
+            Summon::One => usize::from(state.coming == 0),
+            Summon::Two => 2,
+        };
+        // A thread that must retire is woken too.
         let surplus = state.threads.saturating_sub(state.settings.threads);
         let wanted = if state.phase == Phase::Open { startable.max(surplus) } else { usize::MAX };
-        while state.coming < wanted
-            && let Some(seat) = state.wake(now)
-        {
-            others.extend(first.replace(seat));
-        }
-        while state.coming < startable
-            && state.threads < state.settings.threads
-            && state.starting < most_starting
-        {
-            state.threads += 1;
-            state.starting += 1;
+        let (mut woken, mut to_start) = ([None, None], 0);
+        for slot in &mut woken[..most] {
+            if state.coming < wanted
+                && let Some(seat) = state.idle.pop_back()
+            {
+                seat.call(Call::Look(now));
+                *slot = Some(seat);
+            } else if state.coming < startable && state.threads < state.settings.threads {
+                state.threads += 1;
+                to_start += 1;
+            } else {
+                break;
+            }
             state.coming += 1;
-            to_start += 1;
         }
 
         let mut wakers = Vec::new();
@@ -208,7 +235,7 @@ impl Shared {
         let stack_size = state.settings.stack_size;
         drop(state);
 
-        first.into_iter().chain(others).for_each(|seat| seat.unpark());
+        woken.into_iter().flatten().for_each(|seat| seat.unpark());
         (0..to_start).for_each(|_| self.start_thread(stack_size));
         wakers.into_iter().for_each(Waker::wake);
         if few_threads {
@@ -223,12 +250,11 @@ impl Shared {
             return state.handles.push(handle);
         }
         state.threads -= 1;
-        state.starting -= 1;
         state.coming -= 1;
         // The threads that there are will get to the jobs. With none, they would wait for ever.
         let stranded = if state.threads == 0 { state.queue.drain() } else { Vec::new() };
         state.ledger.note_rejections(stranded.len());
-        self.settle(state, Stamp::now(), 0);
+        self.settle(state, Stamp::now(), Summon::Nobody);
         for job in stranded {
             job.task.here().refuse("the system would not give its pool a thread");
         }
@@ -239,7 +265,7 @@ impl Shared {
         let mut state = self.lock();
         let Some(job) = state.queue.remove(ticket) else { return false };
         let waker = state.waiting.remove(&ticket.number).flatten();
-        self.settle(state, Stamp::now(), CALLER_STARTS);
+        self.settle(state, Stamp::now(), Summon::One);
         drop(job);
         waker.into_iter().for_each(Waker::wake);
         true
@@ -261,7 +287,7 @@ impl Shared {
         self.team.set_threshold(settings.job_limit);
         let mut state = self.lock();
         state.settings = settings;
-        self.settle(state, Stamp::now(), CALLER_STARTS);
+        self.settle(state, Stamp::now(), Summon::One);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -271,7 +297,7 @@ impl Shared {
     pub fn set_phase(self: &Arc<Self>, phase: Phase) {
         let mut state = self.lock();
         state.phase = phase;
-        self.settle(state, Stamp::now(), CALLER_STARTS);
+        self.settle(state, Stamp::now(), Summon::One);
         self.threads_gone.notify_all();
     }
 
@@ -307,7 +333,7 @@ impl Shared {
     pub fn abandon(self: &Arc<Self>) -> Shutdown {
         let mut state = self.lock();
         let (jobs, still_running) = (state.queue.drain(), state.busy);
-        self.settle(state, Stamp::now(), 0);
+        self.settle(state, Stamp::now(), Summon::One);
         Shutdown { cancelled: jobs.len(), still_running }
     }
 }

@@ -12,8 +12,16 @@ const QUOTA_KEEPS: Duration = Duration::from_secs(5);
 /// One bit for each CPU that Linux can be built for.
 const MASK_WORDS: usize = 8192 / 64;
 
-/// The cores that these threads can keep busy between them.
-pub fn available(threads: impl IntoIterator<Item = Tid>) -> f64 {
+/// What some threads may use between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// The CPUs that they may run on.
+    pub cpus: u32,
+    /// The cores that they can keep busy: as many, or a quota's worth.
+    pub cores: f64,
+}
+
+pub fn available(threads: impl IntoIterator<Item = Tid>) -> Allowance {
     let mut union = [0u64; MASK_WORDS];
     for Tid(tid) in threads {
         let mut mask = [0u64; MASK_WORDS];
@@ -23,15 +31,22 @@ pub fn available(threads: impl IntoIterator<Item = Tid>) -> f64 {
         };
         union.iter_mut().zip(mask).for_each(|(all, word)| *all |= word);
     }
-    let allowed = f64::from(union.iter().map(|word| word.count_ones()).sum::<u32>().max(1));
-    recent_quota().map_or(allowed, |quota| quota.min(allowed))
+    let cpus = union.iter().map(|word| word.count_ones()).sum::<u32>().max(1);
+    Allowance { cpus, cores: recent_quota().unwrap_or(f64::INFINITY).min(cpus.into()) }
 }
 
 fn recent_quota() -> Option<f64> {
     static LAST: Mutex<Option<(Instant, Option<f64>)>> = Mutex::new(None);
-    let mut last = LAST.lock();
-    last.take_if(|(read, _)| read.elapsed() > QUOTA_KEEPS);
-    last.get_or_insert_with(|| (Instant::now(), cgroup::quota())).1
+    if let Some((read, quota)) = &mut *LAST.lock() {
+        if read.elapsed() < QUOTA_KEEPS {
+            return *quota;
+        }
+        // Other threads use the old figure while this one reads the new.
+        *read = Instant::now();
+    }
+    let quota = cgroup::quota();
+    *LAST.lock() = Some((Instant::now(), quota));
+    quota
 }
 
 #[cfg(test)]
@@ -41,6 +56,6 @@ mod tests {
     #[test]
     fn it_agrees_with_the_standard_library_but_for_the_fraction() {
         let whole = std::thread::available_parallelism().unwrap().get();
-        assert_eq!((available([Tid::current()]) as usize).max(1), whole);
+        assert_eq!((available([Tid::current()]).cores as usize).max(1), whole);
     }
 }

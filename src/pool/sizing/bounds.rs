@@ -6,6 +6,7 @@ use crate::pool::ledger::Window;
 use crate::pool::report::{Binding, Bounds, Inputs};
 use crate::pool::{MOST_THREADS, formula};
 use crate::sys::clock::Ticks;
+use crate::sys::cpus::Allowance;
 
 pub const LEAST_JOBS: u64 = 8;
 pub const LEAST_WINDOW: Duration = Duration::from_secs(1);
@@ -18,7 +19,7 @@ const NEARLY_ALWAYS: f64 = 0.9;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub size: usize,
-    pub cores: f64,
+    pub allowance: Allowance,
     pub downstream: Option<usize>,
     pub contention: Option<usize>,
 }
@@ -54,13 +55,28 @@ pub fn bounds(inputs: &Inputs, limits: Limits) -> Bounds {
         time(inputs.cpu_seconds),
         time(inputs.wait_seconds),
     );
+    let plain = cpu.map_or(MOST_THREADS, |cpu| cpu.min(MOST_THREADS));
+    let cpu = (plain + spare_threads(inputs, limits.allowance)).min(MOST_THREADS);
     let demand = formula::threads_for_demand(inputs.demand() * HEADROOM, time(inputs.held()));
     Bounds {
         demand: (!inputs.is_backlogged()).then_some(demand),
-        cpu: cpu.map_or(MOST_THREADS, |cpu| cpu.min(MOST_THREADS)),
+        cpu,
+        cpu_spare: cpu - plain,
         downstream: limits.downstream,
         contention: limits.contention,
     }
+}
+
+/// The formula has a thread wake just as a core falls free. On several cores they do not keep step:
+/// two queue for one core while another idles, which costs up to a quarter of the throughput. The
+/// number that are waiting wanders by about its square root, so that sets the number to spare.
+/// Under a quota there are CPUs over, and no need.
+fn spare_threads(inputs: &Inputs, allowance: Allowance) -> usize {
+    if allowance.cpus == 1 || allowance.cores < allowance.cpus.into() {
+        return 0;
+    }
+    let waiting = inputs.cores * inputs.wait_seconds / inputs.cpu_seconds.max(1e-9);
+    waiting.min((2.0 * waiting).sqrt()).round() as usize
 }
 
 impl Inputs {

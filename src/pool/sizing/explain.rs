@@ -37,11 +37,15 @@ pub fn advice(inputs: &Inputs, bounds: &Bounds, findings: &[Finding], kinds: &[K
         ),
         None => "The queue never empties, so demand is not the limit.".into(),
     });
+    let spare = match bounds.cpu_spare {
+        0 => String::new(),
+        spare => format!(", and {spare} more keep them from idling by turns"),
+    };
     sentences.push(format!(
-        "{} can feed {}: a job {}.",
-        count(inputs.cores, "core"),
-        bounds.cpu,
+        "A job {}, so {} can feed {}{spare}.",
         job(inputs.cpu_seconds, inputs.wait_seconds),
+        count(inputs.cores, "core"),
+        bounds.cpu - bounds.cpu_spare,
     ));
     if binding == Binding::Cpu && inputs.wait_seconds > inputs.cpu_seconds {
         sentences

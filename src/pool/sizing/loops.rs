@@ -59,7 +59,7 @@ pub fn advise_on_loops() -> LoopAdvice {
         usage.push(measure(heartbeat, &mut history));
         marks.push((Arc::downgrade(heartbeat), history));
     }
-    advise(&usage, cpus::available(loops.iter().filter_map(|it| Some(it.thread()?.tid))))
+    advise(&usage, cpus::available(loops.iter().filter_map(|it| Some(it.thread()?.tid))).cores)
 }
 
 fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Mark>) -> Usage {

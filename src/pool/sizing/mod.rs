@@ -16,7 +16,7 @@ use super::ledger::Window;
 use super::report::{Advice, Binding, Finding};
 
 pub fn advise(window: &Window, limits: Limits) -> Advice {
-    let Some(inputs) = bounds::inputs(window, limits.cores) else {
+    let Some(inputs) = bounds::inputs(window, limits.allowance.cores) else {
         let (findings, explanation) = (vec![Finding::TooLittleData], explain::no_data(window));
         return Advice { findings, explanation, ..Advice::default() };
     };

@@ -7,6 +7,7 @@ use super::*;
 use crate::pool::ledger::{Ledger, Load};
 use crate::pool::meter::{Batch, Split};
 use crate::sys::clock::Stamp;
+use crate::sys::cpus::Allowance;
 
 const STEP: Duration = Duration::from_millis(100);
 
@@ -36,7 +37,12 @@ impl Model {
             rate: None,
             serves: f64::INFINITY,
             noise: 0.0,
-            limits: Limits { size, cores, downstream: None, contention: None },
+            limits: Limits {
+                size,
+                allowance: Allowance { cpus: 64, cores },
+                downstream: None,
+                contention: None,
+            },
             ledger: Ledger::default(),
             tuner: Tuner::default(),
             now: Stamp(1 << 40),
@@ -52,7 +58,7 @@ impl Model {
 
     fn step(&mut self, follow: Option<(usize, usize)>) -> usize {
         let (size, held) = (self.limits.size as f64, self.cpu + self.wait);
-        let (by_cpu, by_server) = (self.limits.cores / self.cpu, self.serves / self.wait);
+        let (by_cpu, by_server) = (self.limits.allowance.cores / self.cpu, self.serves / self.wait);
         let most = (size / held).min(by_cpu).min(by_server);
         let wobble = 1.0 + self.noise * (self.random.f64() * 2.0 - 1.0);
         let offered = self.rate.map_or(f64::INFINITY, |rate| rate / 1e3);
@@ -113,14 +119,26 @@ fn the_cpu_bound_is_rounded_to_the_nearest_and_keeps_a_quotas_fraction() {
 }
 
 #[test]
+fn several_whole_cores_get_spare_threads_if_their_jobs_wait() {
+    for (cpus, wait, threads, spare) in
+        [(1, 1.0, 2, 0), (2, 0.05, 2, 0), (2, 1.0, 6, 2), (2, 9.0, 26, 6)]
+    {
+        let mut model = Model::new(cpus.into(), 8, 1.0, wait);
+        model.limits.allowance.cpus = cpus;
+        assert_eq!(model.verdict_after(3).0, threads);
+        assert_eq!(model.advice().bounds.unwrap().cpu_spare, spare);
+    }
+}
+
+#[test]
 fn light_demand_binds_with_headroom_and_the_advice_shows_its_working() {
     let mut model = Model { rate: Some(200.0), ..Model::new(4.0, 128, 1.0, 249.0) };
     assert_eq!(model.verdict_after(5), (63, Binding::Demand, vec![]));
     assert_eq!(
         model.advice().explanation,
         "Use 63 threads: demand needs no more. Demand needs 63: 200 jobs a second, each holding a \
-         thread for 250 ms, and 25% to spare. 4 cores can feed 1000: a job computes for 1 ms and \
-         waits for 249 ms."
+         thread for 250 ms, and 25% to spare. A job computes for 1 ms and waits for 249 ms, so 4 \
+         cores can feed 1000."
     );
 }
 

@@ -86,7 +86,7 @@ impl Tuner {
         };
         let window = Window { length: now - start, totals: totals.since(&then), samples: vec![] };
         let is_steady = |inputs: &Inputs| inputs.jobs as f64 >= JOBS_A_THREAD * inputs.busy_threads;
-        let Some(inputs) = bounds::inputs(&window, limits.cores).filter(is_steady) else {
+        let Some(inputs) = bounds::inputs(&window, limits.allowance.cores).filter(is_steady) else {
             return size;
         };
         let (throughput, held) = (inputs.completion_rate, inputs.held());
