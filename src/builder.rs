@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::agent::{Error, Given, Watch, setting};
+use crate::agent::{Error, Given, GivenPool, Watch, setting};
+use crate::pool::{DefaultPoolGuard, WhenFull};
 use crate::runtime::{Group, Handle};
 use crate::watch::record::Stall;
 
@@ -13,6 +15,7 @@ use crate::watch::record::Stall;
 const MOST_LOOPS: usize = 1024;
 
 /// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks.
+/// Dropping the last one also waits, for at most 5 s, for the default pool's jobs and threads.
 ///
 /// ```
 /// let runtime = loopwatch::Runtime::builder().loops(2).build()?;
@@ -22,6 +25,7 @@ const MOST_LOOPS: usize = 1024;
 pub struct Runtime {
     // The watch comes last, so that it outlives what it watches.
     group: Group,
+    _default_pool: DefaultPoolGuard,
     watch: Watch,
 }
 
@@ -33,12 +37,18 @@ pub struct Runtime {
 pub struct Builder<Builds = Runtime> {
     given: Given,
     loops: Option<usize>,
+    pool: GivenPool,
     builds: PhantomData<fn() -> Builds>,
 }
 
 impl<Builds> Builder<Builds> {
     fn new() -> Self {
-        Self { given: Given::default(), loops: None, builds: PhantomData }
+        Self {
+            given: Given::default(),
+            loops: None,
+            pool: GivenPool::default(),
+            builds: PhantomData,
+        }
     }
 
     /// How long work may wait before that is a stall. The default is 10 ms, and the least 1 ms.
@@ -149,6 +159,50 @@ impl Builder<Runtime> {
         self
     }
 
+    /// The most threads of the default pool, which runs `spawn_blocking`. The default is 128. The
+    /// runtimes of a process share that pool, so each `pool_` setting holds for them all.
+    pub fn pool_threads(mut self, threads: usize) -> Self {
+        self.pool.threads = Some(threads);
+        self
+    }
+
+    /// How many jobs the default pool's queue holds. The default is 65,536.
+    pub fn pool_queue_limit(mut self, jobs: usize) -> Self {
+        self.pool.queue_limit = Some(jobs);
+        self
+    }
+
+    /// What happens to a job that finds that queue full. By default its caller waits. In the
+    /// variable, `wait` or `fail`.
+    pub fn pool_when_full(mut self, choice: WhenFull) -> Self {
+        self.pool.when_full = Some(choice);
+        self
+    }
+
+    /// How long an idle thread of the default pool stays. The default is 10 s.
+    pub fn pool_idle_timeout(mut self, timeout: Duration) -> Self {
+        self.pool.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// How long a job of the default pool may run before it is reported. The default is 60 s.
+    pub fn pool_job_limit(mut self, limit: Duration) -> Self {
+        self.pool.job_limit = Some(limit);
+        self
+    }
+
+    /// How many jobs at once whatever the default pool calls can serve. It caps the advice.
+    pub fn pool_downstream_limit(mut self, jobs: usize) -> Self {
+        self.pool.downstream_limit = Some(jobs);
+        self
+    }
+
+    /// Lets the default pool resize itself within these bounds. In the variable, `2-64` or `off`.
+    pub fn pool_follow_advice(mut self, bounds: RangeInclusive<usize>) -> Self {
+        self.pool.follow_advice = Some(bounds);
+        self
+    }
+
     /// Starts the watch and the loops.
     pub fn build(self) -> Result<Runtime, Error> {
         let in_range = |loops: &usize| match loops {
@@ -161,7 +215,7 @@ impl Builder<Runtime> {
         let watch = Watch::start(self.given)?;
         let group = Group::start(loops, watch.team())
             .map_err(|cause| Error::new(format_args!("starting {loops} loops"), cause))?;
-        Ok(Runtime { group, watch })
+        Ok(Runtime { group, _default_pool: self.pool.hold()?, watch })
     }
 }
 

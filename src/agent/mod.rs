@@ -3,6 +3,7 @@
 mod abort;
 mod callbacks;
 mod collector;
+mod default_pool;
 mod error;
 mod process;
 pub mod setting;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use collector::Metrics;
+pub use default_pool::GivenPool;
 pub use error::Error;
 pub use settings::Given;
 

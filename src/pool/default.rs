@@ -1,6 +1,5 @@
 //! The pool named "default", which the runtimes of a process share.
 
-use std::io;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -41,12 +40,12 @@ pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 pub(crate) struct DefaultPoolGuard(());
 
 impl DefaultPoolGuard {
-    /// `adjust` changes the default settings, or those in force if other runtimes are alive.
-    pub fn hold(adjust: impl FnOnce(&mut Settings)) -> io::Result<Self> {
+    /// `adjust` changes and checks the default settings, or those in force if other runtimes are alive.
+    pub fn hold<E>(adjust: impl FnOnce(&mut Settings) -> Result<(), E>) -> Result<Self, E> {
         let (mut guards, shared) = (GUARDS.lock(), pool().shared());
         let mut settings = if *guards == 0 { Settings::default() } else { shared.settings() };
-        adjust(&mut settings);
-        shared.configure(settings.checked(NAME)?);
+        adjust(&mut settings)?;
+        shared.configure(settings);
         shared.set_phase(Phase::Open);
         *guards += 1;
         Ok(Self(()))

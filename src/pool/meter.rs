@@ -15,6 +15,7 @@ use crate::sys::thread::{self, Switches, Tid};
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 /// No batch stays open for longer, except while a job runs.
 const LONGEST_BATCH: Duration = Duration::from_millis(100);
+const MOST_TRIES: u32 = 4;
 
 /// Time that a thread was held, by what it was doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,7 +126,7 @@ impl Meter {
 
     /// Closes the batch.
     pub fn read(&mut self) -> Batch {
-        let (reading, now) = (self.reading(), Stamp::now());
+        let (reading, now) = self.reading();
         if self.awake_since.is_some() {
             self.fall_asleep(now);
             self.awake_since = Some(now);
@@ -151,11 +152,20 @@ impl Meter {
         Batch { jobs: tally.jobs, time: split(tally, used), switches, is_sample }
     }
 
-    fn reading(&self) -> Reading {
-        // Where `/proc` does not answer, the run-queue time of a job that blocks counts as waiting.
-        let run_queue = self.files.schedstat().map_or(self.last.run_queue, |it| it.run_queue);
-        let cpu = self.files.tid.cpu_time().unwrap_or(self.last.cpu);
-        Reading { cpu, run_queue, switches: thread::own_switches() }
+    /// Asking for a CPU clock is apt to end the thread's slice. A reading with a switch in the
+    /// middle would pass that run-queue time off as waiting, so it is taken again.
+    fn reading(&self) -> (Reading, Stamp) {
+        let mut tries = 1..MOST_TRIES;
+        loop {
+            let before = thread::own_switches();
+            let cpu = self.files.tid.cpu_time().unwrap_or(self.last.cpu);
+            // If `/proc` does not answer, a blocking job's run-queue time counts as waiting.
+            let run_queue = self.files.schedstat().map_or(self.last.run_queue, |it| it.run_queue);
+            let (now, switches) = (Stamp::now(), thread::own_switches());
+            if switches == before || tries.next().is_none() {
+                return (Reading { cpu, run_queue, switches }, now);
+            }
+        }
     }
 }
 

@@ -31,5 +31,6 @@ pub(crate) use default::DefaultPoolGuard;
 pub use default::spawn_blocking;
 pub use handle::{Pool, Shutdown};
 pub use job::Job;
+pub(crate) use settings::Settings;
 pub use settings::{Builder, MOST_THREADS, WhenFull};
 pub use survey::overview;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::{Pool, registry};
+use crate::heartbeat::LEAST_THRESHOLD;
 
 /// The most threads that one pool may have, or be advised.
 pub const MOST_THREADS: usize = 4096;
@@ -52,13 +53,19 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Following starts from its lower bound: growing is judged at each step, and shrinking is not.
+    pub fn follow(&mut self, bounds: Option<RangeInclusive<usize>>) {
+        if let Some(new) = bounds.as_ref().filter(|_| bounds != self.follow) {
+            self.threads = (*new.start()).clamp(1, MOST_THREADS);
+        }
+        self.follow = bounds;
+    }
+
     /// Checks each setting, and brings the size within the bounds of following.
-    pub(super) fn checked(mut self, pool: &str) -> io::Result<Self> {
+    pub fn check(&mut self) -> Result<(), String> {
         let within = |what: &str, value: usize, least: usize, most: usize| {
-            if (least..=most).contains(&value) {
-                return Ok(());
-            }
-            Err(invalid(format!("pool {pool:?}: {what} must be {least} to {most}, not {value}")))
+            let fits = (least..=most).contains(&value).then_some(());
+            fits.ok_or_else(|| format!("{what} must be {least} to {most}, not {value}"))
         };
         within("the number of threads", self.threads, 1, MOST_THREADS)?;
         within("the queue limit", self.queue_limit, 1, MOST_JOBS)?;
@@ -71,12 +78,17 @@ impl Settings {
             within("the upper bound for following advice", most, least, MOST_THREADS)?;
             self.threads = self.threads.clamp(least, most);
         }
-        if self.job_limit < crate::heartbeat::LEAST_THRESHOLD {
+        if self.job_limit < LEAST_THRESHOLD {
             let limit = self.job_limit;
-            return Err(invalid(format!(
-                "pool {pool:?}: the job limit must be at least 1ms, not {limit:?}"
-            )));
+            return Err(format!(
+                "the job limit must be at least {LEAST_THRESHOLD:?}, not {limit:?}"
+            ));
         }
+        Ok(())
+    }
+
+    pub(super) fn checked(mut self, pool: &str) -> io::Result<Self> {
+        self.check().map_err(|why| invalid(format!("pool {pool:?}: {why}")))?;
         Ok(self)
     }
 }
@@ -145,15 +157,14 @@ impl Builder {
     /// Lets the pool resize itself towards its advice, within these bounds. It starts from
     /// [`threads`](Self::threads) if that is given, and otherwise from the lower bound.
     pub fn follow_advice(mut self, bounds: RangeInclusive<usize>) -> Self {
-        self.settings.follow = Some(bounds);
+        self.settings.follow(Some(bounds));
         self
     }
 
     /// Makes the pool. It fails on a setting out of range, or a name that an open pool has.
     pub fn build(self) -> io::Result<Pool> {
         let Self { name, mut settings, threads } = self;
-        settings.threads =
-            threads.unwrap_or(if settings.follow.is_some() { 1 } else { settings.threads });
+        settings.threads = threads.unwrap_or(settings.threads);
         if name.is_empty() || name.len() > LONGEST_NAME {
             let length = name.len();
             return Err(invalid(format!(

@@ -65,3 +65,18 @@ impl Gate {
         self.0.1.notify_all();
     }
 }
+
+/// Runs the calling test again in a process of its own, with these variables. Returns true there,
+/// and false here once that has passed.
+pub fn is_alone_with(variables: &[(&str, &str)]) -> bool {
+    const MARK: &str = "POOL_TEST_ALONE";
+    if let Ok(mark) = std::env::var(MARK) {
+        return mark == format!("{variables:?}");
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact"]);
+    command.env(MARK, format!("{variables:?}")).envs(variables.iter().copied());
+    let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(output.contains("ok. 1 passed"), "{output}");
+    false
+}

@@ -2,6 +2,7 @@
 
 mod application;
 mod loops;
+mod pool;
 mod stalls;
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
@@ -14,6 +15,7 @@ use crate::watch::WatchHandle;
 pub fn gather(watch: &WatchHandle) -> Vec<MetricFamily> {
     let mut families = Families::default();
     loops::collect(watch, &mut families);
+    pool::collect(&mut families);
     stalls::collect(watch, &mut families);
     families.0
 }

@@ -1,0 +1,89 @@
+//! What the watch and the endpoint say of pools.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use loopwatch::Runtime;
+use loopwatch::pool::Pool;
+use loopwatch::pool::report::{Binding, Overview};
+use loopwatch::record::Cause;
+
+use crate::support::{PATIENCE, is_alone_with, pool, wait_until};
+
+fn get(runtime: &Runtime, path: &str) -> String {
+    let mut stream = TcpStream::connect(runtime.watch().endpoint().unwrap()).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+    reply.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+#[test]
+fn a_job_past_its_limit_is_reported_with_its_stack_and_still_completes() {
+    let runtime = Runtime::builder().loops(1).build().unwrap();
+    let pool = pool().job_limit(Duration::from_millis(50)).build().unwrap();
+    let (release, released) = std::sync::mpsc::channel();
+    let (line, work) = (line!(), move || released.recv_timeout(PATIENCE));
+    let job = pool.spawn_named("export", work);
+    let reported = || {
+        let slow = runtime.watch().report().slow_jobs;
+        slow.into_iter().find(|job| job.pool.as_deref() == Some(pool.name()))
+    };
+    let blocked = || reported().filter(|job| job.cause == Cause::Lock && job.site.is_some());
+    wait_until("the job was reported", || blocked().is_some());
+    let slow = blocked().unwrap();
+    assert_eq!((slow.handler.as_deref(), slow.ongoing), (Some("export"), true));
+    assert_eq!(slow.site.as_ref().unwrap().line, Some(line));
+    assert!(slow.stacks[0].frames.len() > 2);
+
+    release.send(7).unwrap();
+    assert_eq!(runtime.block_on(job).unwrap(), Ok(7));
+    wait_until("the report ended", || reported().is_some_and(|job| !job.ongoing));
+    assert!(runtime.watch().report().stalls.iter().all(|stall| stall.pool.is_none()));
+}
+
+#[test]
+fn the_endpoint_gives_figures_for_every_pool_and_advice_for_those_in_use() {
+    if !is_alone_with(&[]) {
+        return;
+    }
+    let runtime = Runtime::builder().loops(1).listen("127.0.0.1:0").build().unwrap();
+    let pool = Pool::builder("say \"<b>\"\n").threads(1).downstream_limit(1).build().unwrap();
+    assert!(!get(&runtime, "/metrics").contains("loopwatch_pool_advised_threads"));
+    let jobs = [(); 60].map(|()| pool.spawn(|| std::thread::sleep(Duration::from_millis(20))));
+    runtime.block_on(futures_util::future::join_all(jobs));
+    wait_until("the last was counted", || pool.report().totals.completed == 60);
+
+    let metrics = get(&runtime, "/metrics");
+    let value = |name: &str, pool: &str| {
+        let series = format!("loopwatch_pool_{name}{{pool={pool:?}}} ");
+        metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse::<f64>().ok())
+    };
+    for (name, expected) in [
+        ("advised_threads", 1.0),
+        ("max_threads", 1.0),
+        ("busy_threads", 0.0),
+        ("queue_depth", 0.0),
+        ("queue_limit", 65_536.0),
+        ("arrivals_total", 60.0),
+        ("completed_total", 60.0),
+        ("rejections_total", 0.0),
+    ] {
+        assert_eq!(value(name, pool.name()), Some(expected), "{name}");
+    }
+    for name in ["context_switches", "queue_wait_seconds", "cpu_seconds", "wait_seconds"] {
+        assert!(value(&format!("{name}_total"), pool.name()) > Some(0.0), "{name}");
+    }
+    for name in ["threads", "run_queue_seconds_total"] {
+        assert_eq!(value(name, "default"), Some(0.0), "{name}");
+    }
+    assert_eq!(value("advised_threads", "default"), None);
+    assert!(metrics.contains("\nloopwatch_advised_loops 1\n"));
+
+    let overview: Overview = serde_json::from_str(&get(&runtime, "/api/pools")).unwrap();
+    let [default, used] = &overview.pools[..] else { panic!("{overview:#?}") };
+    assert_eq!((default.advice.threads, used.name.as_str()), (None, pool.name()));
+    assert_eq!(used.advice.binding, Some(Binding::Downstream));
+}
