@@ -62,7 +62,7 @@ test("the pools' advice shows, with what a job costs", async () => {
   const database = async (target) => (await show("Advice", { pool: "database", target }))[0]?.value;
   await until("the small pool is advised to grow", async () => (await database(0)) > 2);
   assert.equal(await database(1), 2);
-  await until("its jobs are seen to wait 20 ms", async () => (await database(5)) >= 0.018);
+  await until("its jobs are seen to wait 40 ms", async () => (await database(5)) >= 0.035);
   await until("it is counted", async () => (await figure("Pools below their advice")) >= 1);
 });
 

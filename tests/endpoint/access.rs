@@ -76,3 +76,14 @@ fn nothing_but_reading_is_allowed() {
     assert_eq!((head.status, head.text()), (200, ""));
     assert_eq!(service.get("/page/../mod.rs", &[]).status, 404);
 }
+
+#[test]
+fn a_token_that_would_not_be_in_force_fails_the_build_and_is_not_repeated() {
+    let with = |token| loopwatch::Watch::builder().listen("127.0.0.1:0").token(token).build();
+    let error = with("two\nlines").unwrap_err().to_string();
+    assert!(error.contains("LOOPWATCH_TOKEN") && !error.contains("lines"), "{error}");
+    let first = with("sesame").unwrap();
+    assert_eq!(with("sesame").unwrap().endpoint(), first.endpoint());
+    let error = with("barley").unwrap_err().to_string();
+    assert!(error.contains("not with this token") && !error.contains("barley"), "{error}");
+}

@@ -26,9 +26,10 @@ fn healthz_and_systemds_watchdog_follow_a_hang_and_its_end() {
     let health_is = |status| (service.get("/healthz", &[]).status == status).then_some(());
     assert!(is_fed_within(PATIENCE));
 
-    let _request = service.hang(6000);
+    let _first = service.meet();
     until("it is unhealthy", || health_is(503));
     until("the feeding stops", || (!is_fed_within(Duration::from_millis(500))).then_some(()));
+    let _second = service.meet();
     until("it is healthy", || health_is(200));
     assert!(is_fed_within(PATIENCE));
 }

@@ -63,8 +63,8 @@ fn a_sleep_and_a_busy_loop_under_load_show_in_promql_with_their_lines() {
 
     let faults = [("/sleep/300", "sleep", NAP_LINE), ("/spin/100", "cpu", SPIN_LINE)];
     for (route, cause, line) in faults {
-        // With too little CPU the busy loop is rightly called starved, and is tried again.
-        let stall = until(cause, || Some(service.stall(route)).filter(|it| it["cause"] == cause));
+        let stall = service.stall(route);
+        assert_eq!(stall["cause"], cause);
         let site = &stall["site"];
         assert_eq!(
             (&site["file"], &site["line"]),

@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{self, Child, Command, Stdio};
+use std::sync::Barrier;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -78,9 +79,9 @@ impl Service {
         until("the stall is recorded", || newest().filter(is_ours))
     }
 
-    /// Blocks a loop for `milliseconds`, without waiting for that to end.
-    pub fn hang(&self, milliseconds: u64) -> TcpStream {
-        client::send(self.address, &format!("GET /sleep/{milliseconds}"), &[])
+    /// Blocks a loop until this is called again, on the other loop.
+    pub fn meet(&self) -> TcpStream {
+        client::send(self.address, "GET /meet/", &[])
     }
 }
 
@@ -95,12 +96,15 @@ fn serve(builder: Builder) -> ! {
     panic!("{:?}", runtime.block_on(loopwatch::http::serve(listener, route)));
 }
 
+static MEETING: Barrier = Barrier::new(2);
+
 async fn route(request: Request<Incoming>) -> Response<String> {
     let (fault, amount) = request.uri().path()[1..].split_once('/').unwrap_or_default();
     let amount = amount.parse().unwrap_or(0);
     set_handler_name(if fault == "hostile" { HOSTILE } else { fault });
     match fault {
         "sleep" | "hostile" => nap(amount),
+        "meet" => drop(MEETING.wait()),
         "spin" => spin(amount),
         "expected" => expect_blocking("a known wait", || nap(amount)),
         "pool" => loopwatch::spawn_blocking(move || nap(amount)).await.unwrap(),

@@ -9,22 +9,21 @@ use hyper::Request;
 
 use crate::client;
 
-/// Each customer's request, and the milliseconds between a reply and the next request. The pauses
-/// share no factor, so that the faults do not fall in step.
+/// Each customer's request, and the mean milliseconds between a reply and the next request.
 const CUSTOMERS: [(&str, &str, u64); 13] = [
-    ("GET", "/products/1", 17),
-    ("GET", "/products/2", 19),
-    ("GET", "/products/3", 23),
-    ("GET", "/products/4", 29),
-    ("GET", "/images/1", 97),
-    ("GET", "/images/2", 101),
-    ("GET", "/search", 7),
-    ("GET", "/search", 11),
-    ("POST", "/login", 1709),
-    ("POST", "/checkout", 2203),
-    ("GET", "/shipping", 2903),
-    ("POST", "/payments", 3701),
-    ("POST", "/newsletter", 7001),
+    ("GET", "/products/1", 20),
+    ("GET", "/products/2", 20),
+    ("GET", "/products/3", 20),
+    ("GET", "/products/4", 20),
+    ("GET", "/images/1", 100),
+    ("GET", "/images/2", 100),
+    ("GET", "/search", 10),
+    ("GET", "/search", 10),
+    ("POST", "/login", 1500),
+    ("POST", "/checkout", 2200),
+    ("GET", "/shipping", 3000),
+    ("POST", "/payments", 4000),
+    ("POST", "/newsletter", 7000),
 ];
 
 pub fn send_to(shop: SocketAddr) -> io::Result<()> {
@@ -39,7 +38,7 @@ pub fn send_to(shop: SocketAddr) -> io::Result<()> {
             loop {
                 // A customer who is not served comes back later.
                 let _ = client.run(request.clone()).and_then(|it| it.into_body().read_to_vec());
-                thread::sleep(pause);
+                thread::sleep(pause.mul_f64(0.5 + fastrand::f64()));
             }
         })?;
     }

@@ -47,12 +47,12 @@ impl Shop {
             ("GET", ["products", id]) => named("GET /products/{id}", self.product(id)).await,
             ("GET", ["images", _]) => named("GET /images/{id}", self.thumbnail()).await,
             ("GET", ["search"]) => named("GET /search", search()).await,
-            ("GET", ["shipping"]) => named("GET /shipping", async { self.shipping_quote() }).await,
-            ("POST", ["login"]) => named("POST /login", async { check_password("tulip") }).await,
-            ("POST", ["checkout"]) => named("POST /checkout", async { self.reserve_stock() }).await,
-            ("POST", ["payments"]) => named("POST /payments", async { charge_card() }).await,
+            ("GET", ["shipping"]) => named("GET /shipping", self.shipping_quote()).await,
+            ("POST", ["login"]) => named("POST /login", check_password("tulip")).await,
+            ("POST", ["checkout"]) => named("POST /checkout", self.reserve_stock()).await,
+            ("POST", ["payments"]) => named("POST /payments", charge_card()).await,
             ("POST", ["newsletter"]) => named("POST /newsletter", send_newsletter()).await,
-            ("POST", ["backup", time]) => named("POST /backup", async { back_up(time) }).await,
+            ("POST", ["backup", time]) => named("POST /backup", back_up(time)).await,
             _ => Err(io::ErrorKind::NotFound.into()),
         };
         let status = match reply.as_ref().map_err(io::Error::kind) {
@@ -68,7 +68,7 @@ impl Shop {
 
     /// The right way to call a blocking driver: on a pool.
     async fn product(&self, id: &str) -> Reply {
-        self.database.spawn_named("select", || thread::sleep(Duration::from_millis(20))).await?;
+        self.database.spawn_named("select", || thread::sleep(Duration::from_millis(40))).await?;
         Ok(format!("product {id}"))
     }
 
@@ -78,7 +78,7 @@ impl Shop {
         Ok(format!("thumbnail {:x}", self.images.spawn_named("resize", resize).await?))
     }
 
-    fn shipping_quote(&self) -> Reply {
+    async fn shipping_quote(&self) -> Reply {
         let mut carrier = TcpStream::connect(self.carrier)?;
         carrier.write_all(b"?")?;
         let mut quote = String::new();
@@ -86,7 +86,7 @@ impl Shop {
         Ok(quote)
     }
 
-    fn reserve_stock(&self) -> Reply {
+    async fn reserve_stock(&self) -> Reply {
         let locked = self.stock.lock(); // FAULT: a lock that another thread holds for long
         let mut stock = locked.map_err(|_| io::Error::other("the warehouse failed"))?;
         *stock = stock.saturating_sub(1);
@@ -100,7 +100,7 @@ async fn search() -> Reply {
     Ok("12 results".to_owned())
 }
 
-fn check_password(password: &str) -> Reply {
+async fn check_password(password: &str) -> Reply {
     let rounds = password.bytes().map(u64::from).cycle().take(HASH_ROUNDS);
     let hash = rounds.fold(0, |hash: u64, byte| black_box(hash.rotate_left(5) ^ byte)); // FAULT: slow
     Ok(format!("welcome {hash:x}"))
@@ -109,7 +109,7 @@ fn check_password(password: &str) -> Reply {
 /// Tens of milliseconds in either kind of build.
 const HASH_ROUNDS: usize = if cfg!(debug_assertions) { 4_000_000 } else { 60_000_000 };
 
-fn charge_card() -> Reply {
+async fn charge_card() -> Reply {
     for attempt in 1..=2 {
         thread::sleep(Duration::from_millis(50) * attempt); // FAULT: backing off on the loop
     }
@@ -128,7 +128,7 @@ async fn send_newsletter() -> Reply {
 }
 
 /// The customers never ask for this. It is there to hang a loop by hand.
-fn back_up(time: &str) -> Reply {
+async fn back_up(time: &str) -> Reply {
     let time = humantime::parse_duration(time).ok().filter(|&time| time <= LONGEST_BACKUP);
     let refusal = || io::Error::new(io::ErrorKind::InvalidInput, "give a time of up to 60s");
     thread::sleep(time.ok_or_else(refusal)?); // FAULT: waiting for a snapshot

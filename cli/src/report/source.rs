@@ -61,8 +61,10 @@ fn fetch(url: &str) -> Result<(Report, Vec<SiteSummary>)> {
 fn get(url: &str) -> Result<Vec<u8>> {
     let mut request = client::new().get(url);
     let token = std::env::var("LOOPWATCH_TOKEN").unwrap_or_default();
-    if !token.trim().is_empty() {
-        request = request.header("authorization", format!("Bearer {}", token.trim()));
+    // As the service reads the same variable.
+    let token = token.trim().trim_matches(['"', '\'']).trim();
+    if !token.is_empty() {
+        request = request.header("authorization", format!("Bearer {token}"));
     }
     let (head, body) = request.call()?.into_parts();
     let body = read_all(&mut body.into_reader())?;

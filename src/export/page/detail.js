@@ -135,7 +135,7 @@ export function siteDetail(site, { stall, sample }, now, allSeconds) {
       ),
       facts({
         "Time lost": duration(site.total_seconds),
-        "Of all stalled time": percent(Math.min(site.total_seconds / allSeconds, 1) || 0),
+        "Share of all": percent(Math.min(site.total_seconds / allSeconds, 1) || 0),
         Stalls: site.count.toLocaleString("en"),
         Worst: duration(site.worst_seconds),
         "Last seen": ago(now - site.last_seen),

@@ -48,8 +48,13 @@ function grow({ frames, samples }) {
 
 const mainCause = ({ causes }) => [...causes].sort((a, b) => b[1] - a[1])[0]?.[0] ?? "plain";
 
-/** A path's last two parts, which are what fits in a box. */
-const shorten = (name) => (name.includes("<") ? name : name.split("::").slice(-2).join("::"));
+/** A function with only its type or module, which is what fits in a box. */
+function shorten(name) {
+  const withoutTrait = name.replace(/^<([^<> ]+).*>::/, "$1::");
+  const parts = withoutTrait.replace(/<.*>/, "").split("::");
+  const named = parts.findLastIndex((part) => !part.startsWith("{"));
+  return parts.slice(Math.max(named - 1, 0)).join("::");
+}
 
 export function render({ profile, zoom = [], search = "" }, update) {
   const root = grow(profile);
@@ -85,7 +90,7 @@ export function render({ profile, zoom = [], search = "" }, update) {
         },
         path.length < 2
           ? `${node.name} · ${duration(node.seconds)}`
-          : width > 0.4
+          : width > 0.6
             ? node.name
             : shorten(node.name),
       ),

@@ -39,12 +39,15 @@ pub fn overview(watch: &WatchHandle) -> Value {
 }
 
 fn brief(stall: &Arc<Stall>) -> Value {
-    let main_contributor = stall.contributors.first().map(|it| &it.handler);
+    let handler = match stall.cause {
+        Cause::Overload => stall.contributors.first().map(|it| &it.handler),
+        cause => stall.handler.as_ref().filter(|_| cause.blames_code()),
+    };
     json!({
         "id": stall.id,
         "loop": stall.loop_number,
         "pool": stall.pool,
-        "handler": stall.handler.as_ref().or(main_contributor),
+        "handler": handler,
         "cause": stall.cause,
         "ongoing": stall.ongoing,
         "suspected": stall.suspected,

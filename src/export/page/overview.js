@@ -120,7 +120,9 @@ function stallList(title, stalls, { chosen, overview: { now } }) {
       },
       h("b.figure.length", duration(stall.duration_seconds)),
       badges(stall),
-      h("span.clip", stall.handler),
+      stall.handler === null
+        ? h("span.clip.soft", "no handler is at fault")
+        : h("span.clip", stall.handler),
       h("span.push.small.soft.figure", `${whereOf(stall)} · ${ago(now - stall.started_at)}`),
     );
   // One that never ends would otherwise sink out of the list.

@@ -24,7 +24,7 @@ function verdict(has, advised, noun) {
   return h(
     "p.headline",
     `${count(advised, noun)} advised`,
-    h("span.soft", advised === has ? ", as it is" : `, set to ${has}`),
+    h("span.soft", advised === has ? ", as it is" : ` in place of ${has}`),
   );
 }
 

@@ -64,6 +64,8 @@ export function timeline(state, update, legend, chosen) {
   );
   // Older records are let go, and a lane that is empty for that reason must not look calm.
   const cutShort = state.overview.forgotten && inSpan.length === stalls.length && stalls.length > 0;
+  // With many loops the lanes scroll, and one that hangs must not be out of sight.
+  const hungFirst = loops.length > 8 ? loops.toSorted((a, b) => b.hung - a.hung) : loops;
   return card(
     "Loops",
     [
@@ -74,7 +76,7 @@ export function timeline(state, update, legend, chosen) {
         spans,
       ),
     ],
-    h(loops.length > 8 ? "div.lanes.many" : "div.lanes", loops.map(lane)),
+    h(loops.length > 8 ? "div.lanes.many" : "div.lanes", hungFirst.map(lane)),
     h(
       "div.lane.axis.small.soft",
       h("div", h("span", ago(span)), h("span", ago(span / 2)), h("span", "now")),
