@@ -45,7 +45,6 @@ impl AsFd for Listening {
 }
 
 /// The queue of each TCP address that is being accepted on. Listeners that share one are summed.
-#[allow(dead_code)]
 pub fn accept_queues() -> BTreeMap<SocketAddr, AcceptQueue> {
     let listeners = PUBLISHED.lock().clone();
     let mut queues = BTreeMap::<_, AcceptQueue>::new();
@@ -53,8 +52,7 @@ pub fn accept_queues() -> BTreeMap<SocketAddr, AcceptQueue> {
         let address = listener.socket.local_addr().ok().and_then(|address| address.as_socket());
         if let (Some(address), Ok(queue)) = (address, accept_queue(listener.as_fd())) {
             let sum = queues.entry(address).or_default();
-            sum.depth += queue.depth;
-            sum.limit += queue.limit;
+            *sum = sum.plus(queue);
         }
     }
     queues

@@ -245,6 +245,7 @@ impl<'a> Running<'a> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         self.0.shared.running.store(false, Ordering::Relaxed);
+        self.0.shared.stats.ready_tasks.set(0);
         budget::lift();
         if let Some(pulse) = &self.0.pulse {
             pulse.idle();

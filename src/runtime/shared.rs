@@ -74,7 +74,7 @@ pub struct Shared {
     pub heartbeat: Option<Arc<Heartbeat>>,
     /// False for loop 0 between calls of `block_on`.
     pub running: AtomicBool,
-    pub stats: LoopStats,
+    pub stats: Arc<LoopStats>,
     /// The amount of mail at which wake-ups are next merged. The mailbox's lock guards it.
     merge_at: AtomicUsize,
 }
@@ -96,9 +96,9 @@ impl Shared {
             index,
             mailbox: Mailbox::new(alarm),
             waiter: Arc::downgrade(&waiter),
+            stats: LoopStats::for_loop(heartbeat.as_ref().and_then(|it| it.role.loop_number())),
             heartbeat,
             running: AtomicBool::new(index > 0),
-            stats: LoopStats::default(),
             merge_at: AtomicUsize::new(MERGE_WAKES_FROM),
         };
         Ok((entry.insert(Arc::new(shared)).clone(), waiter))
@@ -106,10 +106,6 @@ impl Shared {
 
     pub fn find(id: LoopId) -> Option<Arc<Self>> {
         DIRECTORY.read().get(id.0.into()).cloned()
-    }
-
-    pub fn all() -> Vec<Arc<Self>> {
-        DIRECTORY.read().iter().map(|(_, shared)| shared.clone()).collect()
     }
 
     /// Sends `mail`. A task that cannot be delivered ends at once, with the reason.

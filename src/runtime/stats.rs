@@ -1,13 +1,11 @@
 //! Figures for the metrics: each loop's own, and the process's connections.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::context;
-use super::shared::Shared;
-use crate::heartbeat::Heartbeat;
 
 /// A number that only its own loop changes, so a change needs no atomic instruction.
 #[derive(Debug, Default)]
@@ -30,6 +28,7 @@ impl Figure {
     }
 }
 
+/// The figures of one loop at a time.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct LoopStats {
@@ -38,39 +37,31 @@ pub struct LoopStats {
     pub timers_fired: Figure,
     /// The sum of how long after its deadline each timer fired.
     pub timer_lateness_nanos: Figure,
-    /// Taken from [`METERS`] when the loop first moves bytes.
-    meter: OnceLock<Arc<Meter>>,
+    received_bytes: Figure,
+    sent_bytes: Figure,
 }
 
-/// Visits each watched loop of the process, without involving it.
-pub fn for_each_loop(mut visit: impl FnMut(&Arc<Heartbeat>, &LoopStats)) {
-    for shared in Shared::all() {
-        if let Some(heartbeat) = &shared.heartbeat {
-            visit(heartbeat, &shared.stats);
-        }
+/// By loop number. A loop carries on from the last that had its number, so that no count falls.
+static BY_NUMBER: Mutex<Vec<Arc<LoopStats>>> = Mutex::new(Vec::new());
+
+impl LoopStats {
+    /// A loop that is not watched has no number, and its figures go nowhere.
+    pub(super) fn for_loop(number: Option<usize>) -> Arc<Self> {
+        let Some(number) = number else { return Arc::default() };
+        let mut all = BY_NUMBER.lock();
+        let length = all.len().max(number + 1);
+        all.resize_with(length, Arc::default);
+        all[number].clone()
     }
 }
 
-/// Updates the calling thread's loop's figures. Off a loop it does nothing.
-#[inline]
-pub fn record(update: impl FnOnce(&LoopStats)) {
-    context::with_loop(|current| update(&current.shared.stats));
+/// The figures of each loop number, read without involving the loops.
+pub fn by_loop_number() -> Vec<Arc<LoopStats>> {
+    BY_NUMBER.lock().clone()
 }
 
-/// The bytes that one loop at a time has moved.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-struct Meter {
-    received: Figure,
-    sent: Figure,
-}
-
-/// A meter outlives its loop and passes to a later one, so that the totals never fall.
-static METERS: Mutex<Vec<Arc<Meter>>> = Mutex::new(Vec::new());
-/// Shared by all other threads, and so changed with atomic instructions.
-static OFF_LOOP: Meter =
-    Meter { received: Figure(AtomicU64::new(0)), sent: Figure(AtomicU64::new(0)) };
-
+static RECEIVED_OFF_LOOP: AtomicU64 = AtomicU64::new(0);
+static SENT_OFF_LOOP: AtomicU64 = AtomicU64::new(0);
 static OPEN: AtomicU64 = AtomicU64::new(0);
 static CLOSED: AtomicU64 = AtomicU64::new(0);
 static ACCEPTED: AtomicU64 = AtomicU64::new(0);
@@ -88,15 +79,18 @@ pub struct Traffic {
 }
 
 pub fn traffic() -> Traffic {
-    let meters = METERS.lock();
-    let all = || meters.iter().map(|meter| &**meter).chain([&OFF_LOOP]);
+    let loops = by_loop_number();
+    let total = |figure: fn(&LoopStats) -> &Figure, off_loop: &AtomicU64| {
+        loops.iter().map(|stats| figure(stats).get()).sum::<u64>()
+            + off_loop.load(Ordering::Relaxed)
+    };
     Traffic {
         open: OPEN.load(Ordering::Relaxed),
         closed: CLOSED.load(Ordering::Relaxed),
         accepted: ACCEPTED.load(Ordering::Relaxed),
         accept_errors: ACCEPT_ERRORS.load(Ordering::Relaxed),
-        received_bytes: all().map(|meter| meter.received.get()).sum(),
-        sent_bytes: all().map(|meter| meter.sent.get()).sum(),
+        received_bytes: total(|stats| &stats.received_bytes, &RECEIVED_OFF_LOOP),
+        sent_bytes: total(|stats| &stats.sent_bytes, &SENT_OFF_LOOP),
     }
 }
 
@@ -134,34 +128,17 @@ pub fn count_accept_error() {
 
 #[inline]
 pub fn count_received(bytes: usize) {
-    count_bytes(bytes as u64, |meter| &meter.received);
+    count_bytes(bytes as u64, |stats| &stats.received_bytes, &RECEIVED_OFF_LOOP);
 }
 
 #[inline]
 pub fn count_sent(bytes: usize) {
-    count_bytes(bytes as u64, |meter| &meter.sent);
+    count_bytes(bytes as u64, |stats| &stats.sent_bytes, &SENT_OFF_LOOP);
 }
 
 #[inline]
-fn count_bytes(bytes: u64, figure: impl Fn(&Meter) -> &Figure) {
-    let on_loop = context::with_loop(|current| {
-        figure(current.shared.stats.meter.get_or_init(take_meter)).add(bytes);
-    });
-    if on_loop.is_none() {
-        figure(&OFF_LOOP).0.fetch_add(bytes, Ordering::Relaxed);
+fn count_bytes(bytes: u64, figure: impl Fn(&LoopStats) -> &Figure, off_loop: &AtomicU64) {
+    if context::with_loop(|current| figure(&current.shared.stats).add(bytes)).is_none() {
+        off_loop.fetch_add(bytes, Ordering::Relaxed);
     }
-}
-
-#[cold]
-fn take_meter() -> Arc<Meter> {
-    if !is_counted() {
-        return Arc::default();
-    }
-    let mut meters = METERS.lock();
-    let unused = meters.iter_mut().position(|meter| Arc::get_mut(meter).is_some());
-    let index = unused.unwrap_or_else(|| {
-        meters.push(Arc::default());
-        meters.len() - 1
-    });
-    meters[index].clone()
 }

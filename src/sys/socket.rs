@@ -78,6 +78,12 @@ pub struct AcceptQueue {
     pub limit: u64,
 }
 
+impl AcceptQueue {
+    pub fn plus(self, other: Self) -> Self {
+        Self { depth: self.depth + other.depth, limit: self.limit + other.limit }
+    }
+}
+
 /// The queue of a TCP listener.
 pub fn accept_queue(listener: BorrowedFd<'_>) -> io::Result<AcceptQueue> {
     // SAFETY: the structure is only integers.

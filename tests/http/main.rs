@@ -5,6 +5,7 @@ mod common;
 mod ecosystem;
 mod examples;
 mod limits;
+mod naming;
 mod serving;
 mod shutdown;
 #[path = "../runtime/support.rs"]

@@ -12,7 +12,7 @@ use seqlock::SeqLock;
 
 #[test]
 fn a_reader_never_sees_parts_of_two_writes() {
-    loom::model(|| {
+    crate::with_preemptions(2).check(|| {
         let lock = Arc::new(SeqLock::<2>::new());
         let shared = lock.clone();
         let writer = thread::spawn(move || shared.write(&[1, 1]));

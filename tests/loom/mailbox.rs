@@ -40,7 +40,7 @@ fn send_elsewhere(mailbox: &Shared, mail: u8) -> thread::JoinHandle<bool> {
 /// A lost wake-up is a deadlock, which loom reports.
 #[test]
 fn mail_that_races_with_going_to_sleep_is_never_lost() {
-    loom::model(|| {
+    crate::with_preemptions(3).check(|| {
         let alarm = Arc::new(Alarm::default());
         let mailbox = Arc::new(Mailbox::new(alarm.clone()));
         let senders = [1, 2].map(|mail| send_elsewhere(&mailbox, mail));

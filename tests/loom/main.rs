@@ -37,6 +37,13 @@ mod sys {
     }
 }
 
+/// For a model with a loop in it, which would take many seconds in full.
+fn with_preemptions(most: usize) -> loom::model::Builder {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(most);
+    model
+}
+
 /// Counts wake-ups. loom does not see it, so it adds no ordering that could hide a fault.
 #[derive(Default)]
 struct Wakes(AtomicUsize);

@@ -3,6 +3,7 @@
 mod datagrams;
 mod descriptors;
 mod io_traits;
+mod metrics;
 mod names;
 mod shutdown;
 mod signals;

@@ -4,6 +4,7 @@ mod fairness;
 mod handles;
 mod lifecycle;
 mod sockets;
+mod stalls;
 mod support;
 mod tasks;
 mod timers;

@@ -15,11 +15,6 @@ use loopwatch::time::sleep;
 
 use crate::support::*;
 
-/// Lowers this process's limit of open descriptors, or raises it.
-pub fn limit_descriptors(limit: u64) {
-    rlimit::Resource::NOFILE.set(limit, rlimit::Resource::NOFILE.get().unwrap().1).unwrap();
-}
-
 #[test]
 fn out_of_descriptors_accepting_pauses_without_spinning_and_resumes() {
     in_own_process(|| {
@@ -184,26 +179,5 @@ fn a_stalled_loop_is_given_no_connections_while_others_are_free() {
         for _ in 0..12 {
             ping(&TcpStream::connect(address).await.unwrap()).await;
         }
-    });
-}
-
-#[test]
-fn ten_thousand_sockets_never_wait_for_the_descriptor_table_to_grow() {
-    let table_size = || {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.lines().find(|line| line.starts_with("FDSize:")).unwrap().to_owned()
-    };
-    in_own_process(|| {
-        limit_descriptors(10_200);
-        run(async {
-            let (before, mut sockets) = (table_size(), Vec::new());
-            for _ in 0..5_000 {
-                let (left, right) = loopwatch::net::UnixStream::pair().unwrap();
-                left.write_all(b"x").await.unwrap();
-                right.read_exact(&mut [0]).await.unwrap();
-                sockets.push((left, right));
-            }
-            assert_eq!(table_size(), before);
-        });
     });
 }

@@ -24,7 +24,24 @@ pub const fn millis(count: u64) -> Duration {
 }
 
 pub fn runtime(loops: usize) -> Runtime {
-    Runtime::builder().loops(loops).build().unwrap()
+    Runtime::builder().loops(loops).log(false).build().unwrap()
+}
+
+/// Blocks the calling loop for well past the default threshold.
+pub fn stall() {
+    thread::sleep(millis(40));
+}
+
+/// A runtime of one loop, and the handlers of its stalls in [`stall`], in order.
+pub fn watched() -> (Runtime, std::sync::mpsc::Receiver<String>) {
+    let (send, handlers) = std::sync::mpsc::channel();
+    let builder = Runtime::builder().loops(1).log(false).on_stall_end(move |stall| {
+        // A busy machine adds stalls of other kinds, and shorter ones.
+        if stall.loop_number.is_some() && stall.time.blocked >= 0.02 {
+            let _ = send.send(stall.handler.clone().unwrap_or_default());
+        }
+    });
+    (builder.build().unwrap(), handlers)
 }
 
 /// Runs `test` on a runtime of one loop.
@@ -129,6 +146,11 @@ pub async fn cpu_time_of(future: impl Future) -> Duration {
     let before = used();
     future.await;
     used() - before
+}
+
+/// Lowers this process's limit of open descriptors, or raises it.
+pub fn limit_descriptors(limit: u64) {
+    rlimit::Resource::NOFILE.set(limit, rlimit::Resource::NOFILE.get().unwrap().1).unwrap();
 }
 
 pub fn open_descriptors() -> usize {

@@ -3,6 +3,7 @@
 mod application;
 mod loops;
 mod pool;
+mod net;
 mod stalls;
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
@@ -16,6 +17,7 @@ pub fn gather(watch: &WatchHandle) -> Vec<MetricFamily> {
     let mut families = Families::default();
     loops::collect(watch, &mut families);
     pool::collect(&mut families);
+    net::collect(watch, &mut families);
     stalls::collect(watch, &mut families);
     families.0
 }
