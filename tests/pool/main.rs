@@ -4,6 +4,7 @@ mod advice;
 mod default_pool;
 mod jobs;
 mod lifecycle;
+mod pipeline;
 mod queue;
 mod support;
 mod watched;

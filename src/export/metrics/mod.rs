@@ -2,8 +2,8 @@
 
 mod application;
 mod loops;
-mod pool;
 mod net;
+mod pool;
 mod stalls;
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
