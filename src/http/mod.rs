@@ -1,5 +1,7 @@
 //! hyper on loopwatch's loops: serving and calling HTTP/1 and HTTP/2, with upgrades and TLS.
 
+#[cfg(feature = "axum")]
+mod beside;
 #[cfg(feature = "http-client")]
 mod client;
 mod connection;

@@ -70,6 +70,8 @@ pub struct Server<T: Transport = Tcp> {
     listener: Listener<T>,
     shutdown: Shutdown,
     settings: Settings<T>,
+    #[cfg(feature = "axum")]
+    pub(super) tokio: Option<tokio::runtime::Handle>,
 }
 
 /// The client of a connection. See [`Server::extension`].
@@ -116,7 +118,13 @@ impl<T: Transport> Server<T> {
         settings.http1.max_header_size(LARGEST_HEAD as usize);
         #[cfg(feature = "http2")]
         settings.http2.timer(super::Timer).max_header_list_size(LARGEST_HEAD);
-        let server = Self { listener, shutdown: Shutdown::new(), settings };
+        let server = Self {
+            listener,
+            shutdown: Shutdown::new(),
+            settings,
+            #[cfg(feature = "axum")]
+            tokio: None,
+        };
         server.header_timeout(HEADER_TIMEOUT).idle_timeout(IDLE_TIMEOUT)
     }
 
@@ -227,7 +235,10 @@ impl<T: Transport> Server<T> {
     {
         let settings = Arc::new(self.settings);
         self.listener.serve_guarded(settings.name, &self.shutdown, move |stream, peer, guard| {
-            connection::serve(settings.clone(), stream, peer, guard, responder())
+            let connection = connection::serve(settings.clone(), stream, peer, guard, responder());
+            #[cfg(feature = "axum")]
+            let connection = super::beside::WithTokio::new(self.tokio.clone(), connection);
+            connection
         })
     }
 }

@@ -14,6 +14,10 @@ use crate::net::Transport;
 /// Serves an axum router on all of the runtime's loops. A stall is named by its request's method
 /// and matched route, such as `GET /orders/{id}`. [`Server::serve_axum`] takes settings.
 ///
+/// Handlers run on the loops, with a tokio runtime beside them for whatever needs one: WebSockets,
+/// tokio's timers and `spawn`, reqwest. One is started for the process, unless [`Server::tokio`]
+/// gives yours.
+///
 /// ```no_run
 /// let app = axum::Router::new().route("/", axum::routing::get(|| async { "hello\n" }));
 /// let listener = loopwatch::net::TcpListener::bind("127.0.0.1:8080")?;
@@ -51,10 +55,22 @@ impl<T: Transport> Server<T> {
         })
     }
 
+    /// Makes `runtime` tokio's current one for the handlers, which still run on the loops. tokio's
+    /// timers, sockets and `spawn` then work in them. It must keep running by itself, as a
+    /// multi-threaded one does.
+    #[cfg(feature = "axum")]
+    pub fn tokio(mut self, runtime: tokio::runtime::Handle) -> Self {
+        self.tokio = Some(runtime);
+        self
+    }
+
     /// Serves an axum router. See [`serve_axum`].
     #[cfg(feature = "axum")]
     pub fn serve_axum(self, router: axum::Router) -> impl Future<Output = io::Result<()>> + Send {
         // Giving the state builds each route now, and not again for every request.
-        self.serve_tower(router.layer(super::NameLayer::by_route()).with_state::<()>(()))
+        let router = router.layer(super::NameLayer::by_route()).with_state::<()>(());
+        let tokio = self.tokio.clone().map_or_else(super::beside::shared_tokio, Ok);
+        let server = tokio.map(|tokio| self.tokio(tokio).serve_tower(router));
+        async { server?.await }
     }
 }

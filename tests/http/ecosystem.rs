@@ -2,6 +2,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
+use axum::extract::ws::{WebSocket, WebSocketUpgrade};
 use axum::extract::{ConnectInfo, Path, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -9,6 +10,7 @@ use futures_util::stream::{BoxStream, StreamExt, iter};
 use http_body_util::Full;
 use hyper::{Request, StatusCode, Version};
 use loopwatch::http::{Connector, client_builder};
+use loopwatch::net::Shutdown;
 use loopwatch::spawn;
 use tonic::codegen::{BoxFuture, Service};
 use tonic::{Status, Streaming};
@@ -45,6 +47,57 @@ fn an_axum_router_keeps_its_state_extractors_nesting_and_refusals() {
             }
         });
     }
+}
+
+#[test]
+fn an_axum_handler_stays_on_its_loop_and_may_use_tokio_even_as_it_is_dropped() {
+    for way in WAYS {
+        let ((server, caller), (upstream, to_upstream)) = (server_for(way), plain());
+        let (url, shutdown, dropped) =
+            (to_upstream.uri("/").to_string(), Shutdown::new(), Count::default());
+        let relay = async move || {
+            tokio::time::sleep(millis(1)).await;
+            let client = reqwest::Client::builder().no_proxy().build().unwrap();
+            let page = client.get(url).send().await.unwrap().text().await.unwrap();
+            format!("{} from loop {}", tokio::spawn(async { page }).await.unwrap(), loop_index())
+        };
+        let (to_begin, count) = (shutdown.clone(), dropped.clone());
+        let hangs = async move || {
+            let _held = OnDrop(|| (drop(tokio::spawn(async {})), count.add()).1);
+            to_begin.begin(millis(0));
+            std::future::pending::<()>().await
+        };
+        let app = Router::new().route("/relay", get(relay)).route("/hang", get(hangs));
+        run(async {
+            spawn(upstream.serve(hello));
+            spawn(server.shutdown(&shutdown).serve_axum(app));
+            assert_eq!(caller.get("/relay").await, "hello from loop 0");
+            caller.client.get(caller.uri("/hang")).await.unwrap_err();
+            until(|| dropped.get() == 1).await;
+        });
+    }
+}
+
+#[test]
+fn axum_websockets_work_on_the_tokio_that_is_given() {
+    let tokio = tokio::runtime::Builder::new_multi_thread().thread_name("ours").build().unwrap();
+    let greet = async |mut socket: WebSocket| {
+        let asked = socket.recv().await.unwrap().unwrap().into_text().unwrap();
+        let answer = format!("{asked} {}", std::thread::current().name().unwrap());
+        socket.send(answer.into()).await.unwrap();
+    };
+    let app = Router::new().route("/", get(async move |it: WebSocketUpgrade| it.on_upgrade(greet)));
+    let (server, caller) = plain();
+    run(async {
+        spawn(server.tokio(tokio.handle().clone()).serve_axum(app));
+        let request = "GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
+            Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+        let stream = caller.raw(request.as_bytes()).await;
+        assert!(read_through(&stream, "\r\n\r\n").await.starts_with("HTTP/1.1 101"));
+        // A text frame of two bytes, with a mask of zeros.
+        stream.write_all(b"\x81\x82\0\0\0\0hi").await.unwrap();
+        read_through(&stream, "hi ours").await;
+    });
 }
 
 /// A gRPC service with one streaming method, in the shape that tonic's generator gives.
