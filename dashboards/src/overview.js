@@ -165,7 +165,7 @@ const lag = [
     queries: [
       overTime(
         `sum by (cause) (${rate(ofProcess("stall_seconds_total"))})
-/ on () group_left (sum(${rate(ofProcess("lag_seconds_count"))}) / 1000)
+/ on () group_left () (sum(${rate(ofProcess("lag_seconds_count"))}) / 1000)
 and on (cause) sum by (cause) (increase(${ofProcess("stall_seconds_total")}[$__range] @ end())) > 0`,
         "{{cause}}",
       ),

@@ -69,11 +69,14 @@ const headline = [
 const size = [
   graph({
     title: "Threads",
-    description: "Threads advised, allowed and busy, for the average instance.",
+    description: "Threads advised, allowed and busy, for the average instance that uses the pool.",
     unit: "short",
     queries: [
       overTime(`avg by (pool) (${ofPool("advised_threads")})`, "{{pool}} advised"),
-      overTime(`avg by (pool) (${ofPool("max_threads")})`, "{{pool}} allowed"),
+      overTime(
+        `avg by (pool) (${ofPool("max_threads")} and ${ofPool("threads")} > 0)`,
+        "{{pool}} allowed",
+      ),
       overTime(`avg by (pool) (${ofPool("busy_threads")})`, "{{pool}} busy"),
     ],
   }),

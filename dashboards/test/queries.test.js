@@ -43,9 +43,9 @@ test("the top sites name each planted fault by line and cause", async () => {
 
 test("the first stall of a new site shows in full, where increase() loses it", async () => {
   const began = performance.now();
-  await backUp(fleet.demos[0], "200ms");
+  await backUp(fleet.demos[0], "100ms");
   const took = (performance.now() - began) / 1000;
-  const isIt = (row) => row.location === planted("waiting for a snapshot") && row.value >= 0.199;
+  const isIt = (row) => row.location === planted("waiting for a snapshot") && row.value >= 0.099;
   const row = await until("it shows", async () => (await show("Top sites")).find(isIt));
   assert.ok(row.value <= took * 1.01, `${row.value} s of a request that took ${took} s`);
   assert.equal(row.instance, fleet.demos[0].instance);
@@ -54,7 +54,7 @@ test("the first stall of a new site shows in full, where increase() loses it", a
     const found = await fleet.query(naive);
     return found.length > 0 && found;
   });
-  assert.notEqual(value, row.value);
+  assert.ok(value < row.value, `increase() gave ${value}`);
   assert.ok(!(await show("Top sites", { instance: fleet.demos[1].instance })).some(isIt));
 });
 
