@@ -1,0 +1,121 @@
+//! Measures contestants in turn, and prints each row with its ratios and their spread.
+
+use std::time::{Duration, Instant};
+
+/// One kind of work. Less is better, and the first contestant is the one compared with the rest.
+pub struct Row<'a> {
+    title: String,
+    unit: &'static str,
+    rounds: usize,
+    contestants: Vec<(&'static str, Box<dyn FnMut() -> f64 + 'a>)>,
+}
+
+pub fn table_head() {
+    println!(
+        "| Work | loopwatch | Peers, and how many times ours (middle half of the rounds) |\n|---|---|---|"
+    );
+}
+
+impl<'a> Row<'a> {
+    pub fn new(title: impl ToString, unit: &'static str) -> Self {
+        Self { title: title.to_string(), unit, rounds: 9, contestants: Vec::new() }
+    }
+
+    pub fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
+    }
+
+    /// `measure` does the work once, checks it, and gives the figure.
+    pub fn with(mut self, name: &'static str, measure: impl FnMut() -> f64 + 'a) -> Self {
+        self.contestants.push((name, Box::new(measure)));
+        self
+    }
+
+    /// Ratios are taken within a round, so that a slow spell of the machine falls on both sides.
+    /// `BENCH_ONLY` keeps the rows whose title holds it.
+    pub fn run(mut self) {
+        if std::env::var("BENCH_ONLY").is_ok_and(|only| !self.title.contains(&only)) {
+            return;
+        }
+        let count = self.contestants.len();
+        let mut figures = vec![Vec::new(); count];
+        for round in 0..self.rounds {
+            for index in (0..count).map(|turn| (turn + round) % count) {
+                figures[index].push(self.contestants[index].1());
+            }
+        }
+        print_row(
+            &self.title,
+            self.unit,
+            self.contestants.iter().map(|it| it.0).zip(figures).collect(),
+        );
+    }
+}
+
+/// Prints figures that were measured round by round, ours first.
+pub fn print_row(title: &str, unit: &str, figures: Vec<(&str, Vec<f64>)>) {
+    let ours = &figures[0].1;
+    let peers = figures[1..].iter().map(|(name, theirs)| {
+        let ratios: Vec<_> = theirs.iter().zip(ours).map(|(theirs, ours)| theirs / ours).collect();
+        let [low, middle, high] = [0.25, 0.5, 0.75].map(|share| quantile(&ratios, share));
+        format!(
+            "{name} {} {unit}: **{middle:.2}** ({low:.2} to {high:.2})",
+            short(quantile(theirs, 0.5))
+        )
+    });
+    println!(
+        "| {title} | {} {unit} | {} |",
+        short(quantile(ours, 0.5)),
+        peers.collect::<Vec<_>>().join("; ")
+    );
+}
+
+pub fn quantile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
+        .get((sorted.len().saturating_sub(1) as f64 * share).round() as usize)
+        .copied()
+        .unwrap_or(f64::NAN)
+}
+
+fn short(value: f64) -> String {
+    format!(
+        "{value:.*}",
+        if value >= 100.0 {
+            0
+        } else if value >= 10.0 {
+            1
+        } else {
+            2
+        }
+    )
+}
+
+/// Nanoseconds for each of `count` operations that `work` does.
+pub fn nanos_each(count: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_nanos() as f64 / count as f64
+}
+
+pub fn cpu_time(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// One loop, with the watch on and its log off.
+pub fn loopwatch() -> loopwatch::Runtime {
+    loopwatch::Runtime::builder().loops(1).log(false).build().unwrap()
+}
+
+pub fn tokio() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// monoio on epoll.
+pub fn monoio() -> monoio::Runtime<monoio::time::TimeDriver<monoio::LegacyDriver>> {
+    monoio::RuntimeBuilder::<monoio::LegacyDriver>::new().enable_timer().build().unwrap()
+}

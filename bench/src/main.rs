@@ -1,0 +1,28 @@
+//! Runs the named groups of benchmarks, or all of them, and prints Markdown.
+
+mod accuracy;
+mod harness;
+mod tasks;
+mod watch_cost;
+
+const GROUPS: &[(&str, fn())] = &[
+    ("tasks", tasks::run),
+    ("tasks-wide", tasks::run_wide),
+    ("watch", watch_cost::run),
+    ("accuracy", accuracy::run),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !GROUPS.iter().any(|group| group.0 == *name)) {
+        let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
+        eprintln!("there is no group {unknown:?}; the groups are {}", known.join(", "));
+        std::process::exit(2);
+    }
+    for (name, run) in
+        GROUPS.iter().filter(|group| wanted.is_empty() || wanted.iter().any(|name| name == group.0))
+    {
+        println!("\n## {name}\n");
+        run();
+    }
+}
