@@ -15,6 +15,10 @@ pub mod net;
 pub mod pool;
 mod runtime;
 mod sys;
+pub mod testing;
+mod thread;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod watch;
 
 pub use agent::{Error, Metrics, Watch};
@@ -25,4 +29,5 @@ pub use export::text::{Plain, Seconds};
 pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
 pub use pool::spawn_blocking;
 pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};
+pub use thread::WatchedThread;
 pub use watch::record;

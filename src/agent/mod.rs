@@ -5,6 +5,7 @@ mod callbacks;
 mod collector;
 mod default_pool;
 mod error;
+mod private;
 mod process;
 pub mod setting;
 mod settings;

@@ -69,6 +69,13 @@ impl Account {
         self
     }
 
+    /// This account with the totals of another added, which has been settled as idle.
+    pub(super) fn plus(mut self, other: &Self) -> Self {
+        self.0[2] = (f64::from_bits(self.0[2]) + f64::from_bits(other.0[2])).to_bits();
+        self.0.iter_mut().zip(other.0).skip(HEAD_WORDS).for_each(|(total, more)| *total += more);
+        self
+    }
+
     /// Time spent with lag above each of [`BOUNDS`].
     pub fn above(&self) -> [Ticks; BOUNDS.len()] {
         std::array::from_fn(|index| Ticks(self.0[HEAD_WORDS + index]))

@@ -13,21 +13,23 @@ pub mod registry;
 mod scope;
 mod seqlock;
 mod span;
+pub mod unmarked;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 pub use name::{Activity, HandlerName};
-pub use pulse::Pulse;
+pub use pulse::{Entered, Pulse};
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
 pub use span::{Span, SpanKind};
 
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::ThreadFiles;
 use seqlock::SeqLock;
+use unmarked::{Scheduler, Unmarked};
 
 /// Finished stalls that wait for a late watchdog. Past this many they are counted but not described.
 pub const RING_SIZE: u64 = 128;
@@ -112,6 +114,7 @@ pub struct Heartbeat {
     stack_floor: AtomicU64,
     thread: Mutex<Option<Arc<ThreadFiles>>>,
     retired: AtomicBool,
+    unmarked: OnceLock<Arc<Unmarked>>,
     pub role: Role,
     pub team: Arc<Team>,
     pub born: Stamp,
@@ -130,6 +133,7 @@ impl Heartbeat {
             stack_floor: AtomicU64::new(u64::MAX),
             thread: Mutex::new(None),
             retired: AtomicBool::new(false),
+            unmarked: OnceLock::new(),
             role,
             team,
             born,
@@ -138,7 +142,32 @@ impl Heartbeat {
 
     /// Once this shows a later dispatch, [`Self::finished`] includes the earlier one if it stalled.
     pub fn beat(&self) -> Beat {
-        Beat::unpack(self.beat.load(Ordering::Acquire), Stamp::now())
+        let marked = self.marked_beat();
+        self.unmarked().map_or(marked, |unmarked| unmarked.refine(marked))
+    }
+
+    /// The beat as the thread wrote it.
+    fn marked_beat(&self) -> Beat {
+        let beat = Beat::unpack(self.beat.load(Ordering::Acquire), Stamp::now());
+        // An unmarked thread is retired by others, and may be in the middle of anything.
+        let is_gone = self.unmarked().is_some() && self.is_retired();
+        if is_gone { Beat { activity: Activity::IDLE, ..beat } } else { beat }
+    }
+
+    /// Says that the thread works for a foreign scheduler. Call it before making the pulse.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "tokio is the only one"))]
+    pub fn work_for(&self, scheduler: Box<dyn Scheduler>) {
+        self.unmarked.get_or_init(|| Arc::new(Unmarked::new(scheduler)));
+    }
+
+    #[inline]
+    pub fn unmarked(&self) -> Option<&Arc<Unmarked>> {
+        self.unmarked.get()
+    }
+
+    /// Whether the backlog that the thread last published is over, though it has not said so.
+    pub fn has_moved_on(&self) -> bool {
+        self.unmarked().is_some_and(|unmarked| unmarked.is_taken_over() || self.is_retired())
     }
 
     /// Whether the dispatch in progress has run past the threshold.
@@ -149,7 +178,8 @@ impl Heartbeat {
 
     /// None if the thread was descheduled in the middle of writing.
     pub fn lag(&self) -> Option<lag::Account> {
-        self.lag.read().map(lag::Account::unpack)
+        let account = lag::Account::unpack(self.lag.read()?);
+        self.unmarked().map_or(Some(account), |unmarked| unmarked.whole_lag(account))
     }
 
     /// The backlog that keeps work waiting past the threshold now, if there is one.

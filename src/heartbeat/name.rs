@@ -77,7 +77,11 @@ impl HandlerName {
     #[track_caller]
     #[inline]
     pub fn here() -> Self {
-        let place = Location::caller();
+        Self::at(Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn at(place: &'static Location<'static>) -> Self {
         let key = std::ptr::from_ref(place).addr();
         let index = key / 8 % CACHE_SIZE;
         match BY_PLACE.with(|cache| cache[index].get()) {

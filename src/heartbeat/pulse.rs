@@ -84,6 +84,11 @@ impl Pulse {
         CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
     }
 
+    /// Whether the calling thread has a pulse that is still watched.
+    pub fn is_watched() -> bool {
+        Self::with_current(|pulse| !pulse.heartbeat.is_retired()) == Some(true)
+    }
+
     pub fn heartbeat(&self) -> &Arc<Heartbeat> {
         &self.heartbeat
     }
@@ -103,6 +108,9 @@ impl Pulse {
     #[inline]
     pub fn wake(&self, activity: Activity) {
         let now = Stamp::now();
+        if let Some(unmarked) = self.heartbeat.unmarked() {
+            unmarked.wake(now);
+        }
         let mut books = self.books.borrow_mut();
         self.heartbeat.lag.write(books.lag.settle(now, Some(now)));
         books.last_checkpoint = now;
@@ -124,6 +132,16 @@ impl Pulse {
         }
         self.publish(now, activity);
         due
+    }
+
+    /// Begins a dispatch, for a caller that does not keep track of whether the thread is idle.
+    #[inline]
+    pub fn start(&self, activity: Activity) {
+        if self.activity() == Activity::IDLE {
+            self.wake(activity);
+        } else {
+            self.begin(activity);
+        }
     }
 
     /// Ends the dispatch in progress, with nothing left waiting.
@@ -197,8 +215,17 @@ impl Pulse {
     fn checkpoint(&self, now: Stamp) {
         self.next_checkpoint.set(now + self.checkpoint_every);
         let books = &mut *self.books.borrow_mut();
-        let elapsed = now - std::mem::replace(&mut books.last_checkpoint, now);
-        let (start, activity) = (self.since.get(), self.longest_name(now).1);
+        let last = std::mem::replace(&mut books.last_checkpoint, now);
+        let (mut start, activity) = (self.since.get(), self.longest_name(now).1);
+        if let Some(unmarked) = self.heartbeat.unmarked() {
+            let ending = Beat { since: start, activity: self.activity.get() };
+            let Books { lag, backlog, .. } = books;
+            let (began, ended) =
+                unmarked.catch_up(&self.heartbeat, ending, [last, now], lag, backlog);
+            start = began;
+            self.note_backlog(ended);
+        }
+        let elapsed = now - last;
         let threshold = self.heartbeat.team.threshold();
         if now - start > threshold {
             self.note_backlog(books.backlog.close(now));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::diagnosis::{self, Observation, SiteIds};
 use super::record::{Stack, Stall};
 use super::shared::{Event, Flush, Policy, Shared};
+use super::vetting::Vetting;
 
 /// Reports that may wait while symbols are read.
 pub const QUEUE_SIZE: usize = 4096;
@@ -24,7 +25,7 @@ pub enum Message {
 
 /// Runs until the watchdog has gone.
 pub fn run(watch: &Shared, messages: &Receiver<Message>) {
-    let mut ids = SiteIds::default();
+    let (mut ids, mut vetting) = (SiteIds::default(), Vetting::default());
     while let Ok(first) = messages.recv() {
         let batch: Vec<_> = std::iter::once(first).chain(messages.try_iter().take(BATCH)).collect();
         let observations =
@@ -36,7 +37,7 @@ pub fn run(watch: &Shared, messages: &Receiver<Message>) {
         let is_caught_up = batch.len() <= BATCH;
         for message in batch {
             match message {
-                Message::Stall(observation) => analyse(watch, *observation, &mut ids),
+                Message::Stall(observation) => analyse(watch, *observation, &mut ids, &mut vetting),
                 Message::Flush(flush) if flush.reaches_listeners => {
                     all_policies(watch)
                         .iter()
@@ -52,8 +53,9 @@ pub fn run(watch: &Shared, messages: &Receiver<Message>) {
     }
 }
 
-fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds) {
-    let Observation { mut stall, samples, excuse, other_threads, thread, team } = observation;
+fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds, vetting: &mut Vetting) {
+    let Observation { mut stall, samples, excuse, other_threads, thread, team, doubt } =
+        observation;
     if let Some(dump) = other_threads.as_ref().filter(|_| !stall.ongoing) {
         let deadline = Instant::now() + DUMP_PATIENCE;
         while dump.get().is_none() && Instant::now() < deadline {
@@ -75,7 +77,7 @@ fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds) {
             frames,
         }
     });
-    let stacks: Vec<_> = stacks.collect();
+    let mut stacks: Vec<_> = stacks.collect();
     if let Some(dump) = other_threads.as_ref().and_then(|dump| dump.get()) {
         let others = dump.iter().filter(|other| thread.is_none_or(|tid| tid.0 != other.thread.tid));
         stall.other_threads = diagnosis::group_threads(others, &mut symbolizer);
@@ -83,6 +85,9 @@ fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds) {
         stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MOST_IN_GROUP));
     }
     drop(symbolizer);
+    if doubt.is_some_and(|it| !vetting.admit(watch, &it, &mut stall, &samples, &mut stacks)) {
+        return;
+    }
     diagnosis::explain(&mut stall, &stacks, &excuse, ids);
     stall.fix = diagnosis::fix(&stall).to_owned();
     // A pool has no policy of its own, and its slow jobs go where the first runtime's stalls do.

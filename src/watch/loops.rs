@@ -6,13 +6,16 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::record::Cause;
+use super::record::{Cause, Stall};
 use crate::heartbeat::lag::BOUNDS;
 use crate::heartbeat::{Activity, Heartbeat, registry};
 use crate::sys::clock::{Stamp, Ticks};
 
 /// Loops with a label of their own. Later ones add up under `other`.
 pub const MOST_LOOP_LABELS: usize = 256;
+
+/// Counters cannot take time back, so a stall's cause gets this long to settle before they move.
+const SETTLING_SECONDS: f64 = 0.1;
 
 /// The counters that the watchdog keeps itself, so that they never wait for symbols.
 pub struct Counters {
@@ -34,8 +37,13 @@ impl Counters {
         self.stalls[loop_number.min(MOST_LOOP_LABELS)].fetch_add(stalls, Ordering::Relaxed);
     }
 
-    pub fn credit(&self, cause: Cause, seconds: f64) {
-        self.nanos_by_cause[cause as usize].fetch_add((seconds * 1e9) as u64, Ordering::Relaxed);
+    /// Adds what `stall` has lasted beyond the `credited` seconds, which are brought up to date.
+    pub fn credit_growth(&self, stall: &Stall, credited: &mut f64) {
+        if !stall.ongoing || stall.duration_seconds >= SETTLING_SECONDS {
+            let nanos = ((stall.duration_seconds - *credited) * 1e9) as u64;
+            self.nanos_by_cause[stall.cause as usize].fetch_add(nanos, Ordering::Relaxed);
+            *credited = credited.max(stall.duration_seconds);
+        }
     }
 
     pub fn seconds(&self, cause: Cause) -> f64 {
@@ -168,6 +176,7 @@ pub fn dispatch_stalled_for(heartbeat: &Heartbeat) -> Option<Ticks> {
 }
 
 fn stalled_for(heartbeat: &Heartbeat) -> Ticks {
-    let backlog = || heartbeat.backlog().map(|span| span.end - span.start);
+    let backlog = || heartbeat.backlog().filter(|_| !heartbeat.has_moved_on());
+    let backlog = || backlog().map(|span| span.end - span.start);
     dispatch_stalled_for(heartbeat).or_else(backlog).unwrap_or_default()
 }

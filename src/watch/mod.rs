@@ -14,6 +14,7 @@ mod shared;
 mod store;
 mod symbols;
 mod unwind;
+mod vetting;
 mod watchdog;
 
 use std::io;

@@ -13,6 +13,7 @@ use super::capture::Wait;
 use super::capture::dump::DumpedThread;
 use super::record::{Cause, Stall, TimeSplit};
 use super::unwind::RawStack;
+use super::vetting::Doubt;
 use crate::heartbeat::Team;
 use crate::sys::thread::Tid;
 
@@ -50,6 +51,8 @@ pub struct Observation {
     pub other_threads: Option<OtherThreads>,
     pub thread: Option<Tid>,
     pub team: Arc<Team>,
+    /// For an unmarked thread.
+    pub doubt: Option<Doubt>,
 }
 
 /// The cause, and the wait that took longest if it is one. A backlog has no `samples`.

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
+use super::proof::Proof;
 use super::samples::Samples;
 use super::split::{Account, Reading};
 use crate::heartbeat::{Activity, HandlerName, Heartbeat, SpanKind};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::watch::diagnosis::{self, Observation, OtherThreads};
 use crate::watch::record::{Cause, Contributor, Stall};
+use crate::watch::vetting::Doubt;
 
 pub struct Episode {
     pub start: Stamp,
@@ -20,6 +22,7 @@ pub struct Episode {
     pub account: Account,
     accounted_until: Stamp,
     pub samples: Samples,
+    pub proof: Proof,
     pub first_stack: Option<Stamp>,
     /// Each name that the dispatch was seen under, with the time before that look.
     names: Vec<(Activity, Ticks)>,
@@ -48,6 +51,7 @@ impl Episode {
             account: Account::default(),
             accounted_until: Stamp(0),
             samples: Samples::default(),
+            proof: Proof::default(),
             first_stack: None,
             names: Vec::new(),
             why_no_running_stack: None,
@@ -96,6 +100,18 @@ impl Episode {
         self.activity().is_some_and(Activity::is_expected)
     }
 
+    /// Whether it may be many polls, on a thread that does not mark them.
+    pub fn is_unnamed(&self) -> bool {
+        self.kind == SpanKind::Dispatch(Activity::UNNAMED)
+    }
+
+    /// A first report would have to say "suspected" of a call that is about to be proved.
+    pub fn awaits_proof(&self, threshold: Ticks) -> bool {
+        self.is_unnamed()
+            && self.duration() < threshold + threshold
+            && !self.proof.covers(Cause::Wait, self.account.so_far())
+    }
+
     pub fn observe(&self, id: u64, heartbeat: &Heartbeat, ongoing: bool) -> Observation {
         let (duration, threshold) =
             (self.duration().seconds(), heartbeat.team.threshold().seconds());
@@ -123,7 +139,12 @@ impl Episode {
             handler: name.as_str().to_owned(),
             seconds: time.seconds().min(duration),
         };
+        // If a turn of so few polls took this long, one of them passed the threshold.
+        let polls = heartbeat.unmarked().and_then(|it| it.scheduler.polls_per_turn());
+        let is_proved = self.proof.covers(cause, time)
+            || polls.is_some_and(|polls| time.cpu + time.blocked > threshold * f64::from(polls));
         let stall = Stall {
+            suspected: self.is_unnamed() && cause.blames_code() && !is_proved,
             id,
             loop_number: heartbeat.role.loop_number(),
             pool: heartbeat.role.pool(),
@@ -151,6 +172,12 @@ impl Episode {
             other_threads,
             thread: heartbeat.thread().map(|it| it.tid),
             team: heartbeat.team.clone(),
+            doubt: heartbeat.unmarked().map(|thread| Doubt {
+                thread: thread.clone(),
+                start: self.start,
+                threshold,
+                is_named: !self.is_unnamed(),
+            }),
         }
     }
 }

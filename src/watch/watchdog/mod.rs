@@ -4,6 +4,7 @@
 //! or the user's callbacks. What it finds goes to the analyst through a queue.
 
 mod episode;
+mod proof;
 mod punctuality;
 mod samples;
 mod split;

@@ -22,8 +22,6 @@ const REPORT_GAP: [Duration; 2] = [Duration::from_millis(50), Duration::from_mil
 /// The other threads' stacks are taken for a lock wait this long, at most once in `DUMP_GAP`.
 const LONG_LOCK_WAIT: Duration = Duration::from_millis(100);
 const DUMP_GAP: Duration = Duration::from_millis(500);
-/// Counters cannot take time back, so a stall's cause gets this long to settle before they move.
-const SETTLING_SECONDS: f64 = 0.1;
 const THROTTLING_GAP: Duration = Duration::from_millis(500);
 
 pub struct Tools {
@@ -83,7 +81,7 @@ impl Tools {
         let gap = Ticks(episode.reported.0 / 2).clamp(REPORT_GAP[0].into(), REPORT_GAP[1].into());
         let due =
             if episode.id.is_some() { episode.reported + gap } else { heartbeat.team.threshold() };
-        if episode.duration() > due {
+        if episode.duration() > due && !episode.awaits_proof(heartbeat.team.threshold()) {
             self.report(episode, heartbeat, true);
         }
     }
@@ -94,7 +92,9 @@ impl Tools {
     }
 
     pub fn report_if_counted(&mut self, episode: &mut Episode, heartbeat: &Heartbeat) {
-        if episode.id.is_some() {
+        // An unmarked thread cannot note a stall that ends with its scheduler's turn.
+        let is_unnoted = episode.is_unnamed() && episode.duration() > heartbeat.team.threshold();
+        if episode.id.is_some() || is_unnoted {
             self.report_end(episode, heartbeat);
         }
     }
@@ -109,7 +109,9 @@ impl Tools {
     }
 
     fn report(&mut self, episode: &mut Episode, heartbeat: &Heartbeat, ongoing: bool) {
-        let counted_on = heartbeat.role.loop_number().filter(|_| !episode.is_expected());
+        // An unmarked thread's stalls are counted once they have been vetted.
+        let counts = !episode.is_expected() && heartbeat.unmarked().is_none();
+        let counted_on = heartbeat.role.loop_number().filter(|_| counts);
         let id = *episode.id.get_or_insert_with(|| {
             counted_on.inspect(|&number| self.watch.counters.count(number, 1));
             self.last_id += 1;
@@ -118,9 +120,8 @@ impl Tools {
         episode.reported = episode.duration();
         let mut observation = episode.observe(id, heartbeat, ongoing);
         let stall = &mut observation.stall;
-        if counted_on.is_some() && (!ongoing || stall.duration_seconds >= SETTLING_SECONDS) {
-            self.watch.counters.credit(stall.cause, stall.duration_seconds - episode.credited);
-            episode.credited = episode.credited.max(stall.duration_seconds);
+        if counted_on.is_some() {
+            self.watch.counters.credit_growth(stall, &mut episode.credited);
         }
         match stall.cause {
             Cause::Starved => {

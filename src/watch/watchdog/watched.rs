@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Tools;
 use super::episode::Episode;
 use super::split::{Reading, State};
+use crate::heartbeat::unmarked::Lookout;
 use crate::heartbeat::{Activity, Beat, Heartbeat, RING_SIZE, Role, Span, SpanKind};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::{Status, ThreadFiles};
@@ -24,6 +25,7 @@ const KEEP_SAMPLER: Duration = Duration::from_secs(2);
 pub struct Watched {
     pub heartbeat: Arc<Heartbeat>,
     thread: Option<Arc<ThreadFiles>>,
+    lookout: Lookout,
     readings: VecDeque<Reading>,
     last_beat: Option<Beat>,
     /// The next finished stall to read from the ring.
@@ -52,6 +54,7 @@ impl Watched {
         Self {
             heartbeat,
             thread: None,
+            lookout: Lookout::default(),
             readings: VecDeque::new(),
             last_beat: None,
             next_finished: 0,
@@ -70,6 +73,7 @@ impl Watched {
     }
 
     pub fn visit(&mut self, tools: &mut Tools) -> Visit {
+        let is_silent = self.lookout.look(&self.heartbeat);
         let (beat, now) = (self.heartbeat.beat(), Stamp::now());
         let threshold = self.heartbeat.team.threshold();
         // Sampling begins early, so that a stall just over the threshold has a stack.
@@ -98,7 +102,7 @@ impl Watched {
         self.sampler
             .take_if(|(_, used)| self.dispatch.is_none() && now - *used > KEEP_SAMPLER.into());
         let next = if self.dispatch.is_some() { self.next_sample } else { next };
-        Visit { next, quiet }
+        Visit { next, quiet: quiet && !is_silent }
     }
 
     fn read_since(&self, beat: Beat) -> bool {
@@ -147,11 +151,15 @@ impl Watched {
                 .unwrap_or_else(|| tools.begin(beat.since, SpanKind::Dispatch(beat.activity)));
             episode.seen(reading.at, beat.activity);
             episode.account_for(&self.readings, reading.at);
+            episode.proof.follow(&self.readings, beat.since, self.heartbeat.team.threshold());
             add_running(&mut episode, &mut running);
             self.add_blocked(&mut episode, blocked, reading.at, tools);
             self.plan_next_sample(&mut episode, status.as_ref(), &reading, tools);
             tools.report_progress(&mut episode, &self.heartbeat);
             self.dispatch = Some(episode);
+        }
+        if let Some(span) = backlog.filter(|_| self.heartbeat.has_moved_on()) {
+            self.finish(span, &mut running, tools);
         }
         if let Some(span) = backlog.filter(|span| span.start >= self.backlog_ended) {
             let mut episode =
@@ -229,6 +237,9 @@ impl Watched {
 
     fn finish(&mut self, span: Span, running: &mut Vec<RunningSample>, tools: &mut Tools) {
         let is_dispatch = matches!(span.kind, SpanKind::Dispatch(_));
+        if !is_dispatch && span.start < self.backlog_ended {
+            return;
+        }
         let open = if is_dispatch { &mut self.dispatch } else { &mut self.backlog };
         let (open, stale) = match open.take_if(|episode| episode.start <= span.start) {
             Some(episode) if episode.start == span.start => (Some(episode), None),

@@ -1,0 +1,166 @@
+//! Fails a test, with the stack, when a handler blocks or computes for too long.
+//!
+//! Only a handler's own time counts: time that it waited for a CPU, or that the process stood
+//! still, does not, so a busy machine fails no test. No port is opened, nothing is logged, and tests
+//! that run in parallel do not see each other's stalls. Blocking that is meant goes inside
+//! [`expect_blocking`](crate::expect_blocking).
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let total = loopwatch::testing::run(Duration::from_millis(20), async { 2 + 2 });
+//! assert_eq!(total, 4);
+//! ```
+//!
+//! ```should_panic
+//! use std::time::Duration;
+//!
+//! loopwatch::testing::run(Duration::from_millis(20), async {
+//!     std::thread::sleep(Duration::from_millis(50));
+//! });
+//! ```
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::agent::Watch;
+use crate::export::text::{self, Seconds};
+use crate::heartbeat::{HandlerName, LEAST_THRESHOLD, Pulse, named};
+use crate::runtime::Group;
+use crate::sys::foreign::RawStderr;
+use crate::watch::record::Stall;
+use crate::watch::{Event, Listener};
+
+/// Stalls that a failure describes. The rest are counted.
+const MOST_SHOWN: usize = 5;
+/// A test that is stuck for this long may never end, so its stack is written out at once.
+const HANG_SECONDS: f64 = 5.0;
+/// The watch looks this much closer than the limit, so that a task that is timed from outside is
+/// timed well enough, and has a stack by the time that it passes the limit.
+const LOOKS_PER_LIMIT: u32 = 4;
+
+/// Runs `future` on one loopwatch loop, on the calling thread.
+///
+/// # Panics
+/// If one poll of the future, or of a task that it starts, blocks or computes for longer than
+/// `limit`; if `limit` is less than 1 ms; or if the watch cannot be started.
+#[track_caller]
+pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
+    let future = named(HandlerName::here(), future);
+    judge(limit, |watch| Ok(Group::start(1, watch.team())?.block_on(future)))
+}
+
+/// As [`run`], on a current-thread tokio runtime like that of `#[tokio::test]`.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// loopwatch::testing::run_on_tokio(Duration::from_millis(20), async {
+///     tokio::time::sleep(Duration::from_millis(50)).await;
+/// });
+/// ```
+#[cfg(feature = "tokio")]
+#[track_caller]
+pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
+    let future = named(HandlerName::here(), future);
+    judge(limit, |watch| {
+        let mut builder = ::tokio::runtime::Builder::new_current_thread();
+        let hooks = crate::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
+        let watch = hooks.install(&mut builder);
+        let runtime = builder.enable_all().build()?;
+        watch.attach(runtime.handle());
+        Ok(runtime.block_on(future))
+    })
+}
+
+#[track_caller]
+fn judge<T>(limit: Duration, test: impl FnOnce(&Watch) -> std::io::Result<T>) -> T {
+    assert!(
+        limit >= LEAST_THRESHOLD,
+        "the limit is {limit:?}, and the least is {LEAST_THRESHOLD:?}"
+    );
+    // The test's own thread would keep its other heartbeat, and this watch would see nothing.
+    assert!(!Pulse::is_watched(), "this thread is watched already");
+    let judge = Arc::new(Judge { limit: limit.as_secs_f64(), findings: Mutex::default() });
+    let threshold = (limit / LOOKS_PER_LIMIT).max(LEAST_THRESHOLD);
+    let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
+        let output = test(&watch);
+        // This waits until the judge has heard of every stall.
+        watch.report();
+        output
+    });
+    let output = match output {
+        Ok(output) => output,
+        Err(error) => panic!("the test could not be watched: {error}"),
+    };
+    if let Some(failure) = judge.failure() {
+        panic!("{failure}");
+    }
+    output
+}
+
+struct Judge {
+    limit: f64,
+    findings: Mutex<Findings>,
+}
+
+#[derive(Default)]
+struct Findings {
+    shown: Vec<Arc<Stall>>,
+    more: usize,
+    has_hung: bool,
+}
+
+impl Listener for Judge {
+    fn hear(&self, Event { stall, .. }: &Event) {
+        // A backlog has no handler, and a pool's job is no stall of the loop.
+        if stall.handler.is_none() || stall.pool.is_some() {
+            return;
+        }
+        let mut findings = self.findings.lock();
+        if own_seconds(stall) <= self.limit {
+            // Time that seemed blocked during a stall can turn out to have been a wait for a CPU.
+            return findings.shown.retain(|known| known.id != stall.id);
+        }
+        if let Some(known) = findings.shown.iter_mut().find(|known| known.id == stall.id) {
+            *known = stall.clone();
+        } else if findings.shown.len() < MOST_SHOWN {
+            findings.shown.push(stall.clone());
+        } else {
+            findings.more += usize::from(!stall.ongoing);
+        }
+        if stall.ongoing && own_seconds(stall) > HANG_SECONDS && !findings.has_hung {
+            findings.has_hung = true;
+            let _ = RawStderr.write_all(format!("a test is stuck: {}", describe(stall)).as_bytes());
+        }
+    }
+}
+
+impl Judge {
+    fn failure(&self) -> Option<String> {
+        let findings = self.findings.lock();
+        let first = findings.shown.first()?;
+        let (own, limit) = (Seconds(own_seconds(first)), Seconds(self.limit));
+        let mut text = format!("a handler held its loop for {own}, and the limit is {limit}\n");
+        for stall in &findings.shown {
+            let _ = write!(text, "\n{}", describe(stall));
+        }
+        if let more @ 1.. = findings.more {
+            let _ = writeln!(text, "\nand {more} more");
+        }
+        Some(text)
+    }
+}
+
+fn own_seconds(stall: &Stall) -> f64 {
+    stall.time.cpu + stall.time.blocked
+}
+
+fn describe(stall: &Stall) -> String {
+    let stack = text::stack(stall);
+    format!("{stall}\n{}", if stack.is_empty() { "     no stack could be taken\n" } else { &stack })
+}

@@ -1,0 +1,107 @@
+//! The watch over any thread that marks its own handlers.
+
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::{fmt, io};
+
+use crate::agent::{Error, Watch};
+use crate::heartbeat::registry::{self, MOST_THREADS, Registered};
+use crate::heartbeat::{Activity, Entered, HandlerName, Pulse};
+
+/// A thread that is watched as a loop until this is dropped. It starts idle.
+///
+/// No mark allocates or locks. [`named`](crate::named), [`set_handler_name`](crate::set_handler_name)
+/// and [`expect_blocking`](crate::expect_blocking) work inside a handler.
+///
+/// ```
+/// let watch = loopwatch::Watch::builder().build()?;
+/// let thread = watch.register_thread()?;
+/// for _frame in 0..3 {
+///     thread.begin("physics");
+///     // ...
+///     thread.begin("draw");
+///     // ...
+///     thread.idle();
+///     std::thread::sleep(std::time::Duration::from_millis(16));
+/// }
+/// # Ok::<(), loopwatch::Error>(())
+/// ```
+#[must_use = "the thread is watched only until this is dropped"]
+pub struct WatchedThread {
+    /// None with the watch off.
+    watched: Option<(Rc<Pulse>, Entered, Registered)>,
+    _watch: Watch,
+    _on_its_thread: PhantomData<*const ()>,
+}
+
+impl Watch {
+    /// Watches the calling thread: a mio loop, a game loop, or one connection's thread.
+    ///
+    /// It fails if the thread is watched already, or if 16,384 others are.
+    pub fn register_thread(&self) -> Result<WatchedThread, Error> {
+        let subject = "register_thread()";
+        let register = |team| {
+            if Pulse::is_watched() {
+                return Err(Error::invalid(subject, "this thread is watched already"));
+            }
+            let registered = registry::add_loop(team).ok_or_else(|| {
+                let why = format!("{MOST_THREADS} threads are watched already");
+                Error::new(subject, io::Error::new(io::ErrorKind::QuotaExceeded, why))
+            })?;
+            let pulse = Pulse::new(registered.clone());
+            let entered = pulse.enter(u64::MAX);
+            Ok((pulse, entered, registered))
+        };
+        let watched = self.team().map(register).transpose()?;
+        Ok(WatchedThread { watched, _watch: self.clone(), _on_its_thread: PhantomData })
+    }
+}
+
+impl WatchedThread {
+    /// Starts a handler, and ends the one before it or the thread's idleness.
+    #[track_caller]
+    #[inline]
+    pub fn begin(&self, name: impl Into<HandlerName>) {
+        let Some((pulse, ..)) = &self.watched else { return };
+        pulse.start(Activity::handler(name.into()));
+    }
+
+    /// Ends the handler. The thread is still busy, as `(event loop)`, and other work may be waiting.
+    #[inline]
+    pub fn end(&self) {
+        self.if_busy(|pulse| _ = pulse.begin(Activity::LOOP));
+    }
+
+    /// Ends any handler, and says that no work is waiting. Call it before each wait for events, even
+    /// one that will return at once: handlers with no `idle` between them add up to an overload.
+    #[inline]
+    pub fn idle(&self) {
+        self.if_busy(Pulse::idle);
+    }
+
+    /// The thread's `loop` label, or None with the watch off.
+    pub fn loop_number(&self) -> Option<usize> {
+        self.watched.as_ref()?.2.role.loop_number()
+    }
+
+    #[inline]
+    fn if_busy(&self, mark: impl FnOnce(&Pulse)) {
+        if let Some((pulse, ..)) = &self.watched
+            && pulse.activity() != Activity::IDLE
+        {
+            mark(pulse);
+        }
+    }
+}
+
+impl Drop for WatchedThread {
+    fn drop(&mut self) {
+        self.idle();
+    }
+}
+
+impl fmt::Debug for WatchedThread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatchedThread").field("loop", &self.loop_number()).finish()
+    }
+}

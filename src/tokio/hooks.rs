@@ -1,0 +1,179 @@
+//! The hooks that the watch sets on a runtime's builder, and the user's own beside them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ::tokio::runtime::Builder;
+#[cfg(tokio_unstable)]
+use ::tokio::runtime::TaskMeta;
+
+use super::{TokioWatch, seat};
+use crate::agent::Watch;
+use crate::heartbeat::Activity;
+
+type Hook = Box<dyn Fn() + Send + Sync>;
+#[cfg(tokio_unstable)]
+type PollHook = Box<dyn Fn(&TaskMeta<'_>) + Send + Sync>;
+
+/// Joins a [`Watch`] to a runtime's builder.
+///
+/// tokio keeps one closure for each hook, and the watch needs those for parking and unparking, and
+/// under `--cfg tokio_unstable` those around each poll. Give yours here and both will run. The
+/// builder's other hooks, `on_thread_start` among them, are left alone.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let watch = loopwatch::Watch::builder().threshold(Duration::from_millis(25)).build()?;
+/// let mut builder = tokio::runtime::Builder::new_multi_thread();
+/// let watch = loopwatch::tokio::Hooks::new(watch)
+///     .on_thread_park(|| { /* flush a thread-local buffer, say */ })
+///     .install(&mut builder);
+/// let runtime = builder.build()?;
+/// watch.attach(runtime.handle());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[must_use]
+pub struct Hooks {
+    watch: Watch,
+    turns: Turns,
+    park: Vec<Hook>,
+    unpark: Vec<Hook>,
+    #[cfg(tokio_unstable)]
+    before_poll: Vec<PollHook>,
+    #[cfg(tokio_unstable)]
+    after_poll: Vec<PollHook>,
+}
+
+/// What is known of the polls in one of the scheduler's turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Turns {
+    #[default]
+    AnyLength,
+    /// The event interval is 1.
+    Short,
+    /// It is, and the future given to `block_on` is named.
+    ShortWithNamedRoot,
+}
+
+/// What a runtime's builder was told.
+#[derive(Debug, Default)]
+pub struct Installed {
+    pub turns: Turns,
+    /// A later call on the builder can replace our unpark hook, and a worker that was marked idle
+    /// would then stay so. Until this is set, workers are watched as if there were no hooks.
+    has_unparked: AtomicBool,
+}
+
+impl Hooks {
+    /// Hooks for `watch`, with none of the user's yet.
+    pub fn new(watch: Watch) -> Self {
+        Self {
+            watch,
+            turns: Turns::AnyLength,
+            park: Vec::new(),
+            unpark: Vec::new(),
+            #[cfg(tokio_unstable)]
+            before_poll: Vec::new(),
+            #[cfg(tokio_unstable)]
+            after_poll: Vec::new(),
+        }
+    }
+
+    /// Runs `hook` just before a worker goes idle. It is watched like a task.
+    pub fn on_thread_park(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.park.push(Box::new(hook));
+        self
+    }
+
+    /// Runs `hook` just after a worker wakes. It is watched like a task.
+    pub fn on_thread_unpark(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.unpark.push(Box::new(hook));
+        self
+    }
+
+    /// Runs `hook` before each poll of a task.
+    #[cfg(tokio_unstable)]
+    pub fn on_before_task_poll(
+        mut self,
+        hook: impl Fn(&TaskMeta<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.before_poll.push(Box::new(hook));
+        self
+    }
+
+    /// Runs `hook` after each poll of a task.
+    #[cfg(tokio_unstable)]
+    pub fn on_after_task_poll(
+        mut self,
+        hook: impl Fn(&TaskMeta<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.after_poll.push(Box::new(hook));
+        self
+    }
+
+    /// Sets the builder's `event_interval` to 1, which you must then leave alone. Many short polls
+    /// no longer look like one long one, so an unwrapped task that computes for four times the
+    /// threshold (twice, on a current-thread runtime) is proved, and no longer only suspected.
+    ///
+    /// It costs a system call after nearly every poll.
+    pub fn short_turns(self) -> Self {
+        Self { turns: Turns::Short, ..self }
+    }
+
+    /// For a current-thread runtime, whose caller names the future that it gives to `block_on`.
+    pub(crate) fn one_poll_a_turn(self) -> Self {
+        Self { turns: Turns::ShortWithNamedRoot, ..self }
+    }
+
+    /// Sets the hooks on `builder`. Nothing is watched until the runtime has been built and given
+    /// to [`TokioWatch::attach`].
+    #[must_use = "nothing is watched until `attach` is called"]
+    pub fn install(self, builder: &mut Builder) -> TokioWatch {
+        let installed = Arc::new(Installed { turns: self.turns, ..Installed::default() });
+        let is_on = self.watch.team().is_some();
+        if is_on && self.turns != Turns::AnyLength {
+            builder.event_interval(1);
+        }
+        let (hooks, state) = (self.park, installed.clone());
+        builder.on_thread_park(move || {
+            hooks.iter().for_each(|hook| hook());
+            if is_on && state.has_unparked.load(Relaxed) {
+                seat::mark(Activity::IDLE);
+            }
+        });
+        let (hooks, state) = (self.unpark, installed.clone());
+        builder.on_thread_unpark(move || {
+            if is_on {
+                if !state.has_unparked.load(Relaxed) {
+                    state.has_unparked.store(true, Relaxed);
+                }
+                seat::mark(Activity::UNNAMED);
+            }
+            hooks.iter().for_each(|hook| hook());
+        });
+        #[cfg(tokio_unstable)]
+        {
+            let hooks = self.before_poll;
+            builder.on_before_task_poll(move |task| {
+                hooks.iter().for_each(|hook| hook(task));
+                if is_on {
+                    seat::mark(Activity::handler(crate::HandlerName::at(task.spawned_at())));
+                }
+            });
+            let hooks = self.after_poll;
+            builder.on_after_task_poll(move |task| {
+                seat::end_poll();
+                hooks.iter().for_each(|hook| hook(task));
+            });
+        }
+        TokioWatch { watch: self.watch, installed }
+    }
+}
+
+impl fmt::Debug for Hooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hooks").field("watch", &self.watch).finish_non_exhaustive()
+    }
+}
