@@ -4,7 +4,9 @@ mod client;
 mod demo;
 mod report;
 mod size;
+mod symbolize;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -19,6 +21,7 @@ enum Command {
     Demo(demo::Args),
     Report(report::Args),
     Size(size::Args),
+    Symbolize(symbolize::Args),
 }
 
 fn run(command: Command) -> Outcome {
@@ -26,6 +29,15 @@ fn run(command: Command) -> Outcome {
         Command::Demo(args) => args.run(),
         Command::Report(args) => args.run(),
         Command::Size(args) => size::run(args),
+        Command::Symbolize(args) => args.run(),
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Outcome {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 

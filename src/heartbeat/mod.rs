@@ -113,6 +113,8 @@ pub struct Heartbeat {
     /// Stack frames above this address belong to the loop's caller, and are never to blame.
     stack_floor: AtomicU64,
     thread: Mutex<Option<Arc<ThreadFiles>>>,
+    /// False while the thread does other things than this loop, as between calls of `block_on`.
+    entered: AtomicBool,
     retired: AtomicBool,
     unmarked: OnceLock<Arc<Unmarked>>,
     pub role: Role,
@@ -132,6 +134,7 @@ impl Heartbeat {
             ring: (0..RING_SIZE).map(|_| SeqLock::new()).collect(),
             stack_floor: AtomicU64::new(u64::MAX),
             thread: Mutex::new(None),
+            entered: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             unmarked: OnceLock::new(),
             role,
@@ -222,6 +225,10 @@ impl Heartbeat {
             };
             *self.thread.lock() = Some(Arc::new(files));
         }
+    }
+
+    pub fn is_entered(&self) -> bool {
+        self.entered.load(Ordering::Relaxed)
     }
 
     pub fn is_retired(&self) -> bool {

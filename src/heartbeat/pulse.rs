@@ -50,6 +50,7 @@ struct Books {
 
 /// Keeps a pulse as its thread's current one, which names and scopes act on.
 pub struct Entered {
+    heartbeat: Arc<Heartbeat>,
     previous: Option<Rc<Pulse>>,
 }
 
@@ -75,7 +76,8 @@ impl Pulse {
     /// `stack_floor` is an address in the frame that calls the handlers, or `u64::MAX`.
     pub fn enter(self: &Rc<Self>, stack_floor: u64) -> Entered {
         self.heartbeat.stack_floor.store(stack_floor, Ordering::Relaxed);
-        Entered { previous: CURRENT.replace(Some(self.clone())) }
+        self.heartbeat.entered.store(true, Ordering::Relaxed);
+        Entered { heartbeat: self.heartbeat.clone(), previous: CURRENT.replace(Some(self.clone())) }
     }
 
     /// Runs `action` on the calling thread's pulse, if it has one. It must not call user code.
@@ -254,6 +256,7 @@ impl Pulse {
 
 impl Drop for Entered {
     fn drop(&mut self) {
+        self.heartbeat.entered.store(false, Ordering::Relaxed);
         // While the thread exits, its current pulse may already be gone.
         let _ = CURRENT.try_with(|current| current.replace(self.previous.take()));
     }

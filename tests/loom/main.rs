@@ -6,6 +6,7 @@
 mod heartbeat;
 mod mailbox;
 mod readiness;
+mod slot;
 mod task;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::task::{Wake, Waker};
 /// Stands in for the library's `sys`.
 #[path = "../../src/sys"]
 mod sys {
+    pub mod slot;
     pub mod task;
 
     pub mod sync {

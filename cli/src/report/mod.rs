@@ -4,7 +4,7 @@ mod findings;
 mod markdown;
 mod source;
 
-use std::io::{self, Write};
+pub use source::read;
 
 use crate::Outcome;
 
@@ -22,11 +22,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let (report, sites) = source::read(&self.source)?;
+        let (report, sites) = read(&self.source)?;
         let summary = markdown::Summary { report: &report, sites: &sites, top: self.top };
-        match io::stdout().write_all(summary.to_string().as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        crate::print(&summary.to_string())
     }
 }

@@ -33,7 +33,10 @@ pub fn sample_blocked(
             || thread.blocked().is_ok_and(|now| now == Some(position)) && switches() == before;
         let same_place =
             previous.filter(|it| (it.position.sp, it.position.pc) == (position.sp, position.pc));
-        if let Some(previous) = same_place.filter(|it| before.is_some() && it.switches == before) {
+        // A stack that was cut short is tried again, since its library may be known by now.
+        if let Some(previous) =
+            same_place.filter(|it| before.is_some() && it.switches == before && !it.stack.truncated)
+        {
             return Ok(Some(previous.clone()));
         }
         let mut copy = StackCopy::of_blocked(position.sp);

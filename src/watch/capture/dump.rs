@@ -36,24 +36,31 @@ pub fn dump(sources: &Sources, ours: bool) -> Vec<DumpedThread> {
     let mut watched: Vec<_> =
         watched.filter_map(|it| Some((it.thread()?, it.beat(), it))).collect();
     // A thread that has run loop 0 of several runtimes is shown as the one that it runs now.
-    watched.sort_by_key(|(_, beat, _)| (beat.activity != Activity::IDLE, beat.since));
+    watched.sort_by_key(|(_, beat, heartbeat)| {
+        (heartbeat.is_entered(), beat.activity != Activity::IDLE, beat.since)
+    });
     let watched: HashMap<_, _> = watched.into_iter().map(|entry| (entry.0.tid, entry)).collect();
     let tids = procfs::threads().unwrap_or_else(|_| watched.keys().copied().collect());
-    let mut subjects =
-        tids.into_iter().take(MOST_THREADS).filter(|&tid| tid != Tid::current()).filter_map(
-            |tid| {
-                let known = watched.get(&tid);
-                let files = known
-                    .map_or_else(|| ThreadFiles::on_demand(tid).into(), |known| known.0.clone());
-                let name = files
-                    .status()
-                    .ok()
-                    .map(|status| status.name)
-                    .filter(|name| ours || !name.starts_with(OUR_PREFIX))?;
-                let dumped = describe(tid, name, known.map(|known| (known.1, &known.2.role)));
-                Some(Subject { files, dumped, sampler: RunningSampler::new(tid) })
-            },
-        );
+    let mut subjects = tids
+        .into_iter()
+        .take(MOST_THREADS)
+        .filter(|&tid| tid != Tid::current())
+        .filter_map(|tid| {
+            let known = watched.get(&tid);
+            let files =
+                known.map_or_else(|| ThreadFiles::on_demand(tid).into(), |known| known.0.clone());
+            let name = files
+                .status()
+                .ok()
+                .map(|status| status.name)
+                .filter(|name| ours || !name.starts_with(OUR_PREFIX))?;
+            let dumped = describe(
+                tid,
+                name,
+                known.filter(|known| known.2.is_entered()).map(|known| (known.1, &known.2.role)),
+            );
+            Some(Subject { files, dumped, sampler: RunningSampler::new(tid) })
+        });
     let (mut unwinder, mut done, mut running) = (Unwinder::new(), Vec::new(), Vec::new());
     for look in 1..=LOOKS {
         let mut earlier = std::mem::take(&mut running).into_iter();

@@ -72,6 +72,9 @@ pub fn explain(stall: &mut Stall, stacks: &[Stack], excuse: &str, ids: &mut Site
         _ if !stall.cause.blames_code() => None,
         (Some(site), _) => site.file.is_none().then(|| NO_LINES.to_owned()),
         (None, None | Some((false, _))) => Some(format!("no stack: {excuse}")),
+        (None, _) if of_cause().all(|stack| stack.truncated) => {
+            Some("the stack was cut short before the application's own code".to_owned())
+        }
         (None, _) if !stacks.iter().any(is_named) => Some(NO_SYMBOLS.to_owned()),
         (None, _) => Some("the stack holds none of the application's own code".to_owned()),
     };

@@ -10,6 +10,7 @@ use framehop::Unwinder as _;
 
 use super::module::{Bytes, Module, Tables};
 use crate::sys::arch;
+use crate::sys::thread::Tid;
 
 struct Entry {
     code: Range<u64>,
@@ -84,10 +85,11 @@ impl CodeMap {
     /// Reads the process's mappings again, unless that has lately taken a tenth of the time.
     /// Returns whether any code is new.
     pub fn rescan(&mut self) -> bool {
-        let started = Instant::now();
-        if started < self.next_scan {
+        if Instant::now() < self.next_scan {
             return false;
         }
+        let cpu_time = || Tid::current().cpu_time().unwrap_or_default();
+        let before = cpu_time();
         let Ok(maps) = File::open("/proc/thread-self/maps") else { return false };
         let (mut old, mut changed) = (std::mem::take(&mut self.entries), false);
         let lines = BufReader::new(maps).split(b'\n').map_while(Result::ok);
@@ -118,7 +120,7 @@ impl CodeMap {
                 self.entries.iter_mut().filter(|entry| entry.module.base == gone.module.base);
             same_base.for_each(|entry| entry.tables = None);
         }
-        self.next_scan = Instant::now() + (started.elapsed() * 9).min(Duration::from_secs(1));
+        self.next_scan = Instant::now() + ((cpu_time() - before) * 9).min(Duration::from_secs(1));
         changed
     }
 }

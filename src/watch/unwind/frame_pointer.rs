@@ -13,7 +13,7 @@ use crate::sys::memory;
 /// How far past the prologue's figure to look.
 const SEARCH_BYTES: u64 = 128 << 10;
 /// Candidates that are walked before giving up.
-const MOST_TRIALS: usize = 16;
+const MOST_TRIALS: usize = 64;
 
 impl Unwinder {
     /// Continues a walk whose last frame, in `function`, needs the frame pointer.
@@ -26,30 +26,39 @@ impl Unwinder {
     ) -> End {
         let prologue = memory::read_vec(function, arch::PROLOGUE_LENGTH);
         let least = at.registers.sp.saturating_add(arch::least_frame_size(&prologue));
-        let (known, mut trials, mut fallback) = (frames.len(), 0, None);
-        for fp in (least..least.saturating_add(SEARCH_BYTES)).step_by(8) {
-            let Some(return_address) = stack.word(fp + arch::RETURN_ADDRESS_OFFSET) else { break };
-            let Some(call) =
-                self.code.locate(return_address).and_then(|_| call_before(return_address))
-            else {
-                continue;
-            };
-            // A tail call or a linker's stub hides the callee, which only the prologue's own
-            // figure outweighs. Higher up, a call to something else is left over from earlier.
-            if fp != least && !may_reach(call, function) {
-                continue;
-            }
-            let candidate = Position { registers: Registers { fp, ..at.registers }, ..at };
-            let Step::Caller(registers) = self.step(candidate, stack) else { continue };
-            match self.walk(Position { registers, returning: true }, stack, frames) {
-                end @ (End::Root | End::TooDeep) => return end,
-                // On a switched stack no walk reaches a root.
-                _ if fp == least => fallback = Some(frames.split_off(known)),
-                _ => frames.truncate(known),
-            }
-            trials += 1;
-            if trials == MOST_TRIALS {
-                break;
+        let (known, mut fallback) = (frames.len(), None);
+        // Earlier, deeper calls leave chains that can reach the root too, so a call that is known
+        // to lead here comes before one that merely might.
+        for certain in [true, false] {
+            let mut trials = 0;
+            for fp in (least..least.saturating_add(SEARCH_BYTES)).step_by(8) {
+                let Some(return_address) = stack.word(fp + arch::RETURN_ADDRESS_OFFSET) else {
+                    break;
+                };
+                let call =
+                    self.code.locate(return_address).and_then(|_| call_before(return_address));
+                // A tail call or a linker's stub hides the callee, which only the prologue's own
+                // figure outweighs.
+                let is_likely = |call| match certain {
+                    true => fp == least || target_of(call) == Some(function),
+                    false => fp != least && call == Call::Computed,
+                };
+                let candidate = Position { registers: Registers { fp, ..at.registers }, ..at };
+                let Some(Step::Caller(registers)) =
+                    call.filter(|&call| is_likely(call)).map(|_| self.step(candidate, stack))
+                else {
+                    continue;
+                };
+                match self.walk(Position { registers, returning: true }, stack, frames) {
+                    end @ (End::Root | End::TooDeep) => return end,
+                    // On a switched stack no walk reaches a root.
+                    _ if fp == least => fallback = Some(frames.split_off(known)),
+                    _ => frames.truncate(known),
+                }
+                trials += 1;
+                if trials == MOST_TRIALS {
+                    break;
+                }
             }
         }
         frames.extend(fallback.into_iter().flatten());
@@ -57,12 +66,10 @@ impl Unwinder {
     }
 }
 
-fn may_reach(call: Call, function: u64) -> bool {
+fn target_of(call: Call) -> Option<u64> {
     match call {
-        Call::To(target) => target == function,
-        Call::Through(pointer) => {
-            memory::read_array(pointer).map(u64::from_ne_bytes) == Some(function)
-        }
-        Call::Computed => true,
+        Call::To(target) => Some(target),
+        Call::Through(pointer) => memory::read_array(pointer).map(u64::from_ne_bytes),
+        Call::Computed => None,
     }
 }

@@ -144,7 +144,10 @@ impl Unwinder {
             if !is_known && self.code.rescan() {
                 continue;
             }
-            // Without tables framehop guesses, and the next frame has to prove it right.
+            if function.is_none() && at.returning {
+                return End::Lost;
+            }
+            // For an innermost frame with no tables framehop guesses, and the next must prove it right.
             guessed = function.is_none();
             match (self.step(at, stack), function) {
                 (Step::Caller(caller), _) => at = Position { registers: caller, returning: true },

@@ -1,0 +1,339 @@
+//! The right cause, handler, file and line.
+
+use std::io::{Read, Write};
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread::sleep;
+
+use loopwatch::record::{Cause, Stall, ThreadGroup, ThreadState};
+
+use crate::process::{self, alone, with_and_without_perf};
+use crate::watching::*;
+use crate::{compute, faults};
+
+/// The frames outside the fault's function must be those of the thread's own trace.
+fn check_against_own_trace(stall: &Stall, trace: &[usize]) {
+    let offset = |&address: &usize| {
+        let mut info: libc::Dl_info = unsafe { std::mem::zeroed() };
+        assert_ne!(unsafe { libc::dladdr(address as *const _, &mut info) }, 0);
+        (address - 1 - info.dli_fbase.addr()) as u64
+    };
+    let expected: Vec<_> = trace[1..].iter().map(offset).collect();
+    let stack = stall.stacks.iter().find(|stack| stack.cause == stall.cause).unwrap();
+    let found: Vec<_> =
+        stack.frames.iter().filter(|frame| !frame.inlined).map(|frame| frame.offset).collect();
+    assert!(
+        expected.len() > 5 && !stack.truncated && found.ends_with(&expected),
+        "{stall}\n{found:x?}\n{expected:x?}"
+    );
+}
+
+#[test]
+fn each_kind_of_stall_has_its_cause_its_line_and_the_threads_own_stack() {
+    with_and_without_perf(|| {
+        let runtime = runtime();
+        for fault in faults::ALL {
+            let (stall, planted) = check_fault(&runtime, fault);
+            check_against_own_trace(&stall, &planted.trace);
+            assert_eq!(
+                stall.syscall.is_some(),
+                ![Cause::Cpu, Cause::Memory].contains(&stall.cause),
+                "{stall}"
+            );
+            assert!(
+                stall.site.as_ref().unwrap().function.contains("faults::") && !stall.fix.is_empty(),
+                "{stall}"
+            );
+        }
+    });
+}
+
+#[test]
+fn println_to_a_full_pipe_is_named() {
+    with_and_without_perf(|| {
+        let runtime = runtime();
+        let (restore, mut reader) = (process::restore_later(1), process::fill(1));
+        let watch = runtime.watch().clone();
+        let drain = std::thread::spawn(move || {
+            wait_for(|| {
+                watch.report().stalls.iter().find(|stall| stall.duration_seconds > 0.1).cloned()
+            });
+            (reader.read(&mut [0; 8192]).unwrap(), reader)
+        });
+        let line = run(&runtime, "print", || (println!("one more line"), line!()).1);
+        drop((restore, drain.join()));
+        let stall = the_stall_of(&runtime, "print");
+        assert_eq!(
+            (stall.cause, site_line(&stall), stall.syscall.as_deref()),
+            (Cause::Pipe, Some(line), Some("write"))
+        );
+        assert!(stall.resource.as_ref().unwrap().starts_with("stdout"), "{stall}");
+    });
+}
+
+#[test]
+fn the_function_that_took_longest_is_the_site_and_both_show() {
+    #[inline(never)]
+    fn first() {
+        compute!(ms(130));
+    }
+    #[inline(never)]
+    fn second() {
+        compute!(ms(900));
+    }
+    with_and_without_perf(|| {
+        let runtime = runtime();
+        run(&runtime, "both", || (first(), second()));
+        let stall = the_stall_of(&runtime, "both");
+        assert!(stall.site.as_ref().unwrap().function.ends_with("::second"), "{stall}");
+        let seconds_in = |name: &str| -> f64 {
+            let is_in = |frame: &Arc<loopwatch::record::Frame>| {
+                frame.function.as_ref().is_some_and(|it| it.ends_with(name))
+            };
+            stall
+                .stacks
+                .iter()
+                .filter(|stack| stack.frames.iter().any(is_in))
+                .map(|stack| stack.seconds)
+                .sum()
+        };
+        assert!(
+            0.0 < seconds_in("::first") && seconds_in("::first") * 2.0 < seconds_in("::second"),
+            "{:#?}",
+            stall.stacks
+        );
+        assert_eq!(runtime.watch().sites().len(), 1);
+    });
+}
+
+#[test]
+fn time_is_split_between_computing_and_sleeping() {
+    with_and_without_perf(|| {
+        let runtime = runtime();
+        // The hypervisor can add to any one sleep, so the bound holds for the middle of five.
+        let times = ["a", "b", "c", "d", "e"].map(|name| {
+            run(&runtime, name, || (compute!(ms(20)), sleep(ms(80))));
+            let stall = the_stall_of(&runtime, name);
+            let time = stall.time;
+            assert_eq!(stall.cause, Cause::Sleep);
+            assert!(
+                (time.cpu + time.blocked + time.run_queue + time.paused - stall.duration_seconds)
+                    .abs()
+                    < 1e-6
+            );
+            time
+        });
+        let is_close = |time: &&loopwatch::record::TimeSplit| {
+            (time.cpu - 0.02).abs() < 0.002 && (time.blocked - 0.08).abs() < 0.008
+        };
+        assert!(times.iter().filter(is_close).count() >= 3, "{times:?}");
+    });
+}
+
+#[test]
+fn of_twenty_routes_on_one_connection_the_one_that_blocks_is_named() {
+    with_and_without_perf(|| {
+        let runtime = builder().loops(2).build().unwrap();
+        let listener = loopwatch::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        runtime.handle().spawn(loopwatch::http::serve(listener, |request| async move {
+            loopwatch::set_handler_name(format!("GET {}", request.uri().path()));
+            if request.uri().path() == "/13" {
+                loopwatch::yield_now().await;
+                sleep(LONG);
+            }
+            hyper::Response::new(String::new())
+        }));
+        let mut stream = std::net::TcpStream::connect(address).unwrap();
+        let requests: String =
+            (0..19).map(|route| format!("GET /{route} HTTP/1.1\r\nHost: a\r\n\r\n")).collect();
+        stream.write_all((requests + "GET /19 HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        assert_eq!(std::io::read_to_string(stream).unwrap().matches("200 OK").count(), 20);
+        let slept: Vec<_> = runtime
+            .watch()
+            .report()
+            .stalls
+            .into_iter()
+            .filter(|it| it.cause == Cause::Sleep)
+            .collect();
+        assert_eq!(
+            Vec::from_iter(slept.iter().map(|stall| stall.handler.as_deref())),
+            [Some("GET /13")]
+        );
+    });
+}
+
+#[test]
+fn stalls_just_over_the_threshold_are_all_counted_and_short_handlers_are_no_site() {
+    with_and_without_perf(|| {
+        let (runtime, finish) = collecting(builder().threshold(ms(40)).log(false));
+        for _ in 0..15 {
+            run(&runtime, "over", || compute!(ms(48)));
+            run(&runtime, "half", || compute!(ms(20)));
+            run(&runtime, "over", || sleep(ms(48)));
+            run(&runtime, "half", || sleep(ms(20)));
+        }
+        let (counted, stalls) = (stalls_counted(&runtime), finish(runtime));
+        let of = |name| stalls.iter().filter(move |stall| stall.handler.as_deref() == Some(name));
+        assert_eq!((of("over").count(), counted), (30, stalls.len() as u64));
+        assert!(
+            of("over").all(|stall| stall.site.is_some()),
+            "{:#?}",
+            of("over").find(|stall| stall.site.is_none())
+        );
+        assert!(
+            of("half").all(|stall| stall.site.is_none()),
+            "{:#?}",
+            of("half").find(|stall| stall.site.is_some())
+        );
+    });
+}
+
+#[test]
+fn a_loop_that_hangs_shows_everywhere_while_it_hangs() {
+    with_and_without_perf(|| {
+        let (log, writer) = std::io::pipe().unwrap();
+        let _restore = process::restore_later(2);
+        unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&writer), 2) };
+        let runtime = builder().loops(4).hang_after(ms(1500)).build().unwrap();
+        assert_eq!(get(&runtime, "/healthz").0, 200);
+        let (release, line) = hang(&runtime, 2, "stuck");
+        let mut lines = std::io::BufRead::lines(std::io::BufReader::new(log)).map(Result::unwrap);
+        assert!(lines.find(|line| line.contains("stuck")).unwrap().contains("so far"));
+        assert!(lines.next().unwrap().contains(&format!("watching.rs:{line}")));
+        let stall = served_report(&runtime)
+            .stalls
+            .into_iter()
+            .find(|stall| stall.loop_number == Some(2))
+            .unwrap();
+        assert!(stall.ongoing && site_line(&stall) == Some(line) && !stall.stacks.is_empty());
+        assert!(scrape(&runtime)[r#"loopwatch_stalled_seconds{loop="2"}"#] >= 1.0);
+        wait_for(|| (get(&runtime, "/healthz").0 == 503).then_some(()));
+        drop(release);
+        wait_for(|| {
+            stalls_of(&runtime, "stuck")
+                .pop()
+                .filter(|ended| !ended.ongoing && ended.id == stall.id)
+        });
+        assert_eq!(
+            (
+                get(&runtime, "/healthz").0,
+                scrape(&runtime)[r#"loopwatch_stalled_seconds{loop="2"}"#]
+            ),
+            (200, 0.0)
+        );
+    });
+}
+
+fn has_line(group: &ThreadGroup, line: u32) -> bool {
+    group.frames.iter().any(|frame| frame.own && frame.line == Some(line))
+}
+
+fn thread_dump(runtime: &loopwatch::Runtime) -> Vec<ThreadGroup> {
+    let body = wait_for(|| Some(get(runtime, "/api/threads")).filter(|reply| reply.0 == 200)).1;
+    serde_json::from_value(
+        serde_json::from_str::<serde_json::Value>(&body).unwrap()["groups"].take(),
+    )
+    .unwrap()
+}
+
+#[test]
+fn two_deadlocked_loops_both_show_and_the_thread_dump_answers() {
+    static LOCKS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
+    static BOTH_HOLD: Barrier = Barrier::new(2);
+    const LINE: u32 = line!() + 4;
+    async fn lock_both(first: usize) {
+        let _held = LOCKS[first].lock();
+        BOTH_HOLD.wait();
+        drop(LOCKS[1 - first].lock());
+    }
+    with_and_without_perf(|| {
+        // Its loops never end, so it cannot be dropped.
+        let runtime = std::mem::ManuallyDrop::new(builder().loops(4).build().unwrap());
+        for first in 0..2 {
+            runtime.handle().loops()[first + 1].spawn_with("deadlock", move || lock_both(first));
+        }
+        wait_for(|| {
+            let shows_other = |stall: &Arc<Stall>| {
+                site_line(stall) == Some(LINE)
+                    && stall.other_threads.iter().any(|it| has_line(it, LINE))
+            };
+            (stalls_of(&runtime, "deadlock").into_iter().filter(shows_other).count() == 2)
+                .then_some(())
+        });
+        let groups = thread_dump(&runtime);
+        let group_of = |number| {
+            groups
+                .iter()
+                .find(|group| group.threads.iter().any(|it| it.loop_number == Some(number)))
+                .unwrap()
+        };
+        assert!(
+            has_line(group_of(1), LINE)
+                && group_of(1) == group_of(2)
+                && group_of(1).state == ThreadState::Blocked
+        );
+        assert_eq!(
+            (group_of(3).state, group_of(3).syscall.as_deref()),
+            (ThreadState::Idle, Some("epoll_wait"))
+        );
+    });
+}
+
+#[test]
+fn a_long_lock_wait_shows_a_holder_that_computes() {
+    with_and_without_perf(|| {
+        static LOCK: Mutex<()> = Mutex::new(());
+        let runtime = builder().loops(2).build().unwrap();
+        let held = LOCK.lock();
+        runtime.handle().loops()[1].spawn_with("waiter", || async { drop(LOCK.lock()) });
+        let line = (compute!(ms(700)), line!()).1;
+        drop(held);
+        let stall = wait_for(|| stalls_of(&runtime, "waiter").pop().filter(|stall| !stall.ongoing));
+        let holder = stall.other_threads.iter().find(|group| has_line(group, line));
+        assert_eq!(
+            holder.map(|group| group.state),
+            Some(ThreadState::Running),
+            "{:#?}",
+            stall.other_threads
+        );
+    });
+}
+
+#[test]
+fn stalls_are_grouped_by_line_and_closures_are_told_apart() {
+    alone(|| {
+        let runtime = runtime();
+        for round in 1..=3 {
+            run(&runtime, "first", move || (sleep(ms(40) * round), std::hint::black_box(1)));
+            run(&runtime, "second", || (sleep(ms(40)), std::hint::black_box(2)));
+        }
+        let sites = runtime.watch().sites();
+        let [first, second] =
+            ["first", "second"].map(|name| sites.iter().find(|site| site.handler == name).unwrap());
+        assert!(
+            first.site.id != second.site.id
+                && first.site.line.unwrap() + 1 == second.site.line.unwrap()
+        );
+        assert!(
+            first.count == 3
+                && first.total_seconds >= 0.239
+                && first.worst_seconds >= 0.119
+                && first.first_seen < first.last_seen
+        );
+        assert!(get(&runtime, "/api/sites").1.contains(&first.site.id));
+    });
+}
+
+#[test]
+fn a_task_with_no_name_has_its_spawn_site_and_an_async_function_its_own_name() {
+    async fn checkout() {
+        sleep(LONG);
+        std::hint::black_box(());
+    }
+    alone(|| {
+        let runtime = runtime();
+        let line = runtime.block_on(async { (loopwatch::spawn(checkout()).await, line!()).1 });
+        let stall = the_stall_of(&runtime, &format!("{}:{line}", file!()));
+        assert!(stall.site.as_ref().unwrap().function.contains("::checkout"), "{stall}");
+    });
+}

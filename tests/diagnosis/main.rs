@@ -1,0 +1,16 @@
+//! The watch, tried on real threads. Each test has a process of its own, since a process has one watch.
+
+#![allow(unsafe_code, unused_unsafe, clippy::undocumented_unsafe_blocks)]
+
+mod application;
+mod culprit;
+mod deployment;
+mod faults;
+mod harm;
+mod innocent;
+mod libraries;
+mod logging;
+mod metrics;
+mod process;
+mod settings;
+mod watching;

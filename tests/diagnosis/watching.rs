@@ -1,0 +1,151 @@
+//! Making stalls, and asking the watch about them.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use loopwatch::record::{Report, Stall};
+use loopwatch::{Builder, Runtime};
+
+use crate::faults::{Fault, Planted};
+
+/// Long enough to be the handler's own fault on a machine that is several times overloaded.
+pub const LONG: Duration = ms(150);
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn builder() -> Builder {
+    Runtime::builder().loops(1).listen("127.0.0.1:0")
+}
+
+pub fn runtime() -> Runtime {
+    builder().build().unwrap()
+}
+
+/// Runs `handler` as a task of that name.
+pub fn run<T: 'static>(runtime: &Runtime, name: &str, handler: impl FnOnce() -> T + 'static) -> T {
+    runtime.block_on(async { loopwatch::spawn_named(name, async { handler() }).await.unwrap() })
+}
+
+pub fn stalls_of(runtime: &Runtime, handler: &str) -> Vec<Arc<Stall>> {
+    let stalls = runtime.watch().report().stalls.into_iter();
+    stalls.filter(|stall| stall.handler.as_deref() == Some(handler)).collect()
+}
+
+#[track_caller]
+pub fn the_stall_of(runtime: &Runtime, handler: &str) -> Arc<Stall> {
+    let stalls = stalls_of(runtime, handler);
+    assert_eq!(
+        stalls.len(),
+        1,
+        "stalls of {handler}: {:#?}",
+        runtime.watch().report().stalls.iter().map(ToString::to_string).collect::<Vec<_>>()
+    );
+    stalls[0].clone()
+}
+
+pub fn site_line(stall: &Stall) -> Option<u32> {
+    stall.site.as_ref()?.line
+}
+
+/// Plants `fault`, and checks all that the record says of it.
+pub fn check_fault(runtime: &Runtime, fault: &'static Fault) -> (Arc<Stall>, Planted) {
+    let planted = run(runtime, fault.name, || (fault.plant)(LONG));
+    let stall = the_stall_of(runtime, fault.name);
+    let context = format!("{stall}\n{:?}, planted on line {}", stall.time, planted.line);
+    assert!(!planted.interrupted, "{context}");
+    assert_eq!((stall.cause, site_line(&stall)), (fault.cause, Some(planted.line)), "{context}");
+    assert_eq!(
+        stall.site.as_ref().unwrap().file.as_deref(),
+        Some("tests/diagnosis/faults.rs"),
+        "{context}"
+    );
+    assert!(stall.resource.as_deref().unwrap_or_default().contains(&planted.resource), "{context}");
+    (stall, planted)
+}
+
+/// Computes for this much CPU time, however busy the machine is. A macro has its caller's line.
+#[macro_export]
+#[collapse_debuginfo(yes)]
+macro_rules! compute {
+    ($time:expr) => {{
+        let mut clock = [libc::timespec { tv_sec: 0, tv_nsec: 0 }; 2];
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut clock[0]) };
+        let nanos = std::time::Duration::as_nanos(&$time) as i64;
+        clock[1] = clock[0];
+        while (clock[1].tv_sec - clock[0].tv_sec) * 1_000_000_000 + clock[1].tv_nsec
+            - clock[0].tv_nsec
+            < nanos
+        {
+            std::hint::black_box(std::hint::black_box(&[3u8; 2048][..]).iter().max());
+            unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut clock[1]) };
+        }
+    }};
+}
+
+/// Blocks a loop other than loop 0 until the result is dropped.
+pub fn hang(runtime: &Runtime, index: usize, name: &str) -> (mpsc::Sender<()>, u32) {
+    let (release, released) = mpsc::channel();
+    let (wait, line) = (move || std::hint::black_box(released.recv()).unwrap_or_default(), line!());
+    runtime.handle().loops()[index].spawn_with(name, || async move { wait() });
+    (release, line)
+}
+
+#[track_caller]
+pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(120), "it never came");
+        std::thread::sleep(ms(20));
+    }
+}
+
+/// The status and body of a route of the endpoint.
+pub fn get(runtime: &Runtime, path: &str) -> (u16, String) {
+    let (mut stream, mut reply) =
+        (TcpStream::connect(runtime.watch().endpoint().unwrap()).unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
+pub fn served_report(runtime: &Runtime) -> Report {
+    Report::parse(get(runtime, "/api/stalls").1.as_bytes()).unwrap()
+}
+
+/// Each series of a scrape, by its name and labels.
+pub fn scrape(runtime: &Runtime) -> BTreeMap<String, f64> {
+    let text = get(runtime, "/metrics").1;
+    let series = text
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(|line| line.rsplit_once(' ').unwrap());
+    series.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect()
+}
+
+pub fn stalls_counted(runtime: &Runtime) -> u64 {
+    runtime.watch().report();
+    scrape(runtime)
+        .iter()
+        .filter(|series| series.0.starts_with("loopwatch_stalls_total"))
+        .map(|series| *series.1 as u64)
+        .sum()
+}
+
+/// A runtime that keeps every finished stall, of which the store keeps only the newest.
+pub fn collecting(builder: Builder) -> (Runtime, impl FnOnce(Runtime) -> Vec<Stall>) {
+    let (keep, kept) = mpsc::channel();
+    let runtime =
+        builder.on_stall_end(move |stall| keep.send(stall.clone()).unwrap()).build().unwrap();
+    (runtime, move |runtime| {
+        drop(runtime);
+        kept.iter().collect()
+    })
+}
