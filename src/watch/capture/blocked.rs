@@ -7,6 +7,9 @@ use crate::sys::arch::Registers;
 use crate::sys::procfs::{Blocked, ThreadFiles};
 use crate::watch::unwind::{RawStack, StackCopy, Unwinder};
 
+/// A thread that makes many short waits is often caught on the move.
+const TRIES: usize = 4;
+
 #[derive(Clone, Debug)]
 pub struct BlockedSample {
     pub wait: Wait,
@@ -25,12 +28,11 @@ pub fn sample_blocked(
 ) -> io::Result<Option<BlockedSample>> {
     let switches = || thread.schedstat().ok().map(|stat| stat.switches);
     let mut without_stack = None;
-    for _ in 0..3 {
+    for _ in 0..TRIES {
         let before = switches();
-        let Some(position) = thread.blocked()? else { break };
-        // Having never been on a CPU since, it has changed nothing.
-        let is_still =
-            || thread.blocked().is_ok_and(|now| now == Some(position)) && switches() == before;
+        let Some(position) = thread.blocked()? else { continue };
+        let is_there = || thread.blocked().is_ok_and(|now| now == Some(position));
+        let is_still = || is_there() && switches() == before;
         let same_place =
             previous.filter(|it| (it.position.sp, it.position.pc) == (position.sp, position.pc));
         // A stack that was cut short is tried again, since its library may be known by now.
@@ -40,7 +42,8 @@ pub fn sample_blocked(
             return Ok(Some(previous.clone()));
         }
         let mut copy = StackCopy::of_blocked(position.sp);
-        let copied_still = is_still();
+        // One call may sleep many times over, and then the stack itself shows that it has not moved.
+        let copied_still = is_there() && (switches() == before || copy.is_current());
         let wait = match same_place {
             // After a stop, the kernel resumes a sleep under another name.
             Some(previous) if Wait::is_restart(&position) => previous.wait.clone(),

@@ -29,6 +29,11 @@ impl<'a> StackCopy<'a> {
         }
     }
 
+    /// Whether the thread's stack still reads as the copy does.
+    pub fn is_current(&self) -> bool {
+        memory::read_vec(self.start, self.bytes.len()) == *self.bytes
+    }
+
     /// Whether memory was read after the first copy, when the thread may have moved.
     pub fn read_further(&self) -> bool {
         self.further.as_ref().is_some_and(|(start, _)| *start != 0)

@@ -98,6 +98,17 @@ impl Samples {
             wait: None,
             seconds: time.cpu - running,
         });
-        scaled.chain(unseen).collect()
+        let (mut placed, unplaced): (Vec<_>, Vec<_>) =
+            scaled.partition(|sample| !sample.stack.places.is_empty());
+        for sample in unplaced {
+            // A wait that was too short to copy goes with the same wait where it was caught.
+            let same =
+                placed.iter_mut().filter(|other| other.wait.is_some() && other.wait == sample.wait);
+            match same.max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
+                Some(same) => same.seconds += sample.seconds,
+                None => placed.push(sample),
+            }
+        }
+        placed.into_iter().chain(unseen).collect()
     }
 }
