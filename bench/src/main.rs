@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod harness;
+mod scrape;
 mod tasks;
 mod watch_cost;
 
@@ -10,6 +11,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("tasks-wide", tasks::run_wide),
     ("watch", watch_cost::run),
     ("accuracy", accuracy::run),
+    ("scrape", scrape::run),
 ];
 
 fn main() {
