@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::core::Core;
+use super::crew::Crew;
 use super::driver::Driver;
 use super::transport::{Dialer, Other, Transport};
 use super::{Channel, Error, Options, Pipeline, Result};
@@ -96,13 +97,15 @@ impl ServerBootstrap {
     ) -> impl Future<Output = io::Result<()>> + Send + use<T> {
         let Self { init, mut options, name } = self.clone();
         options.pause_when_unwritable.get_or_insert(true);
+        let own_shutdown = Arc::new(shutdown.clone());
         listener.serve_guarded(name, shutdown, move |stream, peer, guard| {
             let core = Core::new(stream.into(), options);
             if let Some(&peer) = (&peer as &dyn Any).downcast_ref() {
                 core.set_peer_addr(peer);
             }
+            let crew = Crew::join(&own_shutdown, &core, guard);
             // The task that brought the socket here is several times the size of this one.
-            spawn_named(name, Driver::start(core, Some(guard), &*init));
+            spawn_named(name, Driver::start(core, crew, &*init));
             std::future::ready(())
         })
     }

@@ -16,6 +16,7 @@ use super::promise::Waiters;
 use super::timers::Timers;
 use super::transport::Transport;
 use super::{Error, Options, dispatch, stats};
+use crate::net::ShutdownGuard;
 use crate::runtime::time::Deadline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +81,8 @@ pub struct Core {
 pub struct Extras {
     pub timers: RefCell<Timers>,
     pub attachment: OnceCell<Attachment>,
+    /// Keeps a shutdown that has begun waiting for this channel.
+    pub guard: RefCell<Option<ShutdownGuard>>,
     /// When a closing channel stops waiting for its peer.
     pub give_up_at: Cell<Option<Deadline>>,
     /// When the socket last took bytes, if anyone has asked.

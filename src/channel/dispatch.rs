@@ -135,7 +135,7 @@ impl Context<'_> {
         if self.node.has_deferred(side) {
             self.catch_up(side, part);
         } else {
-            self.node.put_back(side, part);
+            self.node.put_back(part);
         }
     }
 
@@ -151,7 +151,7 @@ impl Context<'_> {
                 Deferred::Removal => self.call_removed(&mut part),
             }
         }
-        self.node.put_back(side, part);
+        self.node.put_back(part);
         if self.node.present.get() == 0 {
             self.pause_reads(false);
             self.core.links.unlink(self.node);
@@ -160,7 +160,7 @@ impl Context<'_> {
     }
 
     fn call_removed(&self, part: &mut Part) {
-        let leaving = std::mem::replace(part, Part::vacant());
+        let leaving = std::mem::replace(part, part.vacant());
         if let Err(error) = self.run(Hook::Removed, || leaving.removed(self)) {
             self.fire_error(error);
         }

@@ -1,30 +1,32 @@
 //! A channel's task: from the first event, through each turn of reading and sending, to the last.
 
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use super::core::{Core, Flag, Phase};
+use super::crew::Crew;
 use super::error::guarded;
 use super::event::Inbound;
 use super::node::Links;
 use super::transport::{self, Transport};
 use super::{Error, ErrorKind, Message, Pipeline, Promise, Result, dispatch};
-use crate::net::{self, ShutdownGuard, TcpStream};
+use crate::net::{self, TcpStream};
 use crate::runtime::time::Deadline;
 
 /// Runs a channel. If it is dropped early, as when the runtime shuts down, the channel is aborted
 /// and its handlers still see their last events.
 pub struct Driver {
     pub core: Rc<Core>,
-    guard: Option<ShutdownGuard>,
+    crew: Option<Rc<Crew>>,
 }
 
 impl Driver {
     /// Builds the pipeline and fires the first events. A failure closes the channel.
     pub fn start(
         core: Rc<Core>,
-        guard: Option<ShutdownGuard>,
+        crew: Option<Rc<Crew>>,
         init: impl FnOnce(&Pipeline<'_>) -> Result,
     ) -> Self {
         match guarded(|| init(&Pipeline { core: &core })) {
@@ -39,20 +41,21 @@ impl Driver {
             }
             Ok(()) => {}
         }
-        Self { core, guard }
+        Self { core, crew }
     }
 }
 
 impl Future for Driver {
     type Output = ();
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { core, guard } = &mut *self;
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { core, crew } = &*self;
         core.waker.get_or_init(|| cx.waker().clone());
         core.set(Flag::Driving, true);
         core.set(Flag::Stirred, false);
         core.take_turn(cx);
-        match guard.as_mut().map(|guard| guard.poll_phase(cx)) {
+        let guard = core.extras.get().map(|extras| &extras.guard);
+        match guard.and_then(|guard| Some(guard.borrow_mut().as_mut()?.poll_phase(cx))) {
             Some(net::Phase::Draining) => core.drain(),
             Some(net::Phase::Expired) => {
                 let cause = "the channel was still open at the shutdown's deadline";
@@ -61,8 +64,9 @@ impl Future for Driver {
             Some(net::Phase::Running) | None => {}
         }
         if core.phase.get() >= Phase::Closed {
-            let (patience, guard) = (core.options.get().patience(), guard.take());
+            let (patience, guard) = (core.options.get().patience(), guard.and_then(RefCell::take));
             if let Some(stream) = core.tear_down() {
+                let guard = guard.or_else(|| crew.as_deref().map(Crew::guard));
                 crate::spawn_named("(linger)", async move {
                     let lingering = transport::linger(stream, patience);
                     match guard {
@@ -85,6 +89,7 @@ impl Future for Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         if self.core.phase.get() != Phase::Gone {
+            let _guard = self.core.extras.get().map(|extras| extras.guard.take());
             self.core.abort(None);
             self.core.tear_down();
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use super::core::{Core, Flag, Phase};
 use super::event::{Inbound, Operation};
-use super::{Error, ErrorKind, Promise, Result, dispatch, stats};
+use super::{Error, ErrorKind, Promise, Result, dispatch, log, stats};
 use crate::runtime::time::Deadline;
 
 impl Core {
@@ -134,10 +134,10 @@ impl Core {
                 stats::UNHANDLED_MESSAGES.fetch_add(1, Ordering::Relaxed);
                 if !self.set(Flag::Warned, true) {
                     let (kind, pipeline) = (message.type_name(), super::Pipeline { core: self });
-                    tracing::warn!(
-                        "a message ({kind}) reached the tail of the pipeline {pipeline:?} \
-                         unhandled, and was dropped"
-                    );
+                    log::warn(format!(
+                        "a channel's message ({kind}) reached the tail of {pipeline:?} unhandled, \
+                         and was dropped"
+                    ));
                 }
             }
             Inbound::Error(error) => {
@@ -155,26 +155,20 @@ impl Core {
 
     /// Records an error that no handler took.
     pub fn report(&self, error: Error) {
-        let is_first = self.extras().cause.get().is_none() || !self.set(Flag::Warned, true);
         self.blame(error.clone());
         if let Some(peer) = self.transport.borrow().simulated() {
             return peer.errors.borrow_mut().push_back(error);
         }
-        let peer = self.peer_addr().map(tracing::field::display);
+        let peer = self.peer_addr();
         let hung_up = error.downcast_ref::<io::Error>().is_some_and(|error| {
             use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
             matches!(error.kind(), ConnectionReset | BrokenPipe | UnexpectedEof)
         });
         if hung_up {
-            return tracing::debug!(peer, "the peer hung up: {error}");
+            return tracing::debug!(?peer, ?error, "the peer hung up");
         }
         stats::UNHANDLED_ERRORS.fetch_add(1, Ordering::Relaxed);
-        if is_first {
-            tracing::warn!(
-                peer,
-                "closing a channel after an unhandled error: {:?}",
-                error.to_string()
-            );
-        }
+        let peer = peer.map_or_else(String::new, |peer| format!(" to {peer}"));
+        log::warn(format!("closing the channel{peer} after an unhandled error: {error}"));
     }
 }

@@ -1,12 +1,24 @@
 //! A handler's place in a pipeline, and the links between places.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::event::Deferred;
 use super::names::Names;
 use super::parts::{Handler, Part};
+use super::{InboundHandler, OutboundHandler};
+
+type Queue = ((*const Node, Side), VecDeque<Deferred>);
+
+thread_local! {
+    /// Events wait only for a handler that is on this thread's stack, so the queues are few, and an
+    /// idle handler needs no room for one. With no destructor this works while the thread exits.
+    static WAITING: RefCell<ManuallyDrop<Vec<Queue>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+}
 
 /// Which of a node's two parts. A duplex handler has only the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,12 +55,13 @@ pub struct Links {
     pub outbound: Link,
 }
 
+/// Every connection has several of these, so it is kept small.
 pub struct Node {
     pub links: Links,
     pub names: Rc<Names>,
     /// A part is taken out while it runs, which is how another event knows to wait.
-    parts: [Cell<Option<Part>>; 2],
-    deferred: Cell<Option<Box<[VecDeque<Deferred>; 2]>>>,
+    first: Cell<Option<Box<dyn InboundHandler>>>,
+    second: Cell<Option<Box<dyn OutboundHandler>>>,
     has_deferred: [Cell<bool>; 2],
     pub is_inbound: bool,
     pub outbound_side: Option<Side>,
@@ -68,10 +81,11 @@ impl Node {
             [Some(Part::Duplex(_)), _] => Some(Side::First),
             _ => None,
         };
-        Rc::new(Self {
+        let node = Rc::new(Self {
             links: Links::default(),
             names: Names::of(name),
-            deferred: Cell::new(None),
+            first: Cell::new(None),
+            second: Cell::new(None),
             has_deferred: Default::default(),
             is_inbound: parts[0].is_some(),
             outbound_side,
@@ -79,8 +93,9 @@ impl Node {
             leaving: Cell::new(false),
             pauses_reads: Cell::new(false),
             holds_input: Cell::new(false),
-            parts: parts.map(Cell::new),
-        })
+        });
+        parts.into_iter().flatten().for_each(|part| node.put_back(part));
+        node
     }
 
     pub fn sides(&self) -> impl DoubleEndedIterator<Item = Side> + use<> {
@@ -91,13 +106,25 @@ impl Node {
     /// None while that part is running.
     #[inline]
     pub fn take(&self, side: Side) -> Option<Part> {
-        self.parts[side as usize].take()
+        match side {
+            Side::Second => self.second.take().map(Part::Outbound),
+            Side::First if self.outbound_side == Some(Side::First) => self.take_duplex(),
+            Side::First => self.first.take().map(Part::Inbound),
+        }
+    }
+
+    fn take_duplex(&self) -> Option<Part> {
+        (self.first.take()? as Box<dyn Any>).downcast().ok().map(Part::Duplex)
     }
 
     #[inline]
-    pub fn put_back(&self, side: Side, part: Part) {
-        // The cell is empty while its part is out, so there is nothing to drop.
-        std::mem::forget(self.parts[side as usize].replace(Some(part)));
+    pub fn put_back(&self, part: Part) {
+        // A cell is empty while its part is out, so there is nothing to drop.
+        match part {
+            Part::Inbound(handler) => std::mem::forget(self.first.replace(Some(handler))),
+            Part::Duplex(handler) => std::mem::forget(self.first.replace(Some(handler))),
+            Part::Outbound(handler) => std::mem::forget(self.second.replace(Some(handler))),
+        }
     }
 
     #[inline]
@@ -106,18 +133,28 @@ impl Node {
     }
 
     pub fn defer(&self, side: Side, event: Deferred) {
-        let mut queues = self.deferred.take().unwrap_or_default();
-        queues[side as usize].push_back(event);
-        self.deferred.set(Some(queues));
+        let part = (std::ptr::from_ref(self), side);
+        WAITING.with_borrow_mut(|waiting| match waiting.iter_mut().rfind(|it| it.0 == part) {
+            Some((_, queue)) => queue.push_back(event),
+            None => waiting.push((part, [event].into())),
+        });
         self.has_deferred[side as usize].set(true);
     }
 
     pub fn next_deferred(&self, side: Side) -> Option<Deferred> {
-        let mut queues = self.deferred.take()?;
-        let event = queues[side as usize].pop_front();
-        self.has_deferred[side as usize].set(!queues[side as usize].is_empty());
-        self.deferred.set(Some(queues).filter(|queues| queues.iter().any(|q| !q.is_empty())));
-        event
+        let part = (std::ptr::from_ref(self), side);
+        WAITING.with_borrow_mut(|waiting| {
+            let index = waiting.iter().rposition(|it| it.0 == part)?;
+            let event = waiting[index].1.pop_front();
+            if waiting[index].1.is_empty() {
+                self.has_deferred[side as usize].set(false);
+                waiting.remove(index);
+            }
+            if waiting.is_empty() {
+                waiting.shrink_to_fit();
+            }
+            event
+        })
     }
 }
 

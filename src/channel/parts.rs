@@ -5,31 +5,45 @@ use std::fmt;
 
 use super::{InboundHandler, OutboundHandler};
 
-pub(super) trait DuplexHandler: InboundHandler + OutboundHandler {}
+trait DuplexHandler: InboundHandler + OutboundHandler {}
 
 impl<H: InboundHandler + OutboundHandler> DuplexHandler for H {}
+
+/// Lets a duplex handler be kept where an inbound one is, with no tag beside it. It is unwrapped
+/// before use, so its own hooks are never called.
+pub(super) struct Duplex(Box<dyn DuplexHandler>);
+
+impl InboundHandler for Duplex {}
 
 /// An object whose hooks run one at a time.
 pub(super) enum Part {
     Inbound(Box<dyn InboundHandler>),
     Outbound(Box<dyn OutboundHandler>),
-    Duplex(Box<dyn DuplexHandler>),
+    Duplex(Box<Duplex>),
 }
 
 impl Part {
     /// Stands in for a handler that was removed, and passes everything on.
-    pub fn vacant() -> Self {
+    pub fn vacant(&self) -> Self {
         struct Vacant;
         impl InboundHandler for Vacant {}
         impl OutboundHandler for Vacant {}
-        Self::Duplex(Box::new(Vacant))
+        match self {
+            Self::Inbound(_) => Self::Inbound(Box::new(Vacant)),
+            Self::Outbound(_) => Self::Outbound(Box::new(Vacant)),
+            Self::Duplex(_) => Self::duplex(Vacant),
+        }
+    }
+
+    fn duplex(handler: impl DuplexHandler) -> Self {
+        Self::Duplex(Box::new(Duplex(Box::new(handler))))
     }
 
     #[inline]
     pub fn inbound(&mut self) -> Option<&mut dyn InboundHandler> {
         match self {
             Self::Inbound(handler) => Some(&mut **handler),
-            Self::Duplex(handler) => Some(&mut **handler),
+            Self::Duplex(handler) => Some(&mut *handler.0),
             Self::Outbound(_) => None,
         }
     }
@@ -38,7 +52,7 @@ impl Part {
     pub fn outbound(&mut self) -> Option<&mut dyn OutboundHandler> {
         match self {
             Self::Outbound(handler) => Some(&mut **handler),
-            Self::Duplex(handler) => Some(&mut **handler),
+            Self::Duplex(handler) => Some(&mut *handler.0),
             Self::Inbound(_) => None,
         }
     }
@@ -47,7 +61,7 @@ impl Part {
         match self {
             Self::Inbound(handler) => &mut **handler,
             Self::Outbound(handler) => &mut **handler,
-            Self::Duplex(handler) => &mut **handler,
+            Self::Duplex(handler) => &mut *handler.0,
         }
     }
 }
@@ -59,7 +73,7 @@ impl Handler {
     /// One object that handles both directions. While any of its hooks runs, events of either
     /// direction wait for it.
     pub fn duplex(handler: impl InboundHandler + OutboundHandler) -> Self {
-        Self([Some(Part::Duplex(Box::new(handler))), None])
+        Self([Some(Part::duplex(handler)), None])
     }
 
     /// Two objects under one name. A reply passes through `outbound` while `inbound` is still

@@ -21,7 +21,9 @@ pub fn on_read(
 
     impl<F: FnMut(&Context<'_>, Message<'_>) -> Result + 'static> InboundHandler for OnRead<F> {
         fn read(&mut self, ctx: &Context<'_>, message: Message<'_>) -> Result {
-            (self.0)(ctx, message)
+            // A frame of its own is all that names the closure in a build with no debug info.
+            let read: &mut dyn FnMut(&Context<'_>, Message<'_>) -> Result = &mut self.0;
+            std::hint::black_box(read)(ctx, message)
         }
 
         fn read_complete(&mut self, ctx: &Context<'_>) -> Result {

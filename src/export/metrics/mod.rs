@@ -1,6 +1,7 @@
 //! The metrics, made afresh for each scrape from what the threads have published.
 
 mod application;
+mod channel;
 mod loops;
 mod net;
 mod pool;
@@ -15,6 +16,7 @@ use crate::watch::WatchHandle;
 /// Every family that has a series.
 pub fn gather(watch: &WatchHandle) -> Vec<MetricFamily> {
     let mut families = Families::default();
+    channel::collect(&mut families);
     loops::collect(watch, &mut families);
     pool::collect(&mut families);
     net::collect(watch, &mut families);

@@ -1,0 +1,17 @@
+//! Channels and pipelines.
+
+mod codec;
+mod edits;
+mod errors;
+mod events;
+mod examples;
+mod frames;
+mod handles;
+mod limits;
+mod reports;
+mod shutdown;
+mod sockets;
+mod support;
+mod timers;
+mod tls;
+mod writes;
