@@ -44,8 +44,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn self_signed() -> Result<Arc<ServerConfig>, Box<dyn Error>> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_string()])?;
     let (chain, key) = (vec![made.cert.der().clone()], made.signing_key.serialize_der());
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    #[allow(deprecated, reason = "ring builds quickly; aws-lc-rs has post-quantum key exchange")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into());
     let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
     Ok(Arc::new(config.with_single_cert(chain, key.try_into()?)?))
 }

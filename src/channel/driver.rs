@@ -9,9 +9,8 @@ use super::core::{Core, Flag, Phase};
 use super::crew::Crew;
 use super::error::guarded;
 use super::event::Inbound;
-use super::node::Links;
 use super::transport::{self, Transport};
-use super::{Error, ErrorKind, Message, Pipeline, Promise, Result, dispatch};
+use super::{Error, ErrorKind, Pipeline, Promise, Result, dispatch};
 use crate::net::{self, TcpStream};
 use crate::runtime::time::Deadline;
 
@@ -53,15 +52,16 @@ impl Future for Driver {
         core.waker.get_or_init(|| cx.waker().clone());
         core.set(Flag::Driving, true);
         core.set(Flag::Stirred, false);
-        core.take_turn(cx);
+        let has_read = core.take_turn(cx);
         let guard = core.extras.get().map(|extras| &extras.guard);
         match guard.and_then(|guard| Some(guard.borrow_mut().as_mut()?.poll_phase(cx))) {
-            Some(net::Phase::Draining) => core.drain(),
+            // A request that has already arrived is read first.
+            Some(net::Phase::Draining) if has_read || !core.has_unread_input() => core.drain(),
             Some(net::Phase::Expired) => {
                 let cause = "the channel was still open at the shutdown's deadline";
                 core.abort(Some(Error::new(ErrorKind::TimedOut, cause)));
             }
-            Some(net::Phase::Running) | None => {}
+            _ => {}
         }
         if core.phase.get() >= Phase::Closed {
             let (patience, guard) = (core.options.get().patience(), guard.and_then(RefCell::take));
@@ -97,7 +97,7 @@ impl Drop for Driver {
 }
 
 impl Core {
-    fn fire(self: &Rc<Self>, event: Inbound<'_>) {
+    pub fn fire(self: &Rc<Self>, event: Inbound<'_>) {
         dispatch::inbound(self, &self.links, event);
     }
 
@@ -113,8 +113,9 @@ impl Core {
         }
     }
 
-    /// One batch of each kind of work, so that a busy channel shares its loop.
-    fn take_turn(self: &Rc<Self>, cx: &mut Context<'_>) {
+    /// One batch of each kind of work, so that a busy channel shares its loop. Returns whether it
+    /// read from the socket.
+    fn take_turn(self: &Rc<Self>, cx: &mut Context<'_>) -> bool {
         if self.extras.get().is_some() {
             self.read_mail(cx);
             self.run_due_timers();
@@ -126,12 +127,11 @@ impl Core {
         if self.is(Flag::Blocked) {
             self.send();
         }
-        if self.takes_input() {
-            self.take_input(cx);
-        }
+        let has_read = self.takes_input() && self.take_input(cx);
         if self.is(Flag::OutputClosing) {
             self.continue_closing(cx);
         }
+        has_read
     }
 
     fn poll_connect(self: &Rc<Self>, cx: &mut Context<'_>) {
@@ -155,77 +155,6 @@ impl Core {
                 self.abort(Some(error.clone()));
                 self.fail(promise, error);
             }
-        }
-    }
-
-    fn take_input(self: &Rc<Self>, cx: &Context<'_>) {
-        if self.set(Flag::InputHeld, false) {
-            // The socket waits for the next turn, since the frames may be held back again.
-            self.wake();
-            for node in self.links.nodes().collect::<Vec<_>>().iter().rev() {
-                if node.holds_input.replace(false) {
-                    super::Context { core: self, node }.deliver(Inbound::Read(b"".into()));
-                }
-            }
-            return self.fire(Inbound::ReadComplete);
-        }
-        if !self.wants_to_read() {
-            return;
-        }
-        if self.is_embedded() {
-            let next = self.transport.borrow().simulated().map(|it| it.inbound.take());
-            return self.take_simulated_input(next.unwrap_or_default());
-        }
-        transport::with_scratch(|scratch| {
-            let read = self.transport.borrow().poll_read(cx, scratch);
-            match read {
-                Poll::Ready(Ok(0)) => self.end_input(&self.links),
-                Poll::Ready(Ok(length)) => {
-                    self.set(Flag::ReadRequested, false);
-                    dispatch::read(self, &self.links, Message::from(&scratch[..length]));
-                    self.fire(Inbound::ReadComplete);
-                    if self.wants_to_read()
-                        && self.transport.borrow().poll_read_ready(cx).is_ready()
-                    {
-                        self.wake();
-                    }
-                }
-                Poll::Ready(Err(error)) => self.break_off(error.into()),
-                Poll::Pending => {}
-            }
-        });
-    }
-
-    #[inline]
-    fn wants_to_read(&self) -> bool {
-        !self.is(Flag::InputClosed)
-            && (self.options.get().is_auto_read() || self.is(Flag::ReadRequested))
-    }
-
-    fn take_simulated_input(
-        self: &Rc<Self>,
-        mut waiting: std::collections::VecDeque<Option<Message<'static>>>,
-    ) {
-        match waiting.pop_front() {
-            Some(Some(message)) => {
-                self.set(Flag::ReadRequested, false);
-                dispatch::read(self, &self.links, message);
-                self.fire(Inbound::ReadComplete);
-            }
-            Some(None) => self.end_input(&self.links),
-            None => return,
-        }
-        self.transport.borrow().simulated().map(|peer| peer.inbound.replace(waiting));
-        self.wake();
-    }
-
-    /// Reads no more, and tells the handlers after `from` that the peer has finished.
-    pub fn end_input(self: &Rc<Self>, from: &Links) {
-        self.set(Flag::InputClosed, true);
-        dispatch::inbound(self, from, Inbound::InputClosed);
-        if self.is_active() && (!self.options.get().is_half_close() || self.is(Flag::OutputClosed))
-        {
-            self.close_from_tail(Promise::NONE);
         }
     }
 

@@ -43,6 +43,7 @@ mod outbox;
 mod parts;
 mod pipeline;
 mod promise;
+mod receiving;
 mod sending;
 mod stats;
 mod tasks;

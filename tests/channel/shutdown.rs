@@ -82,3 +82,14 @@ fn channels_still_open_at_the_deadline_are_aborted() {
     assert_eq!(wait(channel.closed()).unwrap_err().kind(), ErrorKind::TimedOut);
     server.join();
 }
+
+#[test]
+fn a_request_that_waits_in_the_accept_queue_is_answered() {
+    let listener = loopwatch::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = connect(listener.local_addr().unwrap());
+    client.write_all(b"just in time\n").unwrap();
+    let shutdown = loopwatch::net::Shutdown::new();
+    shutdown.begin(PATIENCE);
+    runtime().block_on(ServerBootstrap::new(line_echo).serve_until(listener, &shutdown)).unwrap();
+    assert_eq!([read_line(&client), read_line(&client)], ["just in time\n", ""]);
+}

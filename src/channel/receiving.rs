@@ -1,0 +1,96 @@
+//! Reads at the head of a pipeline.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use socket2::SockRef;
+
+use super::core::{Core, Flag};
+use super::event::Inbound;
+use super::node::Links;
+use super::{Message, Promise, dispatch, transport};
+
+impl Core {
+    /// Takes one batch. Returns whether it came from the socket.
+    pub fn take_input(self: &Rc<Self>, cx: &Context<'_>) -> bool {
+        if self.set(Flag::InputHeld, false) {
+            // The socket waits for the next turn, since the frames may be held back again.
+            self.wake();
+            for node in self.links.nodes().collect::<Vec<_>>().iter().rev() {
+                if node.holds_input.replace(false) {
+                    super::Context { core: self, node }.deliver(Inbound::Read(b"".into()));
+                }
+            }
+            self.fire(Inbound::ReadComplete);
+            return false;
+        }
+        if !self.wants_to_read() {
+            return false;
+        }
+        if self.is_embedded() {
+            let next = self.transport.borrow().simulated().map(|it| it.inbound.take());
+            self.take_simulated_input(next.unwrap_or_default());
+            return false;
+        }
+        transport::with_scratch(|scratch| {
+            let read = self.transport.borrow().poll_read(cx, scratch);
+            match read {
+                Poll::Ready(Ok(0)) => self.end_input(&self.links),
+                Poll::Ready(Ok(length)) => {
+                    self.set(Flag::ReadRequested, false);
+                    dispatch::read(self, &self.links, Message::from(&scratch[..length]));
+                    self.fire(Inbound::ReadComplete);
+                    if self.wants_to_read()
+                        && self.transport.borrow().poll_read_ready(cx).is_ready()
+                    {
+                        self.wake();
+                    }
+                }
+                Poll::Ready(Err(error)) => self.break_off(error.into()),
+                Poll::Pending => return false,
+            }
+            true
+        })
+    }
+
+    /// Whether bytes that the channel means to read wait in the kernel.
+    pub fn has_unread_input(&self) -> bool {
+        let waits = |fd| SockRef::from(&fd).peek(&mut [MaybeUninit::uninit()]).is_ok_and(|n| n > 0);
+        !self.is(Flag::Draining)
+            && !self.is(Flag::Deregistered)
+            && self.wants_to_read()
+            && self.transport.borrow().socket().is_some_and(waits)
+    }
+
+    #[inline]
+    fn wants_to_read(&self) -> bool {
+        !self.is(Flag::InputClosed)
+            && (self.options.get().is_auto_read() || self.is(Flag::ReadRequested))
+    }
+
+    fn take_simulated_input(self: &Rc<Self>, mut waiting: VecDeque<Option<Message<'static>>>) {
+        match waiting.pop_front() {
+            Some(Some(message)) => {
+                self.set(Flag::ReadRequested, false);
+                dispatch::read(self, &self.links, message);
+                self.fire(Inbound::ReadComplete);
+            }
+            Some(None) => self.end_input(&self.links),
+            None => return,
+        }
+        self.transport.borrow().simulated().map(|peer| peer.inbound.replace(waiting));
+        self.wake();
+    }
+
+    /// Reads no more, and tells the handlers after `from` that the peer has finished.
+    pub fn end_input(self: &Rc<Self>, from: &Links) {
+        self.set(Flag::InputClosed, true);
+        dispatch::inbound(self, from, Inbound::InputClosed);
+        if self.is_active() && (!self.options.get().is_half_close() || self.is(Flag::OutputClosed))
+        {
+            self.close_from_tail(Promise::NONE);
+        }
+    }
+}
