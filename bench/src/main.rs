@@ -1,6 +1,7 @@
 //! Runs the named groups of benchmarks, or all of them, and prints Markdown.
 
 mod accuracy;
+mod channels;
 mod harness;
 mod scrape;
 mod tasks;
@@ -9,6 +10,8 @@ mod watch_cost;
 const GROUPS: &[(&str, fn())] = &[
     ("tasks", tasks::run),
     ("tasks-wide", tasks::run_wide),
+    ("channels", channels::run),
+    ("channels-wide", channels::run_wide),
     ("watch", watch_cost::run),
     ("accuracy", accuracy::run),
     ("scrape", scrape::run),

@@ -12,7 +12,7 @@ use super::driver::Driver;
 use super::transport::{Dialer, Other, Transport};
 use super::{Channel, Error, Options, Pipeline, Result};
 use crate::heartbeat::HandlerName;
-use crate::net::{self, Listener, Shutdown, Stream};
+use crate::net::{self, Listener, Shutdown, Stream, Target};
 use crate::runtime::{Handle, LoopHandle, spawn_named};
 
 type Init = dyn Fn(&Pipeline<'_>) -> Result + Send + Sync;
@@ -48,7 +48,7 @@ pub struct ServerBootstrap {
 ///     pipeline.add_last("lines", Lines::new())?;
 ///     pipeline.add_last("print", on_read(|_, line| Ok(println!("{}", line.text()?))))
 /// });
-/// let channel = client.connect(([127, 0, 0, 1], 7000).into()).await?;
+/// let channel = client.connect("localhost:7000").await?;
 /// channel.send("hello").await?;
 /// channel.closed().await
 /// # })?;
@@ -147,7 +147,27 @@ impl Bootstrap {
     }
 
     /// Makes a channel and connects it. If this is dropped first, the channel closes.
-    pub async fn connect(&self, address: SocketAddr) -> Result<Channel> {
+    ///
+    /// A host name is looked up off the loop, and each of its addresses is tried in turn with a
+    /// channel of its own.
+    pub fn connect<T: Into<Target>>(
+        &self,
+        target: T,
+    ) -> impl Future<Output = Result<Channel>> + Send + use<T> {
+        let (this, addresses) = (self.clone(), net::lookup_host(target));
+        async move {
+            let mut result = Err(Error::closed());
+            for address in addresses.await? {
+                result = this.connect_to(address).await;
+                if result.is_ok() {
+                    break;
+                }
+            }
+            result
+        }
+    }
+
+    async fn connect_to(&self, address: SocketAddr) -> Result<Channel> {
         let channel = Unclaimed(Some(self.register().await?));
         if let Some(local) = self.local {
             channel.get().bind(local).await?;

@@ -57,7 +57,7 @@ impl Buffer {
         self.0.capacity() - self.0.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn extend(&mut self, bytes: &[u8]) {
         if self.room() < bytes.len() {
             self.grow(bytes.len());
@@ -65,7 +65,7 @@ impl Buffer {
         self.0.extend_from_slice(bytes);
     }
 
-    #[inline(never)]
+    #[cold]
     fn grow(&mut self, more: usize) {
         let mut larger = Self::with_capacity(self.len() + more);
         larger.0.extend_from_slice(self);

@@ -34,8 +34,16 @@ impl<'a> Context<'a> {
 
     /// Writes several slices as one message, such as a header and its body. Next to the head they
     /// go straight into the write queue, without being joined first.
-    #[inline]
+    #[inline(always)]
     pub fn write_parts<const N: usize>(&self, parts: [&[u8]; N], promise: Promise) {
+        if !(promise.is_none() && self.links().outbound.is_none() && self.core.queue_quickly(parts))
+        {
+            self.write_parts_slowly(parts, promise);
+        }
+    }
+
+    #[inline(never)]
+    fn write_parts_slowly<const N: usize>(&self, parts: [&[u8]; N], promise: Promise) {
         if self.is_next_to_socket() {
             return self.core.queue_parts(parts, promise);
         }
@@ -46,7 +54,7 @@ impl<'a> Context<'a> {
 
     #[inline]
     pub(super) fn is_next_to_socket(&self) -> bool {
-        self.links().outbound.get().is_none() && !self.core.is_embedded()
+        self.links().outbound.is_none() && !self.core.is_embedded()
     }
 
     /// The handler's name.

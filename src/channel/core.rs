@@ -16,6 +16,7 @@ use super::promise::Waiters;
 use super::timers::Timers;
 use super::transport::Transport;
 use super::{Error, Options, dispatch, stats};
+use crate::heartbeat::Pulse;
 use crate::net::ShutdownGuard;
 use crate::runtime::time::Deadline;
 
@@ -67,6 +68,8 @@ pub struct Core {
     pub pending: Cell<usize>,
     pub extras: OnceCell<Box<Extras>>,
     pub waker: OnceCell<Waker>,
+    /// The loop's, if it is watched.
+    pub pulse: Option<Rc<Pulse>>,
     pub options: Cell<Options>,
     pub phase: Cell<Phase>,
     flags: Cell<u16>,
@@ -101,6 +104,7 @@ impl Core {
         Rc::new(Self {
             links: Links::default(),
             flags: Cell::new(transport.simulated().map_or(0, |_| Flag::Embedded as u16)),
+            pulse: Pulse::current(),
             transport: RefCell::new(transport),
             outbox: Cell::new(None),
             pending: Cell::new(0),
@@ -221,7 +225,6 @@ impl Core {
     #[inline]
     pub fn add_pending(self: &Rc<Self>, bytes: usize) {
         self.pending.set(self.pending.get() + bytes);
-        stats::adjust(|gauges| &gauges.pending_bytes, bytes as isize);
         if self.pending.get() > self.options.get().high_mark as usize && !self.is(Flag::Unwritable)
         {
             self.change_writability(false);
@@ -232,7 +235,6 @@ impl Core {
     #[inline]
     pub fn forget_pending(&self, bytes: usize) {
         self.pending.set(self.pending.get() - bytes);
-        stats::adjust(|gauges| &gauges.pending_bytes, -(bytes as isize));
     }
 
     #[inline]

@@ -7,37 +7,117 @@ use std::rc::Rc;
 use super::core::Core;
 use super::error::guarded;
 use super::event::{Deferred, Inbound, Operation};
+use super::message::Content;
 use super::names::Hook;
-use super::node::{Links, Side};
+use super::node::{Ending, Links, Side};
 use super::parts::Part;
-use super::{Context, Error, Message, Promise, Result};
+use super::{Context, Error, InboundHandler, Message, Promise, Result};
 use crate::heartbeat::label;
 
-#[inline]
+/// A borrowed slice travels in registers, and becomes a message only where the hook is called.
+#[inline(always)]
 pub fn read(core: &Rc<Core>, from: &Links, message: Message<'_>) {
-    let Some(node) = from.inbound.get() else { return core.reach_tail(Inbound::Read(message)) };
-    let ctx = Context { core, node: &node };
-    let Some(mut part) = node.take(Side::First) else {
-        return ctx.deliver(Inbound::Read(message));
-    };
-    if let Some(handler) = part.inbound()
-        && let Err(error) = ctx.run(Hook::Read, || handler.read(&ctx, message))
-    {
-        ctx.call_inbound(&mut part, Inbound::Error(error));
+    match message.0 {
+        Content::Slice(bytes) => read_slice(core, from, bytes),
+        other => read_other(core, from, Message(other)),
     }
-    ctx.release(Side::First, part);
 }
 
-#[inline]
+#[inline(never)]
+fn read_slice(core: &Rc<Core>, from: &Links, bytes: &[u8]) {
+    read_any(core, from, bytes);
+}
+
+#[inline(never)]
+fn read_other(core: &Rc<Core>, from: &Links, message: Message<'_>) {
+    read_any(core, from, message);
+}
+
+#[inline(always)]
+fn read_any<'m>(core: &Rc<Core>, from: &Links, message: impl Into<Message<'m>>) {
+    let Some(node) = from.inbound.get() else {
+        return core.reach_tail(Inbound::Read(message.into()));
+    };
+    let ctx = Context { core, node: &node };
+    match node.take(Side::First) {
+        Some(part) => ctx.call_read(part, |handler| handler.read(&ctx, message.into())),
+        None => ctx.deliver(Inbound::Read(message.into())),
+    }
+}
+
+/// Passes on `first` and then the frames that `next` gives, in one turn of the next handler. It
+/// stops asking once anything else must happen first. `next` must run no user code.
+#[inline(always)]
+pub fn read_each<'m>(
+    core: &Rc<Core>,
+    from: &Links,
+    first: &'m [u8],
+    mut next: impl FnMut() -> Option<&'m [u8]>,
+) {
+    let Some((part, node)) = from.inbound.get().and_then(|it| Some((it.take(Side::First)?, it)))
+    else {
+        return read_slice(core, from, first);
+    };
+    let ctx = Context { core, node: &node };
+    ctx.call_read(part, |handler| {
+        handler.read(&ctx, first.into())?;
+        while !node.has_deferred(Side::First)
+            && from.inbound.leads_to(&node)
+            && let Some(frame) = next()
+        {
+            handler.read(&ctx, frame.into())?;
+        }
+        Ok(())
+    });
+}
+
+#[inline(always)]
 pub fn write(core: &Rc<Core>, from: &Links, message: Message<'_>, promise: Promise) {
-    let Some(node) = from.outbound.get() else { return core.queue(message, promise) };
+    match message.0 {
+        Content::Slice(bytes) if promise.is_none() => write_slice(core, from, bytes),
+        other => write_other(core, from, Message(other), promise),
+    }
+}
+
+/// A line encoder next to the head has no state, so its work is done here without visiting it.
+#[inline(never)]
+fn write_slice(core: &Rc<Core>, from: &Links, bytes: &[u8]) {
+    let ending = from.outbound.peek(|node| match node {
+        None => Ok(None),
+        Some(node) if node.has_deferred(Side::Second) || !node.links.outbound.is_none() => Err(()),
+        Some(node) => node.appends.get().map(Some).ok_or(()),
+    });
+    let queued = match ending {
+        Ok(None) => core.queue_quickly([bytes]),
+        Ok(Some(Ending::Lf)) => core.queue_quickly([bytes, b"\n"]),
+        Ok(Some(Ending::CrLf)) => core.queue_quickly([bytes, b"\r\n"]),
+        Err(()) => false,
+    };
+    if !queued {
+        pass_slice(core, from, bytes);
+    }
+}
+
+#[inline(never)]
+fn pass_slice(core: &Rc<Core>, from: &Links, bytes: &[u8]) {
+    write_any(core, from, bytes, Promise::NONE);
+}
+
+#[inline(never)]
+fn write_other(core: &Rc<Core>, from: &Links, message: Message<'_>, promise: Promise) {
+    write_any(core, from, message, promise);
+}
+
+#[inline(always)]
+fn write_any<'m>(core: &Rc<Core>, from: &Links, message: impl Into<Message<'m>>, promise: Promise) {
+    let Some(node) = from.outbound.get() else { return core.queue(message.into(), promise) };
     let (ctx, side) = (Context { core, node: &node }, node.outbound_side.unwrap_or(Side::Second));
     let Some(mut part) = node.take(side) else {
-        return ctx.defer_operation(side, Operation::Write(message), promise);
+        return ctx.defer_operation(side, Operation::Write(message.into()), promise);
     };
     let spare = promise.clone();
     if let Some(handler) = part.outbound()
-        && let Err(error) = ctx.run(Hook::Write, || handler.write(&ctx, message, promise))
+        && let Err(error) = ctx.run(Hook::Write, || handler.write(&ctx, message.into(), promise))
     {
         core.fail(spare, error);
     }
@@ -67,8 +147,26 @@ impl Context<'_> {
     /// Runs the handler's code under the name that a stall in it will have.
     #[inline(always)]
     pub(super) fn run<T>(&self, hook: Hook, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _label = label(self.node.names.hook(hook));
+        let _label =
+            self.core.pulse.as_deref().and_then(|it| label(it, self.node.names.hook(hook)));
         guarded(call)
+    }
+
+    #[inline(always)]
+    fn call_read(&self, mut part: Part, read: impl FnOnce(&mut dyn InboundHandler) -> Result) {
+        if let Some(handler) = part.inbound()
+            && let Err(error) = self.run(Hook::Read, || read(handler))
+        {
+            part = self.call_error(part, error);
+        }
+        self.release(Side::First, part);
+    }
+
+    /// The part goes by value, so that on the usual path it never leaves its registers.
+    #[cold]
+    fn call_error(&self, mut part: Part, error: Error) -> Part {
+        self.call_inbound(&mut part, Inbound::Error(error));
+        part
     }
 
     /// Gives an event to this context's own handler.
@@ -189,6 +287,7 @@ impl Context<'_> {
         if self.node.leaving.replace(true) {
             return;
         }
+        self.node.appends.set(None);
         self.node.sides().for_each(|side| self.node.defer(side, Deferred::Removal));
         for side in self.node.sides() {
             if let Some(part) = self.node.take(side) {

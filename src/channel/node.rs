@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::event::Deferred;
 use super::names::Names;
 use super::parts::{Handler, Part};
-use super::{InboundHandler, OutboundHandler};
+use super::{InboundHandler, LineEncoder, OutboundHandler};
 
 type Queue = ((*const Node, Side), VecDeque<Deferred>);
 
@@ -23,8 +23,14 @@ thread_local! {
 /// Which of a node's two parts. A duplex handler has only the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
-    First,
-    Second,
+    First = 1,
+    Second = 2,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Lf,
+    CrLf,
 }
 
 #[derive(Default)]
@@ -37,6 +43,26 @@ impl Link {
         // The cell was just emptied, so there is nothing to drop.
         std::mem::forget(self.0.replace(node.clone()));
         node
+    }
+
+    #[inline(always)]
+    pub fn is_none(&self) -> bool {
+        self.peek(|node| node.is_none())
+    }
+
+    #[inline(always)]
+    pub fn leads_to(&self, other: &Node) -> bool {
+        self.peek(|node| node.is_some_and(|node| std::ptr::eq(node, other)))
+    }
+
+    /// `look` must not use this link.
+    #[inline(always)]
+    pub fn peek<R>(&self, look: impl FnOnce(Option<&Node>) -> R) -> R {
+        let node = self.0.take();
+        let seen = look(node.as_deref());
+        // The cell was just emptied, so there is nothing to drop.
+        std::mem::forget(self.0.replace(node));
+        seen
     }
 
     fn set(&self, node: Option<Rc<Node>>) {
@@ -62,7 +88,10 @@ pub struct Node {
     /// A part is taken out while it runs, which is how another event knows to wait.
     first: Cell<Option<Box<dyn InboundHandler>>>,
     second: Cell<Option<Box<dyn OutboundHandler>>>,
-    has_deferred: [Cell<bool>; 2],
+    /// A bit for each side.
+    deferring: Cell<u8>,
+    /// Set while the outbound part does nothing but add this to each message.
+    pub appends: Cell<Option<Ending>>,
     pub is_inbound: bool,
     pub outbound_side: Option<Side>,
     /// Parts whose `removed` hook is still to run.
@@ -75,18 +104,23 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(name: &str, Handler(parts): Handler) -> Rc<Self> {
+    pub fn new(name: &str, Handler(mut parts): Handler) -> Rc<Self> {
         let outbound_side = match &parts {
             [_, Some(_)] => Some(Side::Second),
             [Some(Part::Duplex(_)), _] => Some(Side::First),
             _ => None,
         };
+        let appends = parts[1].as_mut().map(Part::as_any).and_then(|part| {
+            let crlf = part.is::<LineEncoder<true>>().then_some(Ending::CrLf);
+            part.is::<LineEncoder<false>>().then_some(Ending::Lf).or(crlf)
+        });
         let node = Rc::new(Self {
             links: Links::default(),
             names: Names::of(name),
             first: Cell::new(None),
             second: Cell::new(None),
-            has_deferred: Default::default(),
+            deferring: Cell::new(0),
+            appends: Cell::new(appends),
             is_inbound: parts[0].is_some(),
             outbound_side,
             present: Cell::new(parts.iter().flatten().count() as u8),
@@ -129,7 +163,7 @@ impl Node {
 
     #[inline]
     pub fn has_deferred(&self, side: Side) -> bool {
-        self.has_deferred[side as usize].get()
+        self.deferring.get() & side as u8 != 0
     }
 
     pub fn defer(&self, side: Side, event: Deferred) {
@@ -138,7 +172,7 @@ impl Node {
             Some((_, queue)) => queue.push_back(event),
             None => waiting.push((part, [event].into())),
         });
-        self.has_deferred[side as usize].set(true);
+        self.deferring.update(|sides| sides | side as u8);
     }
 
     pub fn next_deferred(&self, side: Side) -> Option<Deferred> {
@@ -147,7 +181,7 @@ impl Node {
             let index = waiting.iter().rposition(|it| it.0 == part)?;
             let event = waiting[index].1.pop_front();
             if waiting[index].1.is_empty() {
-                self.has_deferred[side as usize].set(false);
+                self.deferring.update(|sides| sides & !(side as u8));
                 waiting.remove(index);
             }
             if waiting.is_empty() {

@@ -91,6 +91,19 @@ impl Outbox {
         }
     }
 
+    /// Copies `parts`, of `length` bytes in all, unless that needs another chunk.
+    #[inline(always)]
+    pub fn copy_if_room<const N: usize>(&mut self, parts: [&[u8]; N], length: usize) -> bool {
+        let fits = length <= self.open.room();
+        if fits {
+            self.written += length;
+            for part in parts {
+                self.open.extend(part);
+            }
+        }
+        fits
+    }
+
     #[inline(never)]
     fn copy_across_chunks(&mut self, mut bytes: &[u8]) {
         loop {
@@ -130,6 +143,7 @@ impl Outbox {
     }
 
     pub fn flush(&mut self) {
+        stats::adjust(|gauges| &gauges.pending_bytes, (self.written - self.flushed) as isize);
         (self.flushed, self.flushed_promises) = (self.written, self.promises.len());
     }
 
@@ -161,6 +175,7 @@ impl Outbox {
     }
 
     pub fn advance(&mut self, sent: usize) {
+        stats::adjust(|gauges| &gauges.pending_bytes, -(sent as isize));
         self.sent += sent;
         self.offset += sent;
         while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.bytes().len() <= self.offset)
@@ -179,6 +194,7 @@ impl Outbox {
 
     /// The number of bytes that were never sent, and the promises that waited for them.
     pub fn abandon(self) -> (usize, impl Iterator<Item = Promise>) {
+        stats::adjust(|gauges| &gauges.pending_bytes, -((self.flushed - self.sent) as isize));
         (self.written - self.sent, self.promises.into_iter().map(|(_, promise)| promise))
     }
 }

@@ -53,6 +53,28 @@ impl Core {
         }
     }
 
+    /// The usual write: it has no promise, fits the open chunk and crosses no mark. Returns false,
+    /// having done nothing, for any other.
+    #[inline(always)]
+    pub fn queue_quickly<const N: usize>(&self, parts: [&[u8]; N]) -> bool {
+        let length = parts.iter().map(|part| part.len()).sum();
+        let pending = self.pending.get() + length;
+        if pending > self.options.get().high_mark as usize
+            || !self.takes_writes()
+            || self.is_embedded()
+        {
+            return false;
+        }
+        let Some(mut outbox) = self.outbox.take() else { return false };
+        let queued = outbox.copy_if_room(parts, length);
+        // The cell was just emptied, so there is nothing to drop.
+        std::mem::forget(self.outbox.replace(Some(outbox)));
+        if queued {
+            self.pending.set(pending);
+        }
+        queued
+    }
+
     #[inline(always)]
     pub fn queue_parts<const N: usize>(self: &Rc<Self>, parts: [&[u8]; N], promise: Promise) {
         self.append(parts.iter().map(|part| part.len()).sum(), promise, |outbox| {

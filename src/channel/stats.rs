@@ -43,7 +43,7 @@ pub(super) fn adjust(gauge: impl FnOnce(&Gauges) -> &Figure, by: isize) {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Bytes written and not yet given to the kernel.
+    /// Bytes flushed and not yet taken by the kernel.
     pub pending_write_bytes: u64,
     /// Channels that have passed their high water mark and not yet fallen below the low one.
     pub unwritable_channels: u64,

@@ -5,19 +5,19 @@ macro_rules! outbound_verbs {
     () => {
         /// Queues a message, to be sent by the next flush. A failure goes to the `error` hooks,
         /// except that a closed channel drops the message.
-        #[inline]
+        #[inline(always)]
         pub fn write<'m>(&self, message: impl Into<Message<'m>>) {
             self.submit_write(message.into(), Promise::NONE);
         }
 
         /// As [`write`](Self::write), for a value that an encoder will turn into bytes.
-        #[inline]
+        #[inline(always)]
         pub fn write_value(&self, value: impl std::any::Any + Send) {
             self.write(Message::lend(&mut Some(value)));
         }
 
         /// Queues a message. `promise` succeeds when the kernel has all of its bytes.
-        #[inline]
+        #[inline(always)]
         pub fn write_with<'m>(&self, message: impl Into<Message<'m>>, promise: Promise) {
             self.submit_write(message.into(), promise);
         }
@@ -90,7 +90,7 @@ macro_rules! local_verbs {
             dispatch::outbound(self.core, self.links(), operation, promise);
         }
 
-        #[inline]
+        #[inline(always)]
         fn submit_write(&self, message: Message<'_>, promise: Promise) {
             dispatch::write(self.core, self.links(), message, promise);
         }
@@ -98,13 +98,13 @@ macro_rules! local_verbs {
         outbound_verbs!();
 
         /// Passes a message to the next inbound handler.
-        #[inline]
+        #[inline(always)]
         pub fn fire_read<'m>(&self, message: impl Into<Message<'m>>) {
             dispatch::read(self.core, self.links(), message.into());
         }
 
         /// Passes a value to the next inbound handler, with no allocation.
-        #[inline]
+        #[inline(always)]
         pub fn fire_value(&self, value: impl std::any::Any + Send) {
             self.fire_read(Message::lend(&mut Some(value)));
         }
@@ -137,13 +137,13 @@ macro_rules! local_verbs {
         }
 
         /// Whether the channel is connected and has not begun to close.
-        #[inline]
+        #[inline(always)]
         pub fn is_active(&self) -> bool {
             self.core.is_active()
         }
 
         /// Whether the channel is open and its pending writes are within the water marks.
-        #[inline]
+        #[inline(always)]
         pub fn is_writable(&self) -> bool {
             self.core.is_writable()
         }

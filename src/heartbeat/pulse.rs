@@ -80,6 +80,11 @@ impl Pulse {
         Entered { heartbeat: self.heartbeat.clone(), previous: CURRENT.replace(Some(self.clone())) }
     }
 
+    /// The calling thread's pulse, for code that labels too often to look it up each time.
+    pub fn current() -> Option<Rc<Self>> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
     /// Runs `action` on the calling thread's pulse, if it has one. It must not call user code.
     #[inline]
     pub fn with_current<R>(action: impl FnOnce(&Self) -> R) -> Option<R> {

@@ -1,6 +1,5 @@
 //! What a handler says about itself: its name, and when it means to block.
 
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -82,10 +81,14 @@ fn switch(pulse: &Pulse, outer: Activity, to: Activity) {
     }
 }
 
+#[inline]
+fn in_handler(activity: Activity) -> bool {
+    activity != Activity::IDLE && !activity.is_expected()
+}
+
 /// Runs `action` if the calling thread is in a handler whose name may change.
 #[inline]
 fn with_handler<R>(action: impl FnOnce(&Pulse) -> R) -> Option<R> {
-    let in_handler = |activity: Activity| activity != Activity::IDLE && !activity.is_expected();
     Pulse::with_current(|pulse| in_handler(pulse.activity()).then(|| action(pulse))).flatten()
 }
 
@@ -110,26 +113,23 @@ pub fn set_handler_name(name: impl Into<HandlerName>) {
 }
 
 /// Names the running dispatch until it is dropped. See [`label`].
-pub struct Label(Option<Activity>, PhantomData<*const ()>);
+pub struct Label<'a>(&'a Pulse, Activity);
 
 /// A name that costs two stores and no clock reading, for calls too short to time. A stall has
 /// this name if the watchdog sampled it, and otherwise the enclosing one.
 #[inline]
-pub fn label(name: HandlerName) -> Label {
-    let outer = with_handler(|pulse| {
-        let outer = pulse.activity();
+pub fn label(pulse: &Pulse, name: HandlerName) -> Option<Label<'_>> {
+    let outer = pulse.activity();
+    in_handler(outer).then(|| {
         pulse.relabel(Activity::handler(name));
-        outer
-    });
-    Label(outer, PhantomData)
+        Label(pulse, outer)
+    })
 }
 
-impl Drop for Label {
+impl Drop for Label<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(outer) = self.0 {
-            Pulse::with_current(|pulse| pulse.relabel(outer));
-        }
+        self.0.relabel(self.1);
     }
 }
 

@@ -247,3 +247,43 @@ fn a_value_that_reaches_the_socket_fails_its_write() {
     let error = wait(channel.send(Message::value(7_u8))).unwrap_err();
     assert!(error.to_string().contains("encoder missing"), "{error}");
 }
+
+#[test]
+fn a_client_connects_by_host_name() {
+    let server = Server::start(line_echo);
+    let connecting = Bootstrap::new(|_| Ok(())).connect(("localhost", server.address.port()));
+    assert_eq!(runtime().block_on(connecting).unwrap().peer_addr(), Some(server.address));
+}
+
+#[test]
+fn edits_in_the_middle_of_a_batch_apply_to_the_very_next_line() {
+    struct Shout;
+    impl OutboundHandler for Shout {
+        fn write(&mut self, ctx: &Context<'_>, message: Message<'_>, promise: Promise) -> Result {
+            ctx.write_with(message.text()?.to_uppercase(), promise);
+            Ok(())
+        }
+    }
+    let server = Server::start(|pipeline| {
+        let editor = on_read(|ctx, line| {
+            let pipeline = ctx.pipeline();
+            match line.text()? {
+                "shout" => pipeline.add_first("shout", Shout)?,
+                "hush" => pipeline.remove("shout")?,
+                "crlf" => pipeline.replace("out", "out", LineEncoder::<true>)?,
+                "bare" => pipeline.remove("out")?,
+                "yield" => pipeline.add_before("editor", "echo", echo())?,
+                _ => ctx.write(line),
+            }
+            Ok(())
+        });
+        pipeline.add_last("in", LineDecoder::default())?;
+        pipeline.add_last("out", LineEncoder::<false>)?;
+        pipeline.add_last("editor", editor)
+    });
+    let ((mut client, _channel), mut replies) = (server.connect(), String::new());
+    client.write_all(b"a\nb\nshout\nc\nhush\nd\ncrlf\ne\nbare\nf\nyield\nshout\n").unwrap();
+    client.shutdown(Shutdown::Write).unwrap();
+    client.read_to_string(&mut replies).unwrap();
+    assert_eq!(replies, "a\nb\nC\nd\ne\r\nfshout");
+}

@@ -4,7 +4,7 @@ use crate::channel::buffer::Buffer;
 use crate::channel::core::Flag;
 use crate::channel::error::guarded;
 use crate::channel::{
-    Context, Error, ErrorKind, Handler, InboundHandler, IntoHandler, Message, Result,
+    Context, Error, ErrorKind, Handler, InboundHandler, IntoHandler, Message, Result, dispatch,
 };
 
 /// Cuts frames out of a stream. A pipeline takes any decoder as a handler, and keeps for it the
@@ -45,6 +45,14 @@ pub trait Decoder: 'static {
         ctx: &Context<'_>,
         input: &mut &'a [u8],
     ) -> Result<Option<Message<'a>>>;
+
+    /// For the library's own decoders: cuts off a frame that is whole and in order, and leaves
+    /// anything else to `decode`. It is called only straight after a frame.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn cut_plain<'a>(&self, _input: &mut &'a [u8]) -> Option<&'a [u8]> {
+        None
+    }
 
     /// Called once the peer has finished sending, if bytes are left. By default they are an error.
     fn decode_last<'a>(
@@ -141,6 +149,7 @@ impl<D: Decoder> Decoding<D> {
                 Ok(Some(frame)) if input.len() < before => {
                     run = Run::Framed;
                     ctx.fire_read(frame);
+                    self.run_plain(ctx, input);
                 }
                 Err(error) if input.len() < before => {
                     run = Run::Framed;
@@ -158,6 +167,19 @@ impl<D: Decoder> Decoding<D> {
             fail_and_close(ctx, too_much_buffered(self.decoder.max_buffered()));
         }
         run
+    }
+
+    #[inline(always)]
+    fn run_plain(&self, ctx: &Context<'_>, input: &mut &[u8]) {
+        let mut rest = *input;
+        let mut next = || {
+            let may_go_on = ctx.is_active() && !ctx.is_removed() && !ctx.core.wants_input_held();
+            if may_go_on { self.decoder.cut_plain(&mut rest) } else { None }
+        };
+        if let Some(first) = next() {
+            dispatch::read_each(ctx.core, &ctx.node.links, first, next);
+            *input = rest;
+        }
     }
 
     fn resume(&mut self, ctx: &Context<'_>, mut unused: Box<Unused>, may_hold: bool) {

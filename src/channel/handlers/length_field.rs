@@ -100,6 +100,14 @@ impl LengthField {
         LengthFieldEncoder(self)
     }
 
+    #[inline(always)]
+    fn value(&self, input: &[u8]) -> Option<u64> {
+        let field = input.get(self.offset..self.header())?.iter();
+        let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
+        Some(if self.little_endian { field.rfold(0, push) } else { field.fold(0, push) })
+    }
+
+    #[inline]
     fn header(&self) -> usize {
         self.offset.saturating_add(self.width.into())
     }
@@ -127,12 +135,7 @@ impl Decoder for LengthFieldDecoder {
             return Ok(None);
         }
         let (layout, header) = (self.layout, self.layout.header());
-        let Some(field) = input.get(layout.offset..header) else { return Ok(None) };
-        let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
-        let value = match layout.little_endian {
-            true => field.iter().rfold(0, push),
-            false => field.iter().fold(0, push),
-        };
+        let Some(value) = layout.value(input) else { return Ok(None) };
         let length = i128::from(value) + i128::from(layout.adjustment);
         if length < 0 {
             let cause = format!("a frame's length field ({value}) ends it inside its own header");
@@ -153,6 +156,16 @@ impl Decoder for LengthFieldDecoder {
             let cause = format!("a frame of {} bytes has not {strip} to strip", frame.len());
             Error::new(ErrorKind::Corrupt, cause)
         })
+    }
+
+    #[inline(always)]
+    fn cut_plain<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let (layout, header) = (&self.layout, self.layout.header());
+        let length = layout.value(input)?.checked_add_signed(layout.adjustment)? as usize;
+        let end = header.checked_add(length).filter(|_| length <= layout.max_length)?;
+        let frame = input.get(layout.strip.unwrap_or(header)..end)?;
+        *input = &input[end..];
+        Some(frame)
     }
 
     fn max_buffered(&self) -> usize {
@@ -183,6 +196,7 @@ impl OutboundHandler for LengthFieldEncoder {
                     promise,
                 );
             }
+            _ if offset == 0 => ctx.write_parts([field, bytes], promise),
             _ => ctx.write_parts([&bytes[..offset], field, &bytes[offset..]], promise),
         }
         Ok(())

@@ -109,6 +109,15 @@ impl Decoder for LineDecoder {
         if skipping { Ok(None) } else { Err(self.too_long()) }
     }
 
+    #[inline(always)]
+    fn cut_plain<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
+        // Every x86-64 has SSE2, so this search is inlined, where the general one is two calls.
+        let end = memchr::arch::x86_64::sse2::memchr::One::new(b'\n')?.find(input)?;
+        let line = Some(&input[..end]).filter(|_| end <= self.max_length as usize)?;
+        *input = &input[end + 1..];
+        Some(without_cr(line))
+    }
+
     fn decode_last<'a>(&mut self, _: &Context<'_>, input: &'a [u8]) -> Result<Option<Message<'a>>> {
         self.searched = 0;
         self.check(without_cr(input))

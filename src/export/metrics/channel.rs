@@ -7,7 +7,7 @@ pub fn collect(families: &mut Families) {
     let total = |value: u64| [(Labels::new(), value as f64)];
     families.gauge(
         "loopwatch_channel_pending_write_bytes",
-        "Bytes written to channels and not yet given to the kernel.",
+        "Bytes that channels have flushed and the kernel has not yet taken.",
         total(stats.pending_write_bytes),
     );
     families.gauge(
