@@ -1,7 +1,7 @@
 //! Sockets that carry messages, and UDP.
 
 use std::future::poll_fn;
-use std::io::{self, Read};
+use std::io;
 use std::marker::PhantomData;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -66,7 +66,7 @@ impl<T: Transport> Datagram<T> {
 
     /// Receives a message, and gives its length.
     pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut receive = |mut socket: &Socket| socket.read(buffer);
+        let mut receive = |it: &Socket| socket::recv_slice(it.as_fd(), buffer, 0);
         let length = poll_fn(|cx| self.source.poll_io(Direction::Read, cx, &mut receive)).await?;
         stats::count_received(length);
         Ok(length)
@@ -84,7 +84,7 @@ impl<T: Transport> Datagram<T> {
         cx: &Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<(usize, T::Address)>> {
-        let receive = |socket: &Socket| socket::recv_from(socket, buffer);
+        let receive = |it: &Socket| socket::recv_from(it.as_fd(), buffer);
         let (length, sender) = ready!(self.source.poll_io(Direction::Read, cx, receive))?;
         stats::count_received(length);
         Poll::Ready(Ok((length, T::address(&sender))))
@@ -92,7 +92,7 @@ impl<T: Transport> Datagram<T> {
 
     /// Sends a message to the peer that the socket is connected to.
     pub async fn send(&self, message: &[u8]) -> io::Result<usize> {
-        let send = |socket: &Socket| socket.send_with_flags(message, libc::MSG_NOSIGNAL);
+        let send = |it: &Socket| socket::send(it.as_fd(), message, None);
         poll_fn(|cx| self.source.poll_io(Direction::Write, cx, send)).await.inspect(sent)
     }
 
@@ -147,7 +147,7 @@ impl UdpSocket {
         message: &[u8],
         peer: SocketAddr,
     ) -> Poll<io::Result<usize>> {
-        let send = |socket: &Socket| socket.send_to(message, &peer.into());
+        let send = |it: &Socket| socket::send(it.as_fd(), message, Some(&peer.into()));
         self.source.poll_io(Direction::Write, cx, send).map(|result| result.inspect(sent))
     }
 }

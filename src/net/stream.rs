@@ -1,7 +1,7 @@
 //! A connection.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll, ready};
@@ -94,7 +94,7 @@ impl<T: Transport> Stream<T> {
     /// The poll behind [`Self::read`].
     #[inline]
     pub fn poll_read(&self, cx: &Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_receive(cx, buffer.len(), |mut socket| socket.read(buffer))
+        self.poll_receive(cx, buffer.len(), |it| socket::recv_slice(it.as_fd(), buffer, 0))
     }
 
     /// Waits until a read is worth trying, so that no buffer need be held meanwhile. The read may
@@ -123,7 +123,7 @@ impl<T: Transport> Stream<T> {
     /// The poll behind [`Self::write`].
     #[inline]
     pub fn poll_write(&self, cx: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket| socket.send_with_flags(bytes, libc::MSG_NOSIGNAL))
+        self.poll_send(cx, |it| socket::send(it.as_fd(), bytes, None))
     }
 
     /// Writes some bytes from several buffers, in one system call.
@@ -136,8 +136,7 @@ impl<T: Transport> Stream<T> {
         if let [only] = buffers {
             return self.poll_write(cx, only);
         }
-        let buffers = &buffers[..buffers.len().min(libc::UIO_MAXIOV as usize)];
-        self.poll_send(cx, |socket| socket.send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL))
+        self.poll_send(cx, |it| socket::send_gathered(it, buffers))
     }
 
     #[inline]
@@ -174,7 +173,7 @@ impl<T: Transport> Stream<T> {
     ) -> Poll<io::Result<R>> {
         self.source.poll_io(Direction::Read, cx, |it| {
             let mut start = [0; MOST];
-            let count = socket::peek(it.as_fd(), &mut start)?;
+            let count = socket::recv_slice(it.as_fd(), &mut start, libc::MSG_PEEK)?;
             judge(&start[..count]).ok_or(io::ErrorKind::WouldBlock.into())
         })
     }

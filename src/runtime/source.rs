@@ -147,7 +147,7 @@ impl<T: AsFd + std::fmt::Debug> std::fmt::Debug for Source<T> {
 }
 
 impl Joined {
-    #[inline]
+    #[inline(always)]
     fn poll(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<Seen>> {
         match self.readiness.check(direction).or_else(|| self.wait(direction, cx)) {
             None => Poll::Pending,

@@ -1,18 +1,75 @@
-//! What `socket2` lacks: reads into memory that was never initialised, and a listener's queue.
+//! What `socket2` lacks: cheap transfers, reads into uninitialised memory, and a listener's queue.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use socket2::{SockAddr, Socket};
+use syscalls::Sysno;
 
 use super::check;
 
+/// Bytes in several buffers, up to which copying them together costs less than `sendmsg` does.
+const MOST_JOINED: usize = 1024;
+
+/// `recvfrom` or `sendto`. glibc's wrappers are cancellation points, which in a threaded process
+/// cost two atomic instructions a call.
+///
+/// # Safety
+/// The buffer and the address are valid for what the call does with them.
+#[inline(always)]
+unsafe fn transfer(
+    call: Sysno,
+    socket: BorrowedFd<'_>,
+    (start, length): (*const u8, usize),
+    flags: libc::c_int,
+    address: [usize; 2],
+) -> io::Result<usize> {
+    let (fd, start) = (socket.as_raw_fd() as usize, start.expose_provenance());
+    // SAFETY: the caller's promise.
+    unsafe { syscalls::syscall6(call, fd, start, length, flags as usize, address[0], address[1]) }
+        .map_err(|errno| io::Error::from_raw_os_error(errno.into_raw()))
+}
+
 /// Receives into `buffer`, and returns how many bytes at its start are now initialised.
-#[inline]
+#[inline(always)]
 fn recv(socket: BorrowedFd<'_>, buffer: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
     // SAFETY: the kernel writes at most `buffer.len()` bytes.
-    let count =
-        unsafe { libc::recv(socket.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0) };
-    check(count).map(|count| count as usize)
+    unsafe {
+        transfer(Sysno::recvfrom, socket, (buffer.as_mut_ptr().cast(), buffer.len()), 0, [0; 2])
+    }
+}
+
+/// Receives into `buffer`. With `MSG_PEEK` among the flags, the bytes stay where they are.
+#[inline(always)]
+pub fn recv_slice(socket: BorrowedFd<'_>, buffer: &mut [u8], flags: i32) -> io::Result<usize> {
+    // SAFETY: the kernel writes at most `buffer.len()` bytes.
+    unsafe { transfer(Sysno::recvfrom, socket, (buffer.as_mut_ptr(), buffer.len()), flags, [0; 2]) }
+}
+
+/// Sends to `peer`, or on a connected socket. It raises no `SIGPIPE`.
+#[inline(always)]
+pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], peer: Option<&SockAddr>) -> io::Result<usize> {
+    let peer = peer.map_or([0; 2], |it| [it.as_ptr().expose_provenance(), it.len() as usize]);
+    // SAFETY: the kernel only reads, within the two lengths.
+    unsafe {
+        transfer(Sysno::sendto, socket, (bytes.as_ptr(), bytes.len()), libc::MSG_NOSIGNAL, peer)
+    }
+}
+
+/// Sends from several buffers in one call.
+#[inline]
+pub fn send_gathered(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    let buffers = &buffers[..buffers.len().min(libc::UIO_MAXIOV as usize)];
+    let (mut joined, mut length) = ([MaybeUninit::uninit(); MOST_JOINED], 0);
+    for buffer in buffers {
+        let Some(room) = joined.get_mut(length..length + buffer.len()) else {
+            return socket.send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL);
+        };
+        length += room.write_copy_of_slice(buffer).len();
+    }
+    // SAFETY: the loop has initialised `length` bytes.
+    send(socket.as_fd(), unsafe { joined[..length].assume_init_ref() }, None)
 }
 
 /// Receives into the spare capacity of `buffer`.
@@ -52,22 +109,17 @@ pub fn recv_read_buf(
     Ok(count)
 }
 
-/// Copies the start of what has arrived, and leaves it there.
-pub fn peek(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
-    let (start, room) = (buffer.as_mut_ptr().cast(), buffer.len());
-    // SAFETY: the kernel writes at most `room` bytes.
-    check(unsafe { libc::recv(socket.as_raw_fd(), start, room, libc::MSG_PEEK) })
-        .map(|count| count as usize)
-}
-
 /// Receives a message, and gives its length and sender.
 #[inline]
-pub fn recv_from(
-    socket: &socket2::Socket,
-    buffer: &mut [u8],
-) -> io::Result<(usize, socket2::SockAddr)> {
-    // SAFETY: the layouts are the same, and socket2 promises to write only initialised bytes.
-    socket.recv_from(unsafe { &mut *(std::ptr::from_mut(buffer) as *mut [MaybeUninit<u8>]) })
+pub fn recv_from(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<(usize, SockAddr)> {
+    let buffer = (buffer.as_mut_ptr().cast_const(), buffer.len());
+    // SAFETY: the kernel writes within the two lengths, and sets the address's length to what it wrote.
+    unsafe {
+        SockAddr::try_init(|storage, length| {
+            let sender = [storage.expose_provenance(), length.expose_provenance()];
+            transfer(Sysno::recvfrom, socket, buffer, 0, sender)
+        })
+    }
 }
 
 /// The connections that wait for a listener to accept them.
