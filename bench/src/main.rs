@@ -3,6 +3,7 @@
 mod accuracy;
 mod channels;
 mod harness;
+mod requests;
 mod scrape;
 mod tasks;
 mod watch_cost;
@@ -12,6 +13,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("tasks-wide", tasks::run_wide),
     ("channels", channels::run),
     ("channels-wide", channels::run_wide),
+    ("requests", requests::run),
+    ("requests-wide", requests::run_wide),
     ("watch", watch_cost::run),
     ("accuracy", accuracy::run),
     ("scrape", scrape::run),
