@@ -83,7 +83,7 @@ impl<'a> Context<'a> {
     pub fn pause_reads(&self, paused: bool) {
         let paused = paused && self.node.present.get() > 0;
         if self.node.pauses_reads.replace(paused) != paused {
-            self.core.count_pause(paused);
+            self.core.review_pauses();
         }
     }
 

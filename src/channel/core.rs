@@ -55,8 +55,8 @@ pub enum Flag {
     /// It must run again.
     Stirred = 1 << 13,
     Embedded = 1 << 14,
-    /// A message that reached the tail has been logged.
-    Warned = 1 << 15,
+    /// Some handler pauses reads.
+    Paused = 1 << 15,
 }
 
 /// Every connection has one of these, so it is kept small.
@@ -73,8 +73,6 @@ pub struct Core {
     pub options: Cell<Options>,
     pub phase: Cell<Phase>,
     flags: Cell<u16>,
-    /// Handlers that pause reads.
-    pauses: Cell<u16>,
     /// The kernel forgets the peer at a reset, just when a handler wants to log it. Port 0 is none.
     peer: Cell<(Ipv6Addr, u16)>,
 }
@@ -90,6 +88,8 @@ pub struct Extras {
     pub give_up_at: Cell<Option<Deadline>>,
     /// When the socket last took bytes, if anyone has asked.
     pub last_sent: Cell<Option<Instant>>,
+    /// Whether a message that reached the tail has been logged.
+    pub has_warned: Cell<bool>,
     /// Why the channel closed, if by an error.
     pub cause: OnceCell<Error>,
     pub await_close: RefCell<Waiters>,
@@ -112,7 +112,6 @@ impl Core {
             waker: OnceCell::new(),
             options: Cell::new(options),
             phase: Cell::new(phase),
-            pauses: Cell::new(0),
             peer: Cell::new((Ipv6Addr::UNSPECIFIED, 0)),
         })
     }
@@ -175,20 +174,21 @@ impl Core {
     /// Whether a decoder should keep its remaining frames for later.
     #[inline]
     pub fn wants_input_held(&self) -> bool {
-        self.pauses.get() > 0 || self.pushes_back()
+        self.is(Flag::Paused) || self.pushes_back()
     }
 
     /// Writes that were never flushed stop nothing: the flush may wait for more input.
     #[inline]
     pub fn takes_input(&self) -> bool {
         self.is_active()
-            && self.pauses.get() == 0
+            && !self.is(Flag::Paused)
             && !self.is(Flag::Deregistered)
             && !(self.pushes_back() && self.is(Flag::Blocked))
     }
 
-    pub fn count_pause(&self, paused: bool) {
-        self.pauses.set(if paused { self.pauses.get() + 1 } else { self.pauses.get() - 1 });
+    pub fn review_pauses(&self) {
+        let paused = self.links.nodes().any(|node| node.pauses_reads.get());
+        self.set(Flag::Paused, paused);
         if !paused {
             self.wake();
         }

@@ -132,7 +132,7 @@ impl Core {
                     return peer.unhandled.borrow_mut().push_back(message.into_owned());
                 }
                 stats::UNHANDLED_MESSAGES.fetch_add(1, Ordering::Relaxed);
-                if !self.set(Flag::Warned, true) {
+                if !self.extras().has_warned.replace(true) {
                     let (kind, pipeline) = (message.type_name(), super::Pipeline { core: self });
                     log::warn(format!(
                         "a channel's message ({kind}) reached the tail of {pipeline:?} unhandled, \

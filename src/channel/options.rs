@@ -8,7 +8,8 @@ use std::time::Duration;
 /// let options = loopwatch::channel::Options::new().water_marks(128, 256).half_close(true);
 /// assert!(options.is_half_close());
 /// ```
-// Every channel has a copy, so the fields are small.
+// Every channel has a copy, so the fields are small and unpadded.
+#[repr(C, packed)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Options {
