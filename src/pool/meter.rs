@@ -11,10 +11,11 @@ use crate::sys::cpus::{self, Allowance};
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::{self, Switches, Tid};
 
-/// A thread measures one job by itself about this often, or every job if they are further apart.
+/// A pool measures one job by itself about this often, or every job if they are further apart.
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
-/// No batch stays open for longer, except while a job runs.
-const LONGEST_BATCH: Duration = Duration::from_millis(100);
+/// How long a batch may stay open between jobs: longer in a larger pool, to keep its cost down.
+const BATCH_PER_THREAD: Duration = Duration::from_millis(2);
+const BATCH_BOUNDS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 const MOST_TRIES: u32 = 4;
 
 /// Time that a thread was held, by what it was doing.
@@ -66,6 +67,7 @@ pub struct Meter {
     sampled: bool,
     dice: RandomState,
     longest_batch: Ticks,
+    pool_threads: u32,
 }
 
 impl Meter {
@@ -81,7 +83,8 @@ impl Meter {
             skip: 0,
             sampled: false,
             dice: RandomState::new(),
-            longest_batch: LONGEST_BATCH.into(),
+            longest_batch: BATCH_BOUNDS[0].into(),
+            pool_threads: 1,
         };
         meter.read();
         meter
@@ -89,6 +92,13 @@ impl Meter {
 
     pub fn allowance(&self) -> Allowance {
         cpus::available([self.files.tid])
+    }
+
+    /// Says how many threads share the cost of measuring.
+    pub fn share_with(&mut self, threads: usize) {
+        self.pool_threads = threads.max(1) as u32;
+        let longest = BATCH_PER_THREAD * self.pool_threads;
+        self.longest_batch = longest.clamp(BATCH_BOUNDS[0], BATCH_BOUNDS[1]).into();
     }
 
     pub fn has_jobs(&self) -> bool {
@@ -144,7 +154,7 @@ impl Meter {
         if is_sample || self.skip > 0 {
             let pace = (now - self.opened).seconds() / tally.jobs.max(1) as f64;
             // A random gap, so that no pattern in the jobs can keep one kind out of the samples.
-            let widest = (2.0 * SAMPLE_EVERY.as_secs_f64() / pace.max(1e-7)) as u64;
+            let widest = ((2 * self.pool_threads * SAMPLE_EVERY).as_secs_f64() / pace.max(1e-7)) as u64;
             self.skip = self.dice.hash_one(now) % widest.max(1);
         }
         (self.last, self.opened) = (reading, now);

@@ -47,7 +47,8 @@ data! {
         pub advice: Advice,
     }
 
-    /// A pool's counters. A job's time is added within about a quarter of a second of its end.
+    /// A pool's counters. A job's time is added within about half a second of its end, or
+    /// when its thread's next job ends.
     pub struct Totals {
         /// Jobs given to the pool, the rejected ones included.
         pub arrivals: u64,

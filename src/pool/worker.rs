@@ -141,6 +141,7 @@ impl<'a> Worker<'a> {
         let now = Stamp::now();
         state.ledger.note_batch(now, &batch);
         state.allowance = allowance;
+        self.meter.share_with(state.busy);
         let (totals, limits) = (state.ledger.totals(now), state.limits());
         let follow = state.settings.follow.clone();
         state.settings.threads = state.tuner.review(now, totals, limits, follow);
