@@ -3,6 +3,7 @@
 mod accuracy;
 mod channels;
 mod harness;
+mod pools;
 mod requests;
 mod scrape;
 mod tasks;
@@ -18,6 +19,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("watch", watch_cost::run),
     ("accuracy", accuracy::run),
     ("scrape", scrape::run),
+    ("pool-sweep", pools::run_sweep),
+    ("three-ways", pools::run_three_ways),
 ];
 
 fn main() {

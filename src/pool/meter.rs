@@ -154,7 +154,8 @@ impl Meter {
         if is_sample || self.skip > 0 {
             let pace = (now - self.opened).seconds() / tally.jobs.max(1) as f64;
             // A random gap, so that no pattern in the jobs can keep one kind out of the samples.
-            let widest = ((2 * self.pool_threads * SAMPLE_EVERY).as_secs_f64() / pace.max(1e-7)) as u64;
+            let widest =
+                ((2 * self.pool_threads * SAMPLE_EVERY).as_secs_f64() / pace.max(1e-7)) as u64;
             self.skip = self.dice.hash_one(now) % widest.max(1);
         }
         (self.last, self.opened) = (reading, now);

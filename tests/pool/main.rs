@@ -2,6 +2,7 @@
 
 mod advice;
 mod default_pool;
+mod example;
 mod jobs;
 mod lifecycle;
 mod pipeline;
