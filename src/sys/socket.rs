@@ -72,15 +72,6 @@ pub fn send_gathered(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usi
     send(socket.as_fd(), unsafe { joined[..length].assume_init_ref() }, None)
 }
 
-/// Receives into the spare capacity of `buffer`.
-#[inline]
-pub fn recv_bytes(socket: BorrowedFd<'_>, buffer: &mut bytes::BytesMut) -> io::Result<usize> {
-    let count = recv(socket, buffer.spare_capacity_mut())?;
-    // SAFETY: the kernel has initialised `count` bytes of the spare capacity.
-    unsafe { buffer.set_len(buffer.len() + count) };
-    Ok(count)
-}
-
 /// Receives into the unfilled part of hyper's buffer.
 #[inline]
 pub fn recv_cursor(

@@ -108,7 +108,8 @@ fn a_future_is_made_run_and_dropped_on_the_loop_chosen() {
             let held = OnDrop(move || local.send(loop_index()).unwrap());
             async move {
                 send.send(loop_index()).unwrap();
-                (std::future::pending::<()>().await, drop(held));
+                std::future::pending::<()>().await;
+                drop(held);
             }
         });
         let mut seen = Vec::new();
