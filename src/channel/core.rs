@@ -180,10 +180,8 @@ impl Core {
     /// Writes that were never flushed stop nothing: the flush may wait for more input.
     #[inline]
     pub fn takes_input(&self) -> bool {
-        self.is_active()
-            && !self.is(Flag::Paused)
-            && !self.is(Flag::Deregistered)
-            && !(self.pushes_back() && self.is(Flag::Blocked))
+        let is_backed_up = self.pushes_back() && self.is(Flag::Blocked);
+        self.is_active() && !(self.is(Flag::Paused) || self.is(Flag::Deregistered) || is_backed_up)
     }
 
     pub fn review_pauses(&self) {

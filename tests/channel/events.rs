@@ -71,8 +71,8 @@ fn an_event_for_a_running_handler_waits_in_order_until_it_returns() {
     let mut channel = only(on_read(move |ctx, message| {
         seen.push(format!("enter {}", message.text()?));
         if message.text()? == "0" {
-            ctx.pipeline().fire_read(&String::from("1"));
-            ctx.pipeline().fire_read(&String::from("2"));
+            ctx.pipeline().fire_read("1");
+            ctx.pipeline().fire_read("2");
         }
         seen.push("leave");
         Ok(())

@@ -21,7 +21,11 @@ fn a_client_binds_connects_and_closes_through_its_pipeline() {
         pipeline.add_last("lines", Lines::new())?;
         pipeline.add_last("in", seen.inbound())?;
         pipeline.write_and_flush("early");
-        pipeline.add_last("bye", on_read(|ctx, _| Ok(drop(ctx.close()))))
+        let bye = on_read(|ctx, _| {
+            ctx.close();
+            Ok(())
+        });
+        pipeline.add_last("bye", bye)
     });
     let bootstrap = bootstrap.bind(([127, 0, 0, 2], 0).into());
     let channel = runtime().block_on(async {
