@@ -6,6 +6,7 @@ mod harness;
 mod pools;
 mod requests;
 mod scrape;
+mod stock_tokio;
 mod tasks;
 mod watch_cost;
 
@@ -17,6 +18,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("requests", requests::run),
     ("requests-wide", requests::run_wide),
     ("watch", watch_cost::run),
+    ("tokio", stock_tokio::run),
+    ("tokio-service", stock_tokio::run_service),
     ("accuracy", accuracy::run),
     ("scrape", scrape::run),
     ("pool-sweep", pools::run_sweep),

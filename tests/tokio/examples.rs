@@ -1,0 +1,83 @@
+//! The examples, as programs.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use loopwatch::record::{Cause, SiteSummary};
+
+use crate::support::*;
+
+struct Running(Child);
+
+impl Running {
+    /// Starts a program that prints `N` addresses.
+    fn start<const N: usize>(program: &mut Command) -> (Self, [SocketAddr; N]) {
+        let child = program.arg("127.0.0.1:0").stdout(Stdio::piped()).spawn();
+        let mut running = Self(child.expect("the example has been built"));
+        let mut lines = BufReader::new(running.0.stdout.take().unwrap()).lines();
+        let mut address = || lines.next()?.ok()?.rsplit(' ').next()?.parse().ok();
+        (running, [(); N].map(|()| address().expect("the example starts")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[test]
+fn mio_echo_echoes_and_logs_its_stall() {
+    let test = std::env::current_exe().unwrap();
+    let program = test.ancestors().nth(2).unwrap().join("examples/mio_echo");
+    let (mut echo, [address]) = Running::start(Command::new(program).stderr(Stdio::piped()));
+    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), [0; 5]);
+    stream.write_all(b"sleep").and_then(|()| stream.read_exact(&mut reply)).unwrap();
+    assert_eq!(&reply, b"sleep");
+    let (log, (found, is_found)) = (echo.0.stderr.take().unwrap(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        let mut lines = BufReader::new(log).lines().map_while(Result::ok);
+        lines.find(|line| line.contains("in handler \"echo\": sleeping"));
+        found.send(lines.next())
+    });
+    let site = is_found.recv_timeout(ms(60_000)).unwrap().unwrap();
+    assert!(site.contains("echo (examples/mio_echo.rs:"), "{site}");
+}
+
+#[test]
+#[ignore = "needs wrk and a C compiler; scripts/test runs it"]
+fn each_of_the_shops_mistakes_is_named_under_wrk() {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/tokio_shop");
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--release", "--target-dir", "target"]).current_dir(&package);
+    assert!(build.status().unwrap().success());
+    let mut shop = Command::new(package.join("target/release/tokio-shop"));
+    let (_shop, [address, endpoint]) = Running::start(shop.env("LOOPWATCH_LISTEN", "127.0.0.1:0"));
+    let source = std::fs::read_to_string(package.join("src/shop.rs")).unwrap();
+    let mistakes = [
+        ("/price", Cause::Lock),
+        ("/login", Cause::Cpu),
+        ("/search", Cause::Cpu),
+        ("/catalogue", Cause::Cpu),
+        ("/export", Cause::File),
+    ];
+    for route in ["/products/7"].into_iter().chain(mistakes.map(|mistake| mistake.0)) {
+        let url = format!("http://{address}{route}");
+        let wrk = Command::new("wrk").args(["-t1", "-c4", "-d2s", &url]).output().expect("wrk");
+        assert!(wrk.status.success() && !String::from_utf8_lossy(&wrk.stdout).contains("Non-2xx"));
+    }
+    for (route, cause) in mistakes {
+        let line = source.lines().position(|line| line.ends_with(&format!("mistake: {route}")));
+        let worst = wait_for(route, || {
+            let response = get(endpoint, "/api/sites");
+            let body: serde_json::Value =
+                serde_json::from_str(response.split_once("\r\n\r\n")?.1).ok()?;
+            let sites: Vec<SiteSummary> = serde_json::from_value(body["sites"].clone()).unwrap();
+            sites.into_iter().find(|site| site.handler == format!("GET {route}"))
+        });
+        let expected = (format!("src/shop.rs:{}", line.unwrap() + 1), cause, false);
+        assert_eq!((worst.site.location(), worst.cause, worst.suspected), expected, "{route}");
+    }
+}

@@ -1,0 +1,61 @@
+//! Lag and busy time of workers that do not mark their polls.
+
+use std::time::{Duration, Instant};
+
+use loopwatch::record::Cause;
+
+use crate::support::*;
+
+/// The value of the series of loop `number` whose labels also hold `label`.
+pub fn value(page: &str, name: &str, number: usize, label: &str) -> f64 {
+    let is_it = |line: &&str| {
+        line.starts_with(&format!("{name}{{"))
+            && line.contains(&format!("loop=\"{number}\""))
+            && line.contains(label)
+    };
+    page.lines().find(is_it).unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+/// Seconds for which the one worker was busy while `work` ran, seconds with more than 250 ms of lag,
+/// and seconds in all.
+fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> [f64; 3] {
+    let rig = Rig::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
+    rig.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
+    let number = rig.heard.take_of(Cause::Sleep).loop_number.unwrap();
+    let read = || {
+        let page = get(rig.watch.endpoint().unwrap(), "/metrics");
+        let bucket = |bound| value(&page, "loopwatch_lag_seconds_bucket", number, bound) / 1e3;
+        let late = bucket("le=\"+Inf\"") - bucket("le=\"0.25\"");
+        [value(&page, "loopwatch_busy_seconds_total", number, ""), late]
+    };
+    let (start, before) = (Instant::now(), read());
+    rig.runtime.block_on(rig.runtime.spawn(work)).unwrap();
+    let after = read();
+    [after[0] - before[0], after[1] - before[1], start.elapsed().as_secs_f64()]
+}
+
+const ONE_WORKER: [Flavor; 2] = [Flavor::Workers(1), Flavor::NoHooks(1)];
+
+#[test]
+fn a_saturated_worker_is_busy_and_its_lag_does_not_pile_up() {
+    for flavor in ONE_WORKER {
+        let [busy, late, all] = during(flavor, async {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_secs(2) {
+                crate::innocent::saturate(10, Duration::from_micros(10)).await;
+            }
+        });
+        assert!(busy > 1.5 && busy < all + 0.1, "{flavor:?}: {busy} of {all}");
+        assert!(late < busy / 2.0, "{flavor:?}: {late} of {busy}");
+    }
+}
+
+#[test]
+fn a_blocked_worker_has_lag_and_an_idle_one_has_none() {
+    for flavor in ONE_WORKER {
+        let [busy, late, _] = during(flavor, async { std::thread::sleep(ms(1_000)) });
+        assert!(busy > 0.7 && late > 0.4, "{flavor:?}: {busy}, {late}");
+        let [busy, _, all] = during(flavor, async { tokio::time::sleep(ms(1_000)).await });
+        assert!(busy < all / 2.0, "{flavor:?}: {busy} of {all}");
+    }
+}

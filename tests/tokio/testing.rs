@@ -1,0 +1,124 @@
+//! `loopwatch::testing`, on both runtimes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::Duration;
+
+use loopwatch::testing::{run, run_on_tokio};
+
+use crate::support::*;
+
+const LIMIT: Duration = ms(20);
+
+/// Where the work runs.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Future,
+    Task,
+    TokioFuture,
+    TokioTask,
+}
+
+const PLACES: [Place; 4] = [Place::Future, Place::Task, Place::TokioFuture, Place::TokioTask];
+
+/// The failure's message, if the test fails.
+fn verdict(place: Place, work: fn()) -> Option<String> {
+    let work = async move { work() };
+    let test = || match place {
+        Place::Future => run(LIMIT, work),
+        Place::Task => run(LIMIT, async { loopwatch::spawn(work).await.unwrap() }),
+        Place::TokioFuture => run_on_tokio(LIMIT, work),
+        Place::TokioTask => run_on_tokio(LIMIT, async { tokio::spawn(work).await.unwrap() }),
+    };
+    catch_unwind(AssertUnwindSafe(test)).err().map(|panic| *panic.downcast().unwrap())
+}
+
+#[test]
+fn blocking_fails_with_the_line_and_the_stack() {
+    static LINE: AtomicU32 = AtomicU32::new(0);
+    for place in PLACES {
+        let failure = verdict(place, || LINE.store(line_of!(sleep(LONG)), Relaxed)).unwrap();
+        let location = format!("({}:{})", file!(), LINE.load(Relaxed));
+        assert!(
+            failure.contains("the limit is 20 ms") && failure.contains("sleeping"),
+            "{failure}"
+        );
+        assert!(failure.matches(&location).count() >= 2, "{failure}");
+    }
+}
+
+#[test]
+fn computing_fails() {
+    for place in PLACES {
+        let failure = verdict(place, || spin(ms(100))).unwrap();
+        assert!(failure.contains("computing") && !failure.contains("suspected"), "{failure}");
+    }
+}
+
+#[test]
+fn expected_blocking_passes() {
+    for place in PLACES {
+        let work = || loopwatch::expect_blocking("a fixture", || sleep(ms(60)));
+        assert_eq!(verdict(place, work), None);
+    }
+}
+
+#[test]
+fn many_short_polls_and_blocking_jobs_pass() {
+    run(LIMIT, async {
+        let tasks = (0..100).map(|_| loopwatch::spawn(async { spin(ms(1)) }));
+        futures_util::future::join_all(tasks).await;
+        loopwatch::spawn_blocking(|| sleep(ms(60))).await.unwrap();
+    });
+    run_on_tokio(LIMIT, async {
+        let tasks = (0..100).map(|_| tokio::spawn(async { spin(ms(1)) }));
+        futures_util::future::join_all(tasks).await;
+        tokio::task::spawn_blocking(|| sleep(ms(60))).await.unwrap();
+    });
+}
+
+#[test]
+fn a_limit_that_cannot_be_kept_is_refused() {
+    let panic = catch_unwind(|| run(Duration::ZERO, async {})).unwrap_err();
+    assert_eq!(*panic.downcast::<String>().unwrap(), "the limit is 0ns, and the least is 1ms");
+}
+
+/// Passing and failing tests run at once, which also shows that neither sees the other's stalls.
+fn beside_hogs(rounds: usize) {
+    let is_over = AtomicBool::new(false);
+    let wrong = std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() * 2 {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    spin(ms(1));
+                }
+            });
+        }
+        let kinds: [(fn(), bool); 2] = [(|| spin(ms(2)), false), (|| sleep(ms(50)), true)];
+        let testers = PLACES.map(|place| {
+            kinds.map(|(work, should_fail)| {
+                scope.spawn(move || {
+                    let verdicts = (0..rounds).map(|_| verdict(place, work));
+                    let wrong = verdicts.filter(|verdict| verdict.is_some() != should_fail);
+                    wrong.map(|verdict| format!("{place:?}: {verdict:?}")).collect::<Vec<_>>()
+                })
+            })
+        });
+        let results: Vec<_> = testers.into_iter().flatten().map(|tester| tester.join()).collect();
+        is_over.store(true, Relaxed);
+        results.into_iter().flat_map(Result::unwrap).collect::<Vec<_>>()
+    });
+    assert!(wrong.is_empty(), "{} wrong verdicts: {wrong:#?}", wrong.len());
+}
+
+#[test]
+#[ignore = "takes every core for half a minute; scripts/test runs it"]
+fn two_hundred_verdicts_of_each_kind_are_right_beside_cpu_hogs() {
+    beside_hogs(200);
+}
+
+#[test]
+fn verdicts_are_right_beside_cpu_hogs() {
+    beside_hogs(5);
+}
