@@ -76,6 +76,8 @@ impl Account {
         // Other handlers in the interval are taken to have computed throughout.
         self.time.cpu +=
             take(after.cpu.saturating_sub(before.cpu).as_secs_f64() - (busy - inside).max(0.0));
+        // Awake, the watchdog can lose a short time to a lock, which says nothing of other threads.
+        let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
         if frozen <= CLEAR_PAUSE && (absent > CLEAR_PAUSE || !seen_blocked) {
             self.time.paused += take(absent.min(inside - queued));
         }
@@ -189,6 +191,15 @@ mod tests {
     fn a_late_watchdog_does_not_turn_a_sleep_into_a_pause() {
         let readings = [([0; 5], '-'), ([5, 0, 0, 5, 0], 'b'), ([31, 0, 0, 30, 25], '-')];
         assert_eq!(split(0..30, &readings), [0, 30, 0, 0]);
+    }
+
+    #[test]
+    fn a_watchdog_that_waits_for_a_lock_does_not_turn_a_sleep_into_a_pause() {
+        let absence = Absence { total: ticks(40), asleep: Ticks::ZERO };
+        let after = Reading { at: Stamp(0) + ticks(50), absence, ..Reading::default() };
+        let mut account = Account::default();
+        account.add(&Reading::default(), &after, Stamp(0), after.at);
+        assert_eq!(account.so_far().paused, 0.0);
     }
 
     #[test]
