@@ -39,9 +39,6 @@ use crate::watch::{Event, Listener};
 const MOST_SHOWN: usize = 5;
 /// A test that is stuck for this long may never end, so its stack is written out at once.
 const HANG_SECONDS: f64 = 5.0;
-/// The watch looks this much closer than the limit, so that a task that is timed from outside is
-/// timed well enough, and has a stack by the time that it passes the limit.
-const LOOKS_PER_LIMIT: u32 = 4;
 
 /// Runs `future` on one loopwatch loop, on the calling thread.
 ///
@@ -51,7 +48,11 @@ const LOOKS_PER_LIMIT: u32 = 4;
 #[track_caller]
 pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = named(HandlerName::here(), future);
-    judge(limit, |watch| Ok(Group::start(1, watch.team())?.block_on(future)))
+    judge(limit, limit, |watch| {
+        let group = Group::start(1, watch.team())?;
+        catch_up(watch);
+        Ok(group.block_on(future))
+    })
 }
 
 /// As [`run`], on a current-thread tokio runtime like that of `#[tokio::test]`.
@@ -67,18 +68,24 @@ pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
 #[track_caller]
 pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = named(HandlerName::here(), future);
-    judge(limit, |watch| {
+    // A task that is timed from outside reads short, by a part of the threshold.
+    judge(limit, limit / 3, |watch| {
         let mut builder = ::tokio::runtime::Builder::new_current_thread();
         let hooks = crate::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
         let watch = hooks.install(&mut builder);
         let runtime = builder.enable_all().build()?;
         watch.attach(runtime.handle());
+        crate::expect_blocking("starting the watch", || catch_up(&watch));
         Ok(runtime.block_on(future))
     })
 }
 
 #[track_caller]
-fn judge<T>(limit: Duration, test: impl FnOnce(&Watch) -> std::io::Result<T>) -> T {
+fn judge<T>(
+    limit: Duration,
+    threshold: Duration,
+    test: impl FnOnce(&Watch) -> std::io::Result<T>,
+) -> T {
     assert!(
         limit >= LEAST_THRESHOLD,
         "the limit is {limit:?}, and the least is {LEAST_THRESHOLD:?}"
@@ -86,11 +93,10 @@ fn judge<T>(limit: Duration, test: impl FnOnce(&Watch) -> std::io::Result<T>) ->
     // The test's own thread would keep its other heartbeat, and this watch would see nothing.
     assert!(!Pulse::is_watched(), "this thread is watched already");
     let judge = Arc::new(Judge { limit: limit.as_secs_f64(), findings: Mutex::default() });
-    let threshold = (limit / LOOKS_PER_LIMIT).max(LEAST_THRESHOLD);
+    let threshold = threshold.max(LEAST_THRESHOLD);
     let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
         let output = test(&watch);
-        // This waits until the judge has heard of every stall.
-        watch.report();
+        catch_up(&watch);
         output
     });
     let output = match output {
@@ -101,6 +107,11 @@ fn judge<T>(limit: Duration, test: impl FnOnce(&Watch) -> std::io::Result<T>) ->
         panic!("{failure}");
     }
     output
+}
+
+/// Waits until the watchdog has read every thread's clocks, and the judge has heard of every stall.
+fn catch_up(watch: &Watch) {
+    watch.report();
 }
 
 struct Judge {
@@ -160,7 +171,13 @@ fn own_seconds(stall: &Stall) -> f64 {
     stall.time.cpu + stall.time.blocked
 }
 
+/// The stall, and its stack as far out as the test's own code goes.
 fn describe(stall: &Stall) -> String {
-    let stack = text::stack(stall);
-    format!("{stall}\n{}", if stack.is_empty() { "     no stack could be taken\n" } else { &stack })
+    let Some(stack) = stall.stacks.first() else {
+        return format!("{stall}\n     no stack could be taken\n");
+    };
+    let last_own = stack.frames.iter().take(stack.handler_frames).rposition(|frame| frame.own);
+    let frames = text::stack(stall);
+    let frames = frames.split_inclusive('\n').take(last_own.map_or(usize::MAX, |last| last + 1));
+    format!("{stall}\n{}", frames.collect::<String>())
 }

@@ -63,38 +63,38 @@ impl Scheduler for Worker {
 }
 
 fn duty(frames: &[FrameName<'_>], is_current_thread: bool) -> Duty {
-    // An inlined frame has a file and a short name, and a build without lines has only paths.
-    let is_in = |frame: &FrameName<'_>, module: &str, file: &str| {
-        frame
-            .function
-            .trim_start_matches('<')
-            .strip_prefix("tokio::")
-            .is_some_and(|it| it.starts_with(module))
-            || (frame.file.contains("tokio") && frame.file.contains(file))
-    };
-    let is_worker = |frame: &FrameName<'_>| {
-        is_in(frame, "runtime::scheduler::multi_thread::worker::", "/multi_thread/worker.rs")
-    };
+    let outermost = |modules: &[&str]| frames.iter().rposition(|frame| is_in(frame, modules));
     let hands_over = |frame: &FrameName<'_>| {
-        is_in(frame, "runtime::context::runtime_mt::exit_runtime", "/context/runtime_mt.rs")
-            || (frame.function.contains("block_in_place") && is_in(frame, "", "/src/"))
+        is_in(frame, &["runtime::context::runtime_mt"])
+            || (frame.function.contains("block_in_place")
+                && is_in(frame, &["runtime::scheduler", "task::blocking"]))
     };
-    let drives = |frame: &FrameName<'_>| {
-        is_in(frame, "runtime::scheduler::current_thread::", "/scheduler/current_thread/")
-            || is_in(frame, "runtime::runtime::Runtime::block_on", "/runtime/runtime.rs")
-            || is_in(frame, "runtime::context::", "/runtime/context/")
-            || is_in(frame, "runtime::task::", "/runtime/task/")
-    };
-    let outermost = if is_current_thread {
-        // Such a runtime may itself run on another's blocking thread, whose frames lie further out.
-        let is_scheduler = |frame: &FrameName<'_>| {
-            is_in(frame, "runtime::scheduler::current_thread::", "/scheduler/current_thread/")
-        };
-        frames.iter().rposition(is_scheduler).or_else(|| frames.iter().rposition(drives))
-    } else if frames.iter().any(hands_over) {
+    // The thread that takes a worker over may have been started from inside `block_in_place`.
+    let mut in_worker =
+        frames.iter().take_while(|it| !it.function.ends_with("worker::Context::run"));
+    let scheduler = if is_current_thread {
+        // An optimised build with no lines may have kept only some of these.
+        outermost(&["runtime::scheduler::current_thread"])
+            .or_else(|| outermost(&["runtime::runtime", "runtime::context", "runtime::task"]))
+    } else if in_worker.any(hands_over) {
         return Duty::HandedOver;
     } else {
-        frames.iter().rposition(is_worker)
+        outermost(&["runtime::scheduler::multi_thread::worker"])
     };
-    outermost.map_or(Duty::Absent, Duty::On)
+    scheduler.map_or(Duty::Absent, Duty::On)
+}
+
+/// Whether the frame is in one of these modules of tokio. An inlined frame has a file and a short
+/// name, and a build without lines has only paths.
+fn is_in(frame: &FrameName<'_>, modules: &[&str]) -> bool {
+    let by_path = frame.function.trim_start_matches('<').strip_prefix("tokio::");
+    let by_file = frame.file.rsplit_once("/src/").filter(|parts| parts.0.contains("tokio"));
+    modules.iter().any(|module| {
+        let is_within = |path: &str, separator| {
+            let mut parts = path.trim_end_matches(".rs").split(separator);
+            module.split("::").all(|part| parts.next() == Some(part))
+        };
+        by_path.is_some_and(|path| is_within(path, "::"))
+            || by_file.is_some_and(|(_, file)| is_within(file, "/"))
+    })
 }
