@@ -110,8 +110,8 @@ impl<Builds> Builder<Builds> {
         self
     }
 
-    /// Whether perf may be tried. Turn it off under a seccomp filter that kills, rather than
-    /// refuses, `perf_event_open`. The default is on. Off holds for the whole process.
+    /// Whether perf is tried. By default it is, except under a seccomp filter, which might kill the
+    /// process for it. This holds for the whole process.
     pub fn perf(mut self, on: bool) -> Self {
         self.given.perf = Some(on);
         self

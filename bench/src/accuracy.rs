@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/diagnosis/faults.rs"]
-mod faults;
+pub mod faults;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -11,6 +11,7 @@ mod tasks;
 mod watch_cost;
 
 const GROUPS: &[(&str, fn())] = &[
+    ("memory", watch_cost::memory),
     ("tasks", tasks::run),
     ("tasks-wide", tasks::run_wide),
     ("channels", channels::run),

@@ -71,6 +71,7 @@ pub fn run() {
         );
     }
     idle_wake_ups();
+    watchdog_share();
 }
 
 fn idle_wake_ups() {
@@ -90,5 +91,54 @@ fn idle_wake_ups() {
         "\nWake-ups in {:.0?} with four idle loops and the endpoint: {}",
         start.elapsed(),
         switches() - before - 1
+    );
+}
+
+/// The CPU that the process uses beside a saturated loop.
+fn watchdog_share() {
+    let runtime = runtime(true, 10);
+    let clocks = || {
+        [libc::CLOCK_PROCESS_CPUTIME_ID, libc::CLOCK_THREAD_CPUTIME_ID]
+            .map(|clock| cpu_time(clock).as_secs_f64())
+    };
+    let before = clocks();
+    tasks(&runtime, 400_000, 4_000);
+    let [process, thread] = [0, 1].map(|index| clocks()[index] - before[index]);
+    println!(
+        "\nThe watchdog's thread beside a saturated loop: {:.2}% of a core",
+        (process / thread - 1.0) * 100.0
+    );
+}
+
+/// What the first stalls add to the process's memory. Run it alone, since a peak never falls.
+pub fn memory() {
+    let kilobytes = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let field = |name| {
+            status.lines().find_map(|line| {
+                line.strip_prefix(name)?.split_whitespace().next()?.parse::<i64>().ok()
+            })
+        };
+        ["VmRSS:", "VmHWM:", "RssAnon:"].map(|name| field(name).unwrap())
+    };
+    let (before, runtime) = (kilobytes(), runtime(true, 10));
+    runtime.block_on(async { std::thread::sleep(Duration::from_millis(12)) });
+    let start = Instant::now();
+    assert!(runtime.watch().report().stalls[0].site.as_ref().unwrap().line.is_some());
+    let first = start.elapsed();
+    for fault in
+        crate::accuracy::faults::ALL.iter().filter(|fault| fault.keeps_time).cycle().take(300)
+    {
+        runtime.block_on(async { (fault.plant)(Duration::from_millis(12)) });
+    }
+    runtime.watch().report();
+    let ([resident, peak, anonymous], size) =
+        (kilobytes(), std::fs::metadata("/proc/self/exe").unwrap().len() >> 20);
+    println!(
+        "A binary of {size} MB: the first stall had its line {first:.0?} after its end. After 300 stalls the process has {} kB more \
+         resident, {} kB of it anonymous, and its peak was {} kB more.",
+        resident - before[0],
+        anonymous - before[2],
+        peak - before[0],
     );
 }

@@ -11,6 +11,7 @@ use crate::export::{Endpoint, Log, Token};
 use crate::watch::{WatchHandle, Watchdog};
 
 struct Running {
+    pid: u32,
     shares: usize,
     /// Each with the address that it was asked for, whose port may be 0.
     endpoints: Vec<(SocketAddr, Weak<Endpoint>)>,
@@ -33,19 +34,29 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn take(use_perf: bool) -> Result<Self, Error> {
+    pub fn take(perf: Option<bool>) -> Result<Self, Error> {
         let mut running = RUNNING.lock();
         let running = match &mut *running {
+            Some(running) if running.pid != std::process::id() => {
+                let why = "the process forked while a watch was running, and the child has none of its threads: fork first";
+                return Err(Error::new("starting the watchdog", std::io::Error::other(why)));
+            }
             Some(running) => running,
             none => {
-                let started = Log::start().and_then(|log| Ok((log, Watchdog::start(use_perf)?)));
+                let started = Log::start().and_then(|log| Ok((log, Watchdog::start(perf)?)));
                 let (log, watchdog) =
                     started.map_err(|cause| Error::new("starting the watchdog", cause))?;
-                none.insert(Running { shares: 0, endpoints: Vec::new(), watchdog, log })
+                none.insert(Running {
+                    pid: std::process::id(),
+                    shares: 0,
+                    endpoints: Vec::new(),
+                    watchdog,
+                    log,
+                })
             }
         };
-        if !use_perf {
-            running.watchdog.watch.forbid_perf();
+        if let Some(on) = perf {
+            running.watchdog.watch.set_perf(on);
         }
         running.shares += 1;
         Ok(Self { watch: running.watchdog.watch.clone(), log: running.log.clone(), endpoint: None })

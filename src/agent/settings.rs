@@ -41,7 +41,7 @@ pub struct Settings {
     pub hang_after: Duration,
     pub abort_after: Option<Duration>,
     pub log: bool,
-    pub perf: bool,
+    pub perf: Option<bool>,
     pub own_code: Option<Vec<String>>,
     pub callbacks: Callbacks,
 }
@@ -94,7 +94,7 @@ impl Given {
                 .map(|limit| limit.value)
                 .filter(|&limit| limit < Duration::MAX),
             log: on_unless("log", self.log)?,
-            perf: on_unless("perf", self.perf)?,
+            perf: checked("perf", self.perf, setting::switch, any)?,
             own_code: checked("own_code", self.own_code, setting::list, any)?,
             callbacks: self.callbacks,
         })

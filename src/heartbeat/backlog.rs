@@ -13,6 +13,7 @@ pub struct Backlog {
     counted_until: Stamp,
     /// The start of the episode in progress, and the last moment that its lag was too long.
     episode: Option<(Stamp, Stamp)>,
+    worst_lag: Ticks,
     /// Whether lag has passed the threshold since the loop last polled.
     late_this_turn: bool,
     tallies: [(HandlerName, Ticks); TALLIES],
@@ -24,6 +25,7 @@ impl Backlog {
         Self {
             counted_until: Stamp(0),
             episode: None,
+            worst_lag: Ticks::ZERO,
             late_this_turn: false,
             tallies: [(HandlerName::LOOP, Ticks::ZERO); TALLIES],
             tallied: 0,
@@ -49,6 +51,7 @@ impl Backlog {
             return None;
         }
         self.late_this_turn = true;
+        self.worst_lag = self.episode.map_or(Ticks::ZERO, |_| self.worst_lag).max(now - since);
         self.episode = Some((self.episode.map_or(since, |(start, _)| start), now));
         self.span()
     }
@@ -72,7 +75,10 @@ impl Backlog {
         let (start, end) = self.episode?;
         let tallies = &mut self.tallies[..self.tallied];
         tallies.sort_unstable_by_key(|tally| std::cmp::Reverse(tally.1));
-        let kind = SpanKind::Backlog(std::array::from_fn(|index| tallies.get(index).copied()));
+        let kind = SpanKind::Backlog {
+            worst_lag: self.worst_lag,
+            contributors: std::array::from_fn(|index| tallies.get(index).copied()),
+        };
         Some(Span { start, end, kind })
     }
 }
@@ -97,7 +103,13 @@ mod tests {
         assert_eq!((span.start, span.end), (Stamp(100), Stamp(190)));
         let [large, small] =
             [("large", 75), ("small", 15)].map(|(n, t)| Some((n.into(), Ticks(t))));
-        assert_eq!(span.kind, SpanKind::Backlog([large, small, None, None, None]));
+        assert_eq!(
+            span.kind,
+            SpanKind::Backlog {
+                worst_lag: Ticks(30),
+                contributors: [large, small, None, None, None]
+            }
+        );
         assert_eq!(backlog.end_turn(), None);
     }
 

@@ -105,6 +105,8 @@ impl Beat {
 #[repr(align(128))]
 pub struct Heartbeat {
     beat: AtomicU64,
+    /// How often the thread has stopped being idle.
+    wakes: AtomicU64,
     lag: SeqLock<{ lag::WORDS }>,
     backlog: SeqLock<{ span::WORDS }>,
     /// How many stalls have finished. Number `n` is in `ring[n % RING_SIZE]`.
@@ -128,6 +130,7 @@ impl Heartbeat {
         let born = Stamp::now();
         Self {
             beat: AtomicU64::new(Beat { since: born, activity: Activity::IDLE }.pack()),
+            wakes: AtomicU64::new(0),
             lag: SeqLock::new(),
             backlog: SeqLock::new(),
             finished: AtomicU64::new(0),
@@ -188,6 +191,11 @@ impl Heartbeat {
     /// The backlog that keeps work waiting past the threshold now, if there is one.
     pub fn backlog(&self) -> Option<Span> {
         self.backlog.read().and_then(Span::unpack)
+    }
+
+    #[inline]
+    pub fn wakes(&self) -> u64 {
+        self.wakes.load(Ordering::Relaxed)
     }
 
     pub fn finished(&self) -> u64 {

@@ -121,6 +121,7 @@ impl Pulse {
         let mut books = self.books.borrow_mut();
         self.heartbeat.lag.write(books.lag.settle(now, Some(now)));
         books.last_checkpoint = now;
+        self.heartbeat.wakes.store(self.heartbeat.wakes() + 1, Ordering::Relaxed);
         self.next_checkpoint.set(now + self.checkpoint_every);
         self.publish(now, activity);
         // A worker's limit is long, so the watchdog looks at workers on a timer.
@@ -132,7 +133,12 @@ impl Pulse {
     /// Ends one dispatch and begins the next. Returns whether that was a checkpoint.
     #[inline]
     pub fn begin(&self, activity: Activity) -> bool {
-        let now = Stamp::now();
+        self.begin_at(Stamp::now(), activity)
+    }
+
+    /// As [`Self::begin`], for a caller that has just read the clock.
+    #[inline]
+    pub fn begin_at(&self, now: Stamp, activity: Activity) -> bool {
         let due = now >= self.next_checkpoint.get();
         if due {
             self.checkpoint(now);
@@ -241,7 +247,7 @@ impl Pulse {
                 end: now,
                 kind: SpanKind::Dispatch(activity),
             });
-        } else if let Some(oldest) = books.lag.oldest() {
+        } else if let Some(oldest) = books.lag.oldest().filter(|_| !activity.is_expected()) {
             // Charging the whole interval to the dispatch that ended it is fair on average.
             books.backlog.charge(activity.name(), elapsed);
             if let Some(span) = books.backlog.observe(now, oldest, threshold) {

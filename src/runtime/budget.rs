@@ -13,7 +13,7 @@ thread_local! {
 
 #[inline]
 pub(super) fn renew() {
-    LEFT.set(Some(PER_POLL));
+    let _ = LEFT.try_with(|left| left.set(Some(PER_POLL)));
 }
 
 pub(super) fn lift() {

@@ -1,13 +1,15 @@
 //! The loop that the calling thread is running.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::event_loop::EventLoop;
 use super::shared::{Address, Mail, Shared};
 
 thread_local! {
-    static CURRENT: RefCell<Option<Rc<EventLoop>>> = const { RefCell::new(None) };
+    /// It has no destructor, so reaching it needs no check. A guard always empties it.
+    static CURRENT: ManuallyDrop<RefCell<Option<Rc<EventLoop>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// Keeps a loop as its thread's current one.
@@ -16,14 +18,12 @@ pub struct Current {
 }
 
 pub fn enter(event_loop: &Rc<EventLoop>) -> Current {
-    // While the thread exits there may be no current loop to set.
-    let previous = CURRENT.try_with(|current| current.replace(Some(event_loop.clone())));
-    Current { previous: previous.ok().flatten() }
+    Current { previous: CURRENT.with(|current| current.replace(Some(event_loop.clone()))) }
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
-        let _ = CURRENT.try_with(|current| current.replace(self.previous.take()));
+        CURRENT.with(|current| current.replace(self.previous.take()));
     }
 }
 

@@ -70,12 +70,17 @@ impl EventLoop {
     /// The first half of a turn: runs what is ready, and what that wakes while the slice lasts.
     #[inline(never)]
     fn run_ready_tasks(&self, root: Root<'_>) -> ControlFlow<()> {
+        // One reading of the clock ends a dispatch and begins the next.
+        let mut now = Stamp::now();
         loop {
             let ready = self.tasks.borrow().ready.len();
-            for _ in 0..ready {
-                self.dispatch(root)?;
+            for left in (0..ready).rev() {
+                self.dispatch(now, root)?;
+                if self.pulse.is_some() || left == 0 {
+                    now = Stamp::now();
+                }
             }
-            if ready == 0 || self.now() - self.last_poll.get() > self.slice {
+            if ready == 0 || now - self.last_poll.get() > self.slice {
                 return ControlFlow::Continue(());
             }
         }
@@ -111,13 +116,13 @@ impl EventLoop {
     }
 
     #[inline(always)]
-    fn dispatch(&self, root: Root<'_>) -> ControlFlow<()> {
+    fn dispatch(&self, now: Stamp, root: Root<'_>) -> ControlFlow<()> {
         let mut tasks = self.tasks.borrow_mut();
         let Some(Turn { address, name, runner }) = tasks.next() else {
             return ControlFlow::Continue(());
         };
         if let Some(pulse) = &self.pulse
-            && (pulse.begin(Activity::handler(name)) || tasks.ready.passed_a_mark())
+            && (pulse.begin_at(now, Activity::handler(name)) || tasks.ready.passed_a_mark())
         {
             tasks.ready.mark(pulse.since());
             self.publish_oldest(pulse, &mut tasks);
@@ -139,7 +144,7 @@ impl EventLoop {
         ControlFlow::Continue(())
     }
 
-    /// The time to within one dispatch. With the watch on it is already known.
+    /// The time of the pulse's last change, or with the watch off the time now.
     fn now(&self) -> Stamp {
         self.pulse.as_ref().map_or_else(Stamp::now, |pulse| pulse.since())
     }

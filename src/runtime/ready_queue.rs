@@ -8,9 +8,12 @@ use crate::sys::clock::Stamp;
 /// left now and then that says "all before this position were ready by then".
 #[derive(Debug, Default)]
 pub struct ReadyQueue {
-    slots: VecDeque<u32>,
-    /// The position of the first entry.
-    popped: u64,
+    /// Entries are taken from one list while the next fills, which is cheaper than a ring.
+    taking: Vec<u32>,
+    taken: usize,
+    filling: Vec<u32>,
+    /// The position of the first entry of `taking`.
+    start: u64,
     /// Rising in both position and time.
     marks: VecDeque<(u64, Stamp)>,
 }
@@ -18,28 +21,39 @@ pub struct ReadyQueue {
 impl ReadyQueue {
     #[inline]
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.taking.len() - self.taken + self.filling.len()
     }
 
     #[inline]
     pub fn push(&mut self, slot: u32) {
-        self.slots.push_back(slot);
+        self.filling.push(slot);
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<u32> {
-        let slot = self.slots.pop_front()?;
-        self.popped += 1;
+        if self.taken == self.taking.len() {
+            self.start += std::mem::take(&mut self.taken) as u64;
+            self.taking.clear();
+            std::mem::swap(&mut self.taking, &mut self.filling);
+        }
+        let slot = *self.taking.get(self.taken)?;
+        self.taken += 1;
         Some(slot)
+    }
+
+    /// The position of the first entry.
+    #[inline]
+    fn popped(&self) -> u64 {
+        self.start + self.taken as u64
     }
 
     /// Says that the last entry was ready by `time`.
     pub fn mark(&mut self, time: Stamp) {
-        if self.slots.is_empty() {
+        if self.len() == 0 {
             return;
         }
         while self.marks.pop_back_if(|mark| mark.1 >= time).is_some() {}
-        let end = self.popped + self.slots.len() as u64;
+        let end = self.popped() + self.len() as u64;
         if self.marks.back().is_none_or(|mark| mark.0 < end) {
             self.marks.push_back((end, time));
         }
@@ -52,7 +66,7 @@ impl ReadyQueue {
     /// Whether every entry under the oldest mark has been taken, so that `oldest` would change.
     #[inline]
     pub fn passed_a_mark(&self) -> bool {
-        self.marks.front().is_some_and(|mark| mark.0 <= self.popped)
+        self.marks.front().is_some_and(|mark| mark.0 <= self.popped())
     }
 
     /// The earliest time by which a waiting entry is known to have been ready.

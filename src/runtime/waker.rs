@@ -28,6 +28,7 @@ fn clone(data: *const ()) -> RawWaker {
     RawWaker::new(data, &VTABLE)
 }
 
+#[inline]
 fn wake(data: *const ()) {
     context::wake(Address(data.addr() as u64));
 }

@@ -14,6 +14,7 @@ pub mod foreign;
 pub mod memory;
 pub mod perf;
 pub mod procfs;
+mod recycle;
 pub mod send_queue;
 pub mod signal_stack;
 mod slot;

@@ -63,6 +63,8 @@ pub struct Status {
     pub runnable: bool,
     /// Bit `n - 1` is set while signal `n` is blocked.
     pub blocked_signals: u64,
+    /// Whether a seccomp filter is in force. What it does to a call cannot be asked.
+    pub filtered: bool,
     pub voluntary_switches: u64,
     pub involuntary_switches: u64,
 }
@@ -122,6 +124,12 @@ impl Drop for ThreadFiles {
     }
 }
 
+/// Whether the calling thread is known to be free of any seccomp filter. systemd's filters kill the
+/// process for a call that they do not list, so an unusual call is made only if this holds.
+pub fn is_unfiltered() -> bool {
+    ThreadFiles::on_demand(Tid::current()).status().is_ok_and(|status| !status.filtered)
+}
+
 /// Every thread of the process.
 pub fn threads() -> io::Result<Vec<Tid>> {
     let entries = std::fs::read_dir("/proc/self/task")?;
@@ -157,6 +165,7 @@ fn parse_status(text: &str) -> Option<Status> {
         match key {
             "Name" => status.name = value.to_owned(),
             "State" => status.runnable = value.starts_with('R'),
+            "Seccomp" => status.filtered = value != "0",
             "SigBlk" => status.blocked_signals = u64::from_str_radix(value, 16).ok()?,
             "voluntary_ctxt_switches" => status.voluntary_switches = value.parse().ok()?,
             "nonvoluntary_ctxt_switches" => status.involuntary_switches = value.parse().ok()?,

@@ -20,6 +20,7 @@ use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll, Waker};
 
+use super::recycle;
 use super::sync::{AtomicU8, AtomicU64, Ordering, UnsafeCell};
 
 const DONE: u8 = 1;
@@ -97,8 +98,10 @@ pub fn local<F: Future + 'static>(future: F) -> (Runner, Joiner<F::Output>) {
         vtable: &Cell::<F>::VTABLE,
     };
     let head = Head { header, result: UnsafeCell::new(None) };
-    let cell = Box::new(Cell { head, future: UnsafeCell::new(ManuallyDrop::new(future)) });
-    let header = NonNull::from(Box::leak(cell)).cast();
+    let cell = recycle::allocate();
+    // SAFETY: it is room for a cell, and nothing else has it.
+    unsafe { cell.write(Cell { head, future: UnsafeCell::new(ManuallyDrop::new(future)) }) };
+    let header = cell.cast();
     (Runner(header), Joiner(header, PhantomData))
 }
 
@@ -202,7 +205,7 @@ impl<F: Future> Cell<F> {
                 state = (*cell).head.header.state.fetch_and(!WAITING, Ordering::AcqRel);
             }
             if state & DETACHED != 0 {
-                quietly_drop((Box::from_raw(cell), waker));
+                let _ = catch_unwind(AssertUnwindSafe(|| (Self::free(header), drop(waker))));
             } else if let Some(waker) = waker {
                 let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
             }
@@ -213,7 +216,7 @@ impl<F: Future> Cell<F> {
     /// Both sides have let go of this `Cell<F>`.
     unsafe fn free(header: NonNull<Header>) {
         // SAFETY: the caller's promise.
-        drop(unsafe { Box::from_raw(header.cast::<Self>().as_ptr()) });
+        unsafe { recycle::free(header.cast::<Self>()) };
     }
 }
 

@@ -83,7 +83,7 @@ fn adopt(manner: Manner) {
         }
     }
     // A process that was given a real-time policy keeps it.
-    if known && attr.sched_priority == 0 {
+    if known && attr.sched_priority == 0 && super::procfs::is_unfiltered() {
         // SAFETY: `attr` is valid, and states its own size.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
     }

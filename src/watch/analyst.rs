@@ -1,12 +1,13 @@
 //! The thread that gives stalls their names and lines, stores them and tells the listeners.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::diagnosis::{self, Observation, SiteIds};
 use super::record::{Stack, Stall};
-use super::shared::{Event, Flush, Policy, Shared};
+use super::shared::{Event, Flush, Policy, Shared, Unrecorded};
 use super::vetting::Vetting;
 
 /// Reports that may wait while symbols are read.
@@ -26,7 +27,13 @@ pub enum Message {
 /// Runs until the watchdog has gone.
 pub fn run(watch: &Shared, messages: &Receiver<Message>) {
     let (mut ids, mut vetting) = (SiteIds::default(), Vetting::default());
+    let mut unrecorded = Unrecorded::default();
     while let Ok(first) = messages.recv() {
+        // Taken first, so that all that was sent of these stalls is in the queue that is drained next.
+        let mut dropped = watch.unrecorded.lock();
+        unrecorded.count += std::mem::take(&mut dropped.count);
+        unrecorded.ended.append(&mut dropped.ended);
+        drop(dropped);
         let batch: Vec<_> = std::iter::once(first).chain(messages.try_iter().take(BATCH)).collect();
         let observations =
             batch.iter().filter_map(|it| if let Message::Stall(it) = it { Some(it) } else { None });
@@ -37,7 +44,13 @@ pub fn run(watch: &Shared, messages: &Receiver<Message>) {
         let is_caught_up = batch.len() <= BATCH;
         for message in batch {
             match message {
-                Message::Stall(observation) => analyse(watch, *observation, &mut ids, &mut vetting),
+                Message::Stall(observation) => {
+                    // A fault of ours must cost one report at most, and not the watch.
+                    let analysis = || analyse(watch, *observation, &mut ids, &mut vetting);
+                    if catch_unwind(AssertUnwindSafe(analysis)).is_err() {
+                        watch.sources.count_dropped(1);
+                    }
+                }
                 Message::Flush(flush) if flush.reaches_listeners => {
                     all_policies(watch)
                         .iter()
@@ -48,7 +61,7 @@ pub fn run(watch: &Shared, messages: &Receiver<Message>) {
             }
         }
         if is_caught_up {
-            settle_unrecorded(watch);
+            settle_unrecorded(watch, std::mem::take(&mut unrecorded));
         }
     }
 }
@@ -113,8 +126,7 @@ fn publish(watch: &Shared, stall: Stall, stacks: &[Stack], policy: Option<&Polic
 }
 
 /// Closes the records whose ends a full queue dropped, and owns up to the stalls that have none.
-fn settle_unrecorded(watch: &Shared) {
-    let unrecorded = std::mem::take(&mut *watch.unrecorded.lock());
+fn settle_unrecorded(watch: &Shared, unrecorded: Unrecorded) {
     if unrecorded.count == 0 && unrecorded.ended.is_empty() {
         return;
     }
@@ -125,15 +137,13 @@ fn settle_unrecorded(watch: &Shared) {
         .for_each(|it| it.hear_of_unrecorded(unrecorded.count));
     for id in unrecorded.ended {
         let known = watch.store.lock().ongoing(id).cloned();
-        match known {
-            Some(known) => publish(
+        if let Some(known) = known {
+            publish(
                 watch,
                 Stall { ongoing: false, ..(*known).clone() },
                 &known.stacks,
                 policy.as_deref(),
-            ),
-            // Its start is still in the queue.
-            None => watch.unrecorded.lock().ended.push(id),
+            );
         }
     }
 }

@@ -58,8 +58,8 @@ pub struct WatchHandle {
 }
 
 impl Watchdog {
-    pub fn start(use_perf: bool) -> io::Result<Self> {
-        let sources = capture::Sources { perf_forbidden: (!use_perf).into(), ..Default::default() };
+    pub fn start(perf: Option<bool>) -> io::Result<Self> {
+        let sources = capture::Sources { perf_setting: perf.into(), ..Default::default() };
         let (perf, unwinder) = (sources.probe(), Unwinder::new());
         let executable = unwinder.executable();
         let build_id = executable.as_ref().and_then(|module| module.build_id.clone());
@@ -119,9 +119,10 @@ impl WatchHandle {
         self.shared.symbolizer.lock().set_own_code(prefixes);
     }
 
-    pub fn forbid_perf(&self) {
-        self.shared.sources.perf_forbidden.store(true, Ordering::Relaxed);
-        self.shared.sources.perf.store(false, Ordering::Relaxed);
+    /// Off wins over on.
+    pub fn set_perf(&self, on: bool) {
+        *self.shared.sources.perf_setting.lock().get_or_insert(on) &= on;
+        self.shared.sources.perf.fetch_and(on, Ordering::Relaxed);
     }
 
     /// Waits until every stall that has ended is in the store.

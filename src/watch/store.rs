@@ -1,6 +1,6 @@
 //! What the watch remembers: the newest stalls, and totals by site and by stack. All of it is capped.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::record::{Cause, Frame, SiteSummary, Stack, Stall};
@@ -49,8 +49,8 @@ struct Credit {
 
 #[derive(Default)]
 pub struct Store {
-    /// Loop stalls, expected ones and slow jobs, each by id, so that no kind crowds out another.
-    records: [BTreeMap<u64, Arc<Stall>>; 3],
+    /// Loop stalls, expected ones and slow jobs, each in order of ending, so that no kind crowds out another.
+    records: [VecDeque<Arc<Stall>>; 3],
     ongoing: BTreeMap<u64, (Arc<Stall>, Credit)>,
     sites: HashMap<String, SiteSummary>,
     pub site_rows: BTreeMap<SiteRow, f64>,
@@ -77,11 +77,10 @@ impl Store {
         } else {
             let records = &mut self.records
                 [if stall.pool.is_some() { 2 } else { usize::from(stall.expected.is_some()) }];
-            // A long stall has an old id, and must outlive its own end.
             if records.len() == MOST_RECORDS {
-                records.pop_first();
+                records.pop_front();
             }
-            records.insert(stall.id, stall);
+            records.push_back(stall);
         }
         is_new
     }
@@ -94,8 +93,7 @@ impl Store {
     /// Loop stalls and slow jobs, oldest first.
     pub fn stalls(&self) -> (Vec<Arc<Stall>>, Vec<Arc<Stall>>) {
         let ongoing = self.ongoing.values().map(|known| &known.0);
-        let mut all: Vec<_> =
-            self.records.iter().flat_map(BTreeMap::values).chain(ongoing).cloned().collect();
+        let mut all: Vec<_> = self.records.iter().flatten().chain(ongoing).cloned().collect();
         all.sort_by_key(|stall| stall.id);
         all.into_iter().partition(|stall| stall.pool.is_none())
     }

@@ -56,6 +56,9 @@ fn expected_blocking_is_listed_with_its_reason_and_is_no_stall() {
         run(&runtime, "start-up", || {
             (0..300).for_each(|_| loopwatch::expect_blocking("small reads", || sleep(ms(1))))
         });
+        run(&runtime, "start-up", || {
+            (sleep(ms(50)), loopwatch::expect_blocking("together too long", || sleep(ms(55))))
+        });
         let stalls = runtime.watch().report().stalls;
         assert_eq!(
             Vec::from_iter(stalls.iter().map(|it| (it.expected.as_deref(), it.cause))),

@@ -34,9 +34,34 @@ fn on_one_core() {
 fn with_perf_alone() {
     alone(|| {
         process::refuse(&[libc::SYS_timer_create]);
-        let runtime = runtime();
+        let runtime = builder().perf(true).build().unwrap();
         check_some_faults(&runtime);
         assert_eq!(sources(&runtime), [1.0, 1.0, 0.0]);
+    });
+}
+
+#[test]
+fn under_a_filter_that_kills_as_systemds_do() {
+    alone(|| {
+        process::filter(
+            &[libc::SYS_perf_event_open, libc::SYS_sched_setattr],
+            libc::SECCOMP_RET_KILL_PROCESS,
+        );
+        check_some_faults(&runtime());
+    });
+}
+
+#[test]
+fn a_child_of_fork_is_told_that_it_has_no_watchdog() {
+    alone(|| {
+        let (_runtime, mut status) = (Runtime::builder().loops(1).build().unwrap(), -1);
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let is_told =
+                Runtime::new().is_err_and(|error| error.to_string().contains("fork first"));
+            unsafe { libc::_exit((!is_told).into()) };
+        }
+        assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
     });
 }
 
@@ -54,7 +79,7 @@ fn in_a_sandbox_that_refuses_perf_and_reading_memory() {
 fn with_no_way_to_sample_a_running_thread_the_stall_is_counted_and_says_why() {
     alone(|| {
         process::refuse(&[libc::SYS_perf_event_open, libc::SYS_timer_create]);
-        let runtime = runtime();
+        let runtime = builder().perf(true).build().unwrap();
         run(&runtime, "unseen", || compute!(LONG));
         let stall = the_stall_of(&runtime, "unseen");
         assert_eq!(

@@ -23,23 +23,26 @@ fn the_short_handler_after_a_stall_is_never_blamed() {
         }
         std::hint::black_box(());
     }
+    #[inline(never)]
+    fn short() {
+        compute!(Duration::from_micros(100));
+    }
     with_and_without_perf(|| {
         let (runtime, finish) = collecting(builder().threshold(ms(4)).log(false));
         runtime.block_on(async {
             for round in 0..1_000 {
                 loopwatch::spawn_named("slow", async move { slow(round) });
-                loopwatch::spawn_named("short", async { compute!(Duration::from_micros(100)) })
-                    .await
-                    .unwrap();
+                loopwatch::spawn_named("short", async { short() }).await.unwrap();
                 loopwatch::time::sleep(Duration::from_micros(round % 3 * 100)).await;
             }
         });
         let stalls = finish(runtime);
-        assert!(stalls.iter().filter(|stall| stall.site.is_some()).count() > 100);
-        for stall in stalls.iter().filter(|stall| stall.site.is_some()) {
+        let blamed: Vec<_> =
+            stalls.iter().filter_map(|stall| Some((stall, stall.site.as_ref()?))).collect();
+        assert!(blamed.iter().filter(|(_, site)| site.function.ends_with("::slow")).count() > 100);
+        for (stall, site) in blamed {
             assert!(
-                stall.handler.as_deref() == Some("slow")
-                    && stall.site.as_ref().unwrap().function.ends_with("::slow"),
+                stall.handler.as_deref() == Some("slow") && !site.function.ends_with("::short"),
                 "{stall}"
             );
             assert_ne!(stall.syscall.as_deref(), Some("epoll_wait"));
@@ -200,6 +203,20 @@ fn many_small_handlers_together_are_one_overload_that_lists_them() {
             stalls[0]
         );
         assert!(stalls[0].duration_seconds > 0.99 && stalls_counted(&runtime) == 1);
+    });
+}
+
+#[test]
+fn a_task_that_yields_between_chunks_lets_the_loop_poll_between_them() {
+    alone(|| {
+        let runtime = builder().threshold(ms(400)).build().unwrap();
+        runtime.block_on(async {
+            for _ in 0..4 {
+                sleep(ms(210));
+                loopwatch::yield_now().await;
+            }
+        });
+        assert_blameless(runtime.watch().report().stalls.iter().map(|stall| &**stall));
     });
 }
 

@@ -98,12 +98,16 @@ pub fn with_and_without_perf(body: impl FnOnce()) {
 
 /// Makes these calls fail with EPERM in this thread and those that it starts, as Docker does.
 pub fn refuse(calls: &[libc::c_long]) {
+    filter(calls, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+}
+
+pub fn filter(calls: &[libc::c_long], action: u32) {
     let instruction =
         |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     for &call in calls {
         program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32));
-        program.push(instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32));
+        program.push(instruction(libc::BPF_RET, 0, action));
     }
     program.push(instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
     let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };

@@ -16,6 +16,7 @@ use std::task::{Wake, Waker};
 /// Stands in for the library's `sys`.
 #[path = "../../src/sys"]
 mod sys {
+    mod recycle;
     pub mod slot;
     pub mod task;
 

@@ -1,11 +1,30 @@
 //! Moments on the monotonic clock, as one number.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
+
+use crate::sys::clock::{Stamp, Ticks};
 
 /// Far enough back that an `Instant` taken before the first timer keeps its place.
 static ORIGIN: LazyLock<Instant> =
     LazyLock::new(|| Instant::now() - Duration::from_secs(50 * 365 * 24 * 3600));
+
+/// Some tens of microseconds, in which the two clocks cannot drift apart by much.
+const ANCHOR_LASTS: Ticks = Ticks(512);
+
+/// Both clocks at one recent moment.
+#[derive(Clone, Copy)]
+struct Anchor {
+    stamp: Stamp,
+    time: Deadline,
+    nanos_per_1024_ticks: u64,
+    latest: Deadline,
+}
+
+thread_local! {
+    static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { stamp: Stamp(0), time: Deadline(0), nanos_per_1024_ticks: 0, latest: Deadline(0) }) };
+}
 
 /// Nanoseconds since a moment long ago. Anything more than five centuries ahead is `NEVER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +36,29 @@ impl Deadline {
     #[inline]
     pub fn now() -> Self {
         Self(0).after(ORIGIN.elapsed())
+    }
+
+    /// `delay` from now, or a little later. The heartbeat's clock is the cheaper one.
+    #[inline]
+    pub fn in_at_least(delay: Duration) -> Self {
+        if delay.is_zero() {
+            return Self::now();
+        }
+        let (stamp, mut anchor) = (Stamp::now(), ANCHOR.get());
+        let elapsed = stamp.0.wrapping_sub(anchor.stamp.0);
+        let estimate = if elapsed < ANCHOR_LASTS.0 {
+            // The stamp was rounded down, by up to a tick.
+            Self(anchor.time.0 + (elapsed + 1) * anchor.nanos_per_1024_ticks / 1024 + 1)
+        } else {
+            // The stamp came first, so this errs late. The kernel may slew its clock by 0.05%.
+            let nanos_per_1024_ticks = (Ticks(1024).seconds() * 1.001e9) as u64;
+            anchor = Anchor { stamp, time: Self::now(), nanos_per_1024_ticks, ..anchor };
+            anchor.time
+        };
+        // Equal delays must fire in the order armed, so the estimate never goes back.
+        anchor.latest = anchor.latest.max(estimate);
+        ANCHOR.set(anchor);
+        anchor.latest.after(delay)
     }
 
     #[inline]
@@ -38,5 +80,20 @@ impl From<Instant> for Deadline {
     #[inline]
     fn from(instant: Instant) -> Self {
         Self(0).after(instant.saturating_duration_since(*ORIGIN))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_estimated_deadline_is_never_early_and_never_goes_back() {
+        let (delay, mut last) = (Duration::from_secs(1), Deadline(0));
+        for _ in 0..200_000 {
+            let (least, estimate) = (Deadline::now().after(delay), Deadline::in_at_least(delay));
+            assert!(estimate >= least.max(last));
+            last = estimate;
+        }
     }
 }

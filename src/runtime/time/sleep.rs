@@ -33,7 +33,7 @@ enum State {
 /// Waits for at least `duration`.
 #[inline]
 pub fn sleep(duration: Duration) -> Sleep {
-    Sleep::until(Deadline::now().after(duration))
+    Sleep::until(Deadline::in_at_least(duration))
 }
 
 /// Waits until `deadline`.

@@ -10,13 +10,15 @@ mod wait;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
 pub use blocked::{BlockedSample, sample_blocked};
 pub use running::{RunningSample, RunningSampler};
 pub use wait::Wait;
 
 use crate::sys::cpu_timer::CpuTimer;
 use crate::sys::perf::Keeper;
-use crate::sys::procfs::ThreadFiles;
+use crate::sys::procfs::{self, ThreadFiles};
 use crate::sys::{memory, thread::Tid};
 
 /// Which ways of taking a stack worked when they were last tried.
@@ -27,8 +29,8 @@ pub struct Sources {
     pub timer: AtomicBool,
     /// Samples and records that a full ring or queue had no room for.
     pub dropped: AtomicU64,
-    /// The user has turned perf off.
-    pub perf_forbidden: AtomicBool,
+    /// Whether the user has turned perf on or off.
+    pub perf_setting: Mutex<Option<bool>>,
 }
 
 impl Sources {
@@ -37,13 +39,20 @@ impl Sources {
         let (readable, files) = (memory::prepare(), ThreadFiles::on_demand(Tid::current()));
         self.blocked.store(readable && files.blocked().is_ok(), Ordering::Relaxed);
         self.timer.store(readable && CpuTimer::new(files.tid, 0).is_ok(), Ordering::Relaxed);
-        let keeper = self.may_use_perf().then(|| Keeper::on_this_thread().ok()).flatten();
+        let keeper = self.may_use_perf().and_then(|()| Keeper::on_this_thread()).ok();
         self.perf.store(keeper.is_some(), Ordering::Relaxed);
         keeper
     }
 
-    fn may_use_perf(&self) -> bool {
-        !self.perf_forbidden.load(Ordering::Relaxed)
+    fn may_use_perf(&self) -> std::io::Result<()> {
+        let setting = *self.perf_setting.lock();
+        match setting {
+            Some(false) => Err(std::io::Error::other("it is turned off")),
+            None if !procfs::is_unfiltered() => {
+                Err(std::io::Error::other("a seccomp filter might kill the process for trying"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn count_dropped(&self, count: u64) {

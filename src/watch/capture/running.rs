@@ -84,10 +84,8 @@ impl RunningSampler {
     }
 
     fn start_perf(&mut self, period: Duration, sources: &Sources) -> std::io::Result<()> {
-        if !sources.may_use_perf() {
-            return Err(std::io::Error::other("it is turned off"));
-        }
-        let event = self.perf.take().map_or_else(|| PerfEvent::new(self.tid), Ok)?;
+        let open = || sources.may_use_perf().and_then(|()| PerfEvent::new(self.tid));
+        let event = self.perf.take().map_or_else(open, Ok)?;
         self.perf.insert(event).start(period)
     }
 

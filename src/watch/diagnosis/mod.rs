@@ -61,17 +61,13 @@ pub struct Observation {
 /// convicts a short handler nor excuses a long one.
 pub fn cause(time: TimeSplit, samples: Option<&[Sample]>, threshold: f64) -> (Cause, Wait) {
     let (own, machine) = (time.cpu + time.blocked, time.run_queue + time.paused);
-    let is_machine = match samples {
-        Some(_) => own < threshold * BLAME_FROM && machine > own / 4.0,
-        None => machine > own || (own < threshold * BLAME_FROM && machine > own / 4.0),
-    };
+    let is_machine = own < threshold * BLAME_FROM && machine > own / 4.0;
     if time.paused > own + time.run_queue || (is_machine && time.paused > time.run_queue) {
         return (Cause::Paused, Wait::default());
     }
     let samples = match samples {
         _ if is_machine => return (Cause::Starved, Wait::default()),
         None => return (Cause::Overload, Wait::default()),
-        Some(_) if time.cpu >= time.blocked => return (Cause::Cpu, Wait::default()),
         Some(samples) => samples,
     };
     let waits =
@@ -79,6 +75,12 @@ pub fn cause(time: TimeSplit, samples: Option<&[Sample]>, threshold: f64) -> (Ca
     let cause =
         heaviest(waits().map(|(wait, seconds)| (wait.cause, seconds))).unwrap_or(Cause::Wait);
     let of_cause = waits().filter(|(wait, _)| wait.cause == cause);
+    // CPU time is set against one kind of wait, as each kind is against the others.
+    let others =
+        waits().filter(|(wait, _)| wait.cause != cause).map(|(_, seconds)| seconds).sum::<f64>();
+    if time.cpu >= time.blocked - others {
+        return (Cause::Cpu, Wait::default());
+    }
     let (syscall, resource) =
         heaviest(of_cause.map(|(wait, seconds)| ((&wait.syscall, &wait.resource), seconds)))
             .unzip();
@@ -148,8 +150,22 @@ mod tests {
     }
 
     #[test]
-    fn a_backlog_is_an_overload_unless_the_machine_took_most_of_it() {
-        assert_eq!(cause_of([900.0, 0.0, 100.0, 0.0], false), Cause::Overload);
-        assert_eq!(cause_of([20.0, 0.0, 80.0, 0.0], false), Cause::Starved);
+    fn computing_wins_over_waits_of_two_kinds_that_are_each_shorter() {
+        let sample = |(cause, seconds)| Sample {
+            stack: Arc::default(),
+            wait: Some(Wait { cause, ..Wait::default() }),
+            seconds,
+        };
+        let samples = [(Cause::Sleep, 40.0), (Cause::Lock, 30.0)].map(sample);
+        let with_cpu = |cpu| {
+            cause(TimeSplit { cpu, blocked: 70.0, ..TimeSplit::default() }, Some(&samples), 10.0).0
+        };
+        assert_eq!([with_cpu(60.0), with_cpu(30.0)], [Cause::Cpu, Cause::Sleep]);
+    }
+
+    #[test]
+    fn so_is_the_load() {
+        assert_eq!(cause_of([900.0, 0.0, 3000.0, 0.0], false), Cause::Overload);
+        assert_eq!(cause_of([4.0, 0.0, 80.0, 0.0], false), Cause::Starved);
     }
 }

@@ -94,7 +94,15 @@ fn culprit(stack: &Stack) -> Option<usize> {
             .is_some_and(|it| it.starts_with("__rust_") && it.contains("alloc"))
     };
     let outside = (0..frames.len()).rfind(is_allocator).map_or(0, |index| index + 1)..frames.len();
-    let own = outside.clone().find(|&index| frames[index].own);
+    let own = outside.clone().find(|&index| frames[index].own).map(|inner| {
+        // A closure on the same line as the call that runs it is the same site.
+        let is_same_line = |&index: &usize| {
+            (&frames[index].file, frames[index].line) == (&frames[inner].file, frames[inner].line)
+        };
+        let outer =
+            (inner..frames.len()).filter(|&index| frames[index].own).take_while(is_same_line);
+        outer.last().filter(|_| frames[inner].line.is_some()).unwrap_or(inner)
+    });
     // The own frame may be in the part that was cut off.
     let is_whole = !stack.truncated || frames.len() < stack.frames.len();
     own.or_else(|| outside.filter(|_| is_whole).find(|&index| OwnCode::is_third_party(name(index))))

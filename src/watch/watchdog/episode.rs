@@ -118,7 +118,13 @@ impl Episode {
         let time = self.account.over(duration);
         let mut samples = self.samples.weighed(time);
         let activity = self.activity();
-        let (cause, wait) = diagnosis::cause(time, activity.map(|_| &samples[..]), threshold);
+        // A backlog may span many waits, and it is the worst that must be the handlers' own doing.
+        let waits = match self.kind {
+            SpanKind::Backlog { worst_lag, .. } => (duration / worst_lag.seconds()).max(1.0),
+            SpanKind::Dispatch(_) => 1.0,
+        };
+        let (cause, wait) =
+            diagnosis::cause(time, activity.map(|_| &samples[..]), threshold * waits);
         let excuse = match cause {
             Cause::Cpu => self.why_no_running_stack.as_deref(),
             _ => self.why_no_blocked_stack.as_deref(),
@@ -132,7 +138,7 @@ impl Episode {
         }
         let name = activity.map(|activity| activity.name().as_str().to_owned());
         let contributors = match self.kind {
-            SpanKind::Backlog(list) if cause == Cause::Overload => list,
+            SpanKind::Backlog { contributors, .. } if cause == Cause::Overload => contributors,
             _ => Default::default(),
         };
         let contributor = |(name, time): (HandlerName, Ticks)| Contributor {

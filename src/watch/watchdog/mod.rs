@@ -11,6 +11,7 @@ mod split;
 mod tools;
 mod watched;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::SyncSender;
@@ -41,7 +42,12 @@ pub fn run(watch: Arc<Shared>, unwinder: Unwinder, analyst: SyncSender<Message>)
         threads.retain_mut(|thread| {
             let retired =
                 thread.heartbeat.is_retired() && thread.heartbeat.beat().activity == Activity::IDLE;
-            let visit = thread.visit(&mut tools);
+            // A fault of ours must cost one stall at most, and not the watch.
+            let visit =
+                catch_unwind(AssertUnwindSafe(|| thread.visit(&mut tools))).unwrap_or_else(|_| {
+                    tools.watch.sources.count_dropped(1);
+                    thread.start_afresh()
+                });
             if retired {
                 registry::remove(&thread.heartbeat);
             } else if let Role::Loop(_) = thread.heartbeat.role {
@@ -53,13 +59,9 @@ pub fn run(watch: Arc<Shared>, unwinder: Unwinder, analyst: SyncSender<Message>)
         });
         flushes.into_iter().for_each(|flush| tools.pass_on(flush));
 
-        let is_idle = |thread: &Watched| {
-            thread.heartbeat.role.loop_number().is_none()
-                || thread.heartbeat.beat().activity == Activity::IDLE
-        };
         quiet_rounds = if quiet { quiet_rounds + 1 } else { 0 };
-        let parked =
-            quiet_rounds >= QUIET_ROUNDS && BELL.parking.may_park(|| threads.iter().all(is_idle));
+        let parked = quiet_rounds >= QUIET_ROUNDS
+            && BELL.parking.may_park(|| threads.iter().all(Watched::is_at_rest));
         if parked {
             threads.iter_mut().for_each(Watched::rest);
         }

@@ -47,6 +47,8 @@ impl Punctuality {
         if late > SLACK.into() {
             let explained = Ticks::from(self.newly_explained());
             self.absence.total += late - explained;
+            // Any wait since `now` is in `explained` too, and must not be found late again.
+            self.expected = Stamp::now();
         }
         self.absence
     }

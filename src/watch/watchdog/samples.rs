@@ -10,6 +10,9 @@ use crate::watch::unwind::RawStack;
 /// Distinct stacks in one stall. Past this the lightest is merged into the one most like it.
 const MOST_STACKS: usize = 128;
 
+/// How many times their own CPU time running samples may stand for.
+const MOST_STRETCH: f64 = 8.0;
+
 #[derive(Default)]
 pub struct Samples {
     all: Vec<Sample>,
@@ -84,7 +87,7 @@ impl Samples {
                 .sum::<f64>()
         };
         let (running, blocked) = (total(false), total(true));
-        let cpu_scale = Some(time.cpu / running).filter(|&scale| scale < 3.0);
+        let cpu_scale = Some(time.cpu / running).filter(|&scale| scale < MOST_STRETCH);
         let scaled = self.all.iter().map(|sample| {
             let scale = if sample.wait.is_some() {
                 time.blocked / blocked

@@ -11,6 +11,8 @@ use crate::watch::record::TimeSplit;
 
 /// A watchdog that loses less than this was just as likely late as stopped.
 const CLEAR_PAUSE: f64 = 0.25;
+/// Time lost in shorter spells than this is the hypervisor's doing, which is starvation.
+const LEAST_PAUSE: f64 = 0.05;
 
 /// A thread's running totals at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +20,9 @@ pub struct Reading {
     pub at: Stamp,
     pub cpu: Duration,
     pub run_queue: Duration,
+    /// How often it was given a CPU, and how often it stopped being idle.
+    pub switches: u64,
+    pub wakes: u64,
     /// Time not idle, if the heartbeat could be read.
     pub busy: Option<Ticks>,
     pub absence: Absence,
@@ -44,6 +49,10 @@ pub struct Account {
     time: TimeSplit,
     /// Run-queue time that was inferred before the kernel had added it to its own total.
     presumed: f64,
+    /// The part of that which may instead be a block that ended before the first look.
+    doubtful: f64,
+    /// Paused time that a wait for a CPU may yet explain.
+    briefly_paused: f64,
     /// Whether the thread's state was ever read.
     pub observed: bool,
 }
@@ -64,6 +73,15 @@ impl Account {
         let seen_blocked = switched || [first, last].iter().flatten().any(|state| state.blocked);
         self.observed |= first.is_some() || last.is_some();
 
+        if after.cpu > before.cpu {
+            // The thread has run, so the kernel has added up any wait that it was in.
+            let blocked =
+                (std::mem::take(&mut self.doubtful) - queued).clamp(0.0, self.presumed.max(0.0));
+            self.presumed -= blocked;
+            self.time.run_queue -= blocked;
+            self.time.blocked += blocked;
+        }
+
         let mut left = inside;
         let mut take = |most: f64| {
             let taken = most.clamp(0.0, left);
@@ -74,12 +92,20 @@ impl Account {
         let frozen = (after.absence.asleep - before.absence.asleep).seconds();
         self.time.paused += take(if frozen > CLEAR_PAUSE { frozen } else { 0.0 });
         // Other handlers in the interval are taken to have computed throughout.
-        self.time.cpu +=
+        let cpu =
             take(after.cpu.saturating_sub(before.cpu).as_secs_f64() - (busy - inside).max(0.0));
+        self.time.cpu += cpu;
         // Awake, the watchdog can lose a short time to a lock, which says nothing of other threads.
         let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
-        if frozen <= CLEAR_PAUSE && (absent > CLEAR_PAUSE || !seen_blocked) {
-            self.time.paused += take(absent.min(inside - queued));
+        let lost_together = absent.min(inside - cpu - queued);
+        if absent < LEAST_PAUSE {
+            // Found late and never seen, the thread most likely lost its CPU as the watchdog did.
+            let is_unseen = first.is_none() && last.is_none();
+            self.time.run_queue += take(if is_unseen { lost_together } else { 0.0 });
+        } else if frozen <= CLEAR_PAUSE && (absent > CLEAR_PAUSE || !seen_blocked) {
+            let paused = take(lost_together);
+            self.time.paused += paused;
+            self.briefly_paused += if absent > CLEAR_PAUSE { 0.0 } else { paused };
         }
         // A thread seen blocked gets the benefit of no doubt: it may have queued outside the stall.
         let outside = whole - inside;
@@ -92,16 +118,24 @@ impl Account {
             // Runnable with a clock that stands still: queued as yet, or the hypervisor's.
             self.time.run_queue += left;
             self.presumed += left;
+            if first.is_none()
+                && after.switches.saturating_sub(before.switches) > after.wakes - before.wakes
+            {
+                self.doubtful += left;
+            }
         }
     }
 
     /// The kernel adds up a wait for a CPU only when it ends, so part of it can lie in the past.
     fn move_earlier_time_to_queue(&mut self, reported: f64) {
-        let confirmed = reported.clamp(0.0, self.presumed);
-        let moved = (reported - confirmed).clamp(0.0, self.time.blocked);
+        let confirmed = reported.clamp(0.0, self.presumed.max(0.0));
+        let unpaused = (reported - confirmed).clamp(0.0, self.briefly_paused.max(0.0));
+        let moved = (reported - confirmed - unpaused).clamp(0.0, self.time.blocked.max(0.0));
         self.presumed -= confirmed;
         self.time.blocked -= moved;
-        self.time.run_queue += moved;
+        self.briefly_paused -= unpaused;
+        self.time.paused -= unpaused;
+        self.time.run_queue += moved + unpaused;
     }
 
     pub fn so_far(&self) -> TimeSplit {
@@ -130,12 +164,15 @@ mod tests {
     }
 
     /// Totals in milliseconds: time, CPU, run queue, busy and the watchdog's absence. The state is
-    /// `b`locked, `r`unnable or not read. The result is CPU, blocked, run queue and paused.
+    /// `b`locked, `r`unnable, `R`unnable
+    /// having been off its CPU, or not read. The result is CPU, blocked, run queue and paused.
     fn split(stall: std::ops::Range<u64>, readings: &[([u64; 5], char)]) -> [u64; 4] {
         let reading = |&([at, cpu, run_queue, busy, absent], state): &([u64; 5], char)| Reading {
             at: Stamp(0) + ticks(at),
             cpu: Duration::from_millis(cpu),
             run_queue: Duration::from_millis(run_queue),
+            switches: u64::from(state == 'R'),
+            wakes: 0,
             busy: Some(ticks(busy)),
             absence: Absence { total: ticks(absent), asleep: ticks(absent) },
             state: (state != '-').then_some(State { blocked: state == 'b', voluntary_switches: 0 }),
@@ -176,7 +213,24 @@ mod tests {
             ([30, 0, 0, 30, 0], 'r'),
             ([41, 0, 37, 40, 0], '-'),
         ];
-        assert_eq!(split(0..40, &readings), [0, 3, 37, 0]);
+        assert_eq!(split(0..40, &readings), [0, 4, 36, 0]);
+    }
+
+    #[test]
+    fn a_block_that_ended_before_the_first_look_is_told_from_the_hypervisor_and_the_queue() {
+        let start = ([0; 5], '-');
+        assert_eq!(
+            split(0..12, &[start, ([5, 1, 0, 5, 0], 'R'), ([12, 8, 0, 12, 0], 'R')]),
+            [8, 4, 0, 0]
+        );
+        assert_eq!(
+            split(0..12, &[start, ([5, 1, 0, 5, 0], 'r'), ([12, 8, 0, 12, 0], 'r')]),
+            [8, 0, 4, 0]
+        );
+        assert_eq!(
+            split(0..12, &[start, ([5, 1, 0, 5, 0], 'R'), ([12, 8, 4, 12, 0], 'R')]),
+            [8, 0, 4, 0]
+        );
     }
 
     #[test]
@@ -200,6 +254,12 @@ mod tests {
         let mut account = Account::default();
         account.add(&Reading::default(), &after, Stamp(0), after.at);
         assert_eq!(account.so_far().paused, 0.0);
+    }
+
+    #[test]
+    fn a_brief_loss_of_every_cpu_is_starvation_and_a_longer_one_a_pause() {
+        assert_eq!(split(0..14, &[([0; 5], '-'), ([14, 1, 0, 14, 13], '-')]), [1, 0, 13, 0]);
+        assert_eq!(split(0..101, &[([0; 5], '-'), ([101, 1, 0, 101, 100], '-')]), [1, 0, 0, 100]);
     }
 
     #[test]

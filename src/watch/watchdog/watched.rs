@@ -67,6 +67,13 @@ impl Watched {
         }
     }
 
+    /// Forgets all that is in progress.
+    pub fn start_afresh(&mut self) -> Visit {
+        *self =
+            Self { next_finished: self.heartbeat.finished(), ..Self::new(self.heartbeat.clone()) };
+        Visit { next: Stamp::now() + self.heartbeat.team.threshold(), quiet: false }
+    }
+
     /// Closes the perf event, which the watchdog will not be awake to do later.
     pub fn rest(&mut self) {
         self.sampler.take_if(|_| self.dispatch.is_none());
@@ -81,9 +88,10 @@ impl Watched {
         let is_idle = beat.activity == Activity::IDLE;
         let quiet = self.last_beat.replace(beat) == Some(beat) && is_idle;
         let next = if is_idle { now } else { beat.since } + overdue_after;
-        let is_overdue = next <= now;
         let same_dispatch =
             self.dispatch.as_ref().is_some_and(|episode| episode.start == beat.since);
+        // A stall goes on as one, even if the threshold is raised meanwhile.
+        let is_overdue = next <= now || (same_dispatch && !is_idle);
         if same_dispatch && now < self.next_sample {
             return Visit { next: self.next_sample, quiet };
         }
@@ -103,6 +111,13 @@ impl Watched {
             .take_if(|(_, used)| self.dispatch.is_none() && now - *used > KEEP_SAMPLER.into());
         let next = if self.dispatch.is_some() { self.next_sample } else { next };
         Visit { next, quiet: quiet && !is_silent }
+    }
+
+    /// Whether the watchdog may park without leaving a stall of this thread's unseen.
+    pub fn is_at_rest(&self) -> bool {
+        self.heartbeat.role.loop_number().is_none()
+            || (self.heartbeat.beat().activity == Activity::IDLE
+                && self.heartbeat.finished() == self.next_finished)
     }
 
     fn read_since(&self, beat: Beat) -> bool {
@@ -189,15 +204,30 @@ impl Watched {
     ) -> Reading {
         // A thread that has exited keeps its last totals.
         let last = self.readings.back().copied().unwrap_or_default();
-        let run_queue =
-            thread.and_then(|it| it.schedstat().ok()).map_or(last.run_queue, |stat| stat.run_queue);
-        let cpu = thread.and_then(|it| it.tid.cpu_time().ok()).unwrap_or(last.cpu);
-        let (lag, at) = (self.heartbeat.lag(), Stamp::now());
+        let read = || {
+            let began = Stamp::now();
+            let stat = thread.and_then(|it| it.schedstat().ok());
+            let cpu = thread.and_then(|it| it.tid.cpu_time().ok()).unwrap_or(last.cpu);
+            (stat, cpu, self.heartbeat.wakes(), self.heartbeat.lag(), began, Stamp::now())
+        };
+        // If the watchdog lost its own CPU in between, the totals are not of one moment.
+        let prompt = (0..2).map(|_| read()).find(|read| read.5 - read.4 < SHORTEST_INTERVAL.into());
+        let (stat, cpu, wakes, lag, _, at) = prompt.unwrap_or_else(read);
+        let (run_queue, switches) =
+            stat.map_or((last.run_queue, last.switches), |it| (it.run_queue, it.switches));
         let state = status
             .map(|it| State { blocked: !it.runnable, voluntary_switches: it.voluntary_switches });
         let busy = lag.map(|lag| lag.at(at).busy());
-        let reading =
-            Reading { at, cpu, run_queue, busy, absence: tools.punctuality.absence(at), state };
+        let reading = Reading {
+            at,
+            cpu,
+            run_queue,
+            switches,
+            wakes,
+            busy,
+            absence: tools.punctuality.absence(at),
+            state,
+        };
         if self.readings.len() == READINGS {
             self.readings.pop_front();
         }
@@ -232,6 +262,11 @@ impl Watched {
                 })
                 .count();
             tools.report_lost(&self.heartbeat, lost.saturating_sub(counted as u64));
+            let goes_on = self.heartbeat.backlog().map(|span| span.start);
+            if let Some(mut ended) = self.backlog.take_if(|episode| Some(episode.start) != goes_on)
+            {
+                tools.report_if_counted(&mut ended, &self.heartbeat);
+            }
         }
     }
 

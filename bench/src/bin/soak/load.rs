@@ -25,7 +25,10 @@ pub struct Load {
 /// The status and the body of one request.
 pub async fn request(stream: &TcpStream, path: &str) -> (u16, String) {
     let exchange = async {
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).await.unwrap();
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         let (mut reply, mut buffer) = (Vec::new(), [0; 1024]);
         let mut expected = None;
         while expected.is_none_or(|(head, length)| reply.len() < head + length) {
@@ -35,7 +38,13 @@ pub async fn request(stream: &TcpStream, path: &str) -> (u16, String) {
             expected = expected.or_else(|| {
                 let text = String::from_utf8_lossy(&reply);
                 let head = text.split_once("\r\n\r\n")?.0;
-                Some((head.len() + 4, head.lines().find_map(|it| it.strip_prefix("content-length: "))?.parse::<usize>().ok()?))
+                Some((
+                    head.len() + 4,
+                    head.lines()
+                        .find_map(|it| it.strip_prefix("content-length: "))?
+                        .parse::<usize>()
+                        .ok()?,
+                ))
             });
         }
         let reply = String::from_utf8(reply).unwrap();
@@ -62,7 +71,10 @@ pub async fn client(load: Rc<Load>, number: u64) {
                 7..10 => "pool",
                 _ => "echo",
             };
-            let (path, is_fault) = (format!("/{action}/{}", random.u64(..)), u32::from(!["echo", "pool"].contains(&action)));
+            let (path, is_fault) = (
+                format!("/{action}/{}", random.u64(..)),
+                u32::from(!["echo", "pool"].contains(&action)),
+            );
             load.faults_in_flight.update(|count| count + is_fault);
             assert_eq!(request(&stream, &path).await, (200, path));
             load.faults_in_flight.update(|count| count - is_fault);

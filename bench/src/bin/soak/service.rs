@@ -34,7 +34,8 @@ async fn act(path: &str) -> Result<(), &'static str> {
         "pool" => loopwatch::spawn_blocking(|| ()).await.map_err(|_| "the job failed")?,
         "dlopen" => {
             // SAFETY: the library is libc's own, and nothing of it is kept.
-            let closed = unsafe { libc::dlclose(libc::dlopen(c"libresolv.so.2".as_ptr(), libc::RTLD_NOW)) };
+            let closed =
+                unsafe { libc::dlclose(libc::dlopen(c"libresolv.so.2".as_ptr(), libc::RTLD_NOW)) };
             (closed == 0).then_some(()).ok_or("dlclose failed")?;
         }
         "overload" => {
@@ -47,11 +48,13 @@ async fn act(path: &str) -> Result<(), &'static str> {
             }
         }
         "exhaust" => {
-            let _all: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+            let _all: Vec<_> =
+                std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
             sleep(Duration::from_millis(300)).await;
         }
         name => {
-            let fault = faults::ALL.iter().find(|fault| fault.name == name).ok_or("no such fault")?;
+            let fault =
+                faults::ALL.iter().find(|fault| fault.name == name).ok_or("no such fault")?;
             if (fault.plant)(Duration::from_millis(2)).interrupted {
                 return Err("EINTR");
             }
