@@ -8,11 +8,14 @@ use crate::faults::ALL;
 use crate::process::{self, alone, with_and_without_perf};
 use crate::watching::*;
 
+fn check_faults(runtime: &Runtime, names: &[&str]) {
+    for name in names {
+        check_fault(runtime, ALL.iter().find(|fault| fault.name == *name).unwrap());
+    }
+}
+
 fn check_some_faults(runtime: &Runtime) {
-    let some = ALL
-        .iter()
-        .filter(|fault| ["thread_sleep", "tcp_read", "busy_loop", "sorting"].contains(&fault.name));
-    assert_eq!(some.map(|fault| check_fault(runtime, fault)).count(), 4);
+    check_faults(runtime, &["thread_sleep", "tcp_read", "busy_loop", "sorting"]);
 }
 
 fn sources(runtime: &Runtime) -> [f64; 3] {
@@ -131,8 +134,7 @@ fn out_of_descriptors_a_stall_still_has_its_line() {
             },
             0
         );
-        let quiet = ALL.iter().filter(|fault| ["thread_sleep", "busy_loop"].contains(&fault.name));
-        assert_eq!(quiet.map(|fault| check_fault(&runtime, fault)).count(), 2);
+        check_faults(&runtime, &["thread_sleep", "busy_loop"]);
     });
 }
 

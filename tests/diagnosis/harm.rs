@@ -13,6 +13,8 @@ use crate::compute;
 use crate::process::{self, alone, with_and_without_perf};
 use crate::watching::*;
 
+type Call = Box<dyn Fn() -> i32>;
+
 fn eager() -> Runtime {
     builder().threshold(ms(1)).log(false).build().unwrap()
 }
@@ -34,7 +36,7 @@ fn raw_waits_with_no_retry_never_see_eintr() {
     with_and_without_perf(|| {
         let runtime = eager();
         let none = ptr::null_mut();
-        let calls: [(&str, Box<dyn Fn() -> i32>); 4] = [
+        let calls: [(&str, Call); 4] = [
             ("poll", Box::new(|| unsafe { libc::poll(ptr::null_mut(), 0, 1) })),
             (
                 "select",
