@@ -131,7 +131,8 @@ fn fsync() {
         let mut file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (start, mut line) = (std::time::Instant::now(), 0);
         while start.elapsed() < LONG {
-            file.write_all(b"a few bytes").unwrap();
+            // Enough that each call outlasts a look from the watchdog.
+            file.write_all(&vec![1; 1 << 20]).unwrap();
             line = line_of!(file.sync_all());
         }
         line
