@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, sleep};
@@ -128,11 +129,11 @@ fn a_child_process() {
 #[test]
 fn fsync() {
     let work = || {
-        let mut file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (start, mut line) = (std::time::Instant::now(), 0);
         while start.elapsed() < LONG {
             // Enough that each call outlasts a look from the watchdog.
-            file.write_all(&vec![1; 1 << 20]).unwrap();
+            file.write_all_at(&vec![1; 1 << 20], 0).unwrap();
             line = line_of!(file.sync_all());
         }
         line
@@ -328,6 +329,8 @@ fn short_turns_prove_a_computation() {
 fn many_short_handlers_are_an_overload() {
     for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
         let rig = Rig::with(flavor, |watch| watch.threshold(ms(10)).abort_after(LONG), |it| it);
+        // Until the watchdog has read a new thread's clocks, it cannot tell starving from blocking.
+        rig.watch.report();
         let spawn = |number| {
             let name = if number % 4 == 0 { "few" } else { "many" };
             tokio::spawn(loopwatch::named(name, async { spin(Duration::from_micros(500)) }))
@@ -337,7 +340,6 @@ fn many_short_handlers_are_an_overload() {
         });
         let stalls = rig.finish().all();
         let is_culprit = |stall: &&Stall| stall.cause.blames_code() && !stall.suspected;
-        // A current-thread runtime's own future spawns the tasks in one long poll.
         assert!(stalls.iter().find(is_culprit).is_none(), "{flavor:?}: {stalls:?}");
         let backlogs = stalls.iter().filter(|stall| stall.handler.is_none());
         let longest = backlogs.max_by(|a, b| a.time.cpu.total_cmp(&b.time.cpu)).unwrap();

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use loopwatch::record::Cause;
-
 use crate::support::*;
 
 /// The value of the series of loop `number` whose labels also hold `label`.
@@ -21,7 +19,7 @@ pub fn value(page: &str, name: &str, number: usize, label: &str) -> f64 {
 fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> [f64; 3] {
     let rig = Rig::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
     rig.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
-    let number = rig.heard.take_of(Cause::Sleep).loop_number.unwrap();
+    let number = rig.heard.take(|stall| stall.handler.is_some()).loop_number.unwrap();
     let read = || {
         let page = get(rig.watch.endpoint().unwrap(), "/metrics");
         let bucket = |bound| value(&page, "loopwatch_lag_seconds_bucket", number, bound) / 1e3;
