@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use super::clock::Stamp;
 use super::thread::Tid;
 
 /// Threads whose files may stay open at once, at three descriptors each.
@@ -18,6 +19,8 @@ static KEPT: AtomicUsize = AtomicUsize::new(0);
 #[derive(Debug)]
 pub struct ThreadFiles {
     pub tid: Tid,
+    /// If the thread opened them itself: when, and the thread's totals then.
+    pub opened: Option<(Stamp, Duration, Schedstat)>,
     directory: String,
     kept: Option<[Option<File>; 3]>,
 }
@@ -72,7 +75,7 @@ pub struct Status {
 impl ThreadFiles {
     /// Opens each file only to read it.
     pub fn on_demand(tid: Tid) -> Self {
-        Self { tid, directory: format!("/proc/self/task/{}", tid.0), kept: None }
+        Self { tid, opened: None, directory: format!("/proc/self/task/{}", tid.0), kept: None }
     }
 
     /// The calling thread's files, opened now and kept, unless many threads have done so.
@@ -82,6 +85,8 @@ impl ThreadFiles {
         if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
             files.kept = Some(ENTRY_NAMES.map(|name| files.open(name).ok()));
         }
+        let totals = files.tid.cpu_time().ok().zip(files.schedstat().ok());
+        files.opened = totals.map(|(cpu, stat)| (Stamp::now(), cpu, stat));
         files
     }
 

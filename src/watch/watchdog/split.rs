@@ -99,9 +99,9 @@ impl Account {
         let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
         let lost_together = absent.min(inside - cpu - queued);
         if absent < LEAST_PAUSE {
-            // Found late and never seen, the thread most likely lost its CPU as the watchdog did.
-            let is_unseen = first.is_none() && last.is_none();
-            self.time.run_queue += take(if is_unseen { lost_together } else { 0.0 });
+            // Not seen at its end, the thread most likely lost its CPU as the watchdog did.
+            self.time.run_queue +=
+                take(if last.is_none() && !seen_blocked { lost_together } else { 0.0 });
         } else if frozen <= CLEAR_PAUSE && (absent > CLEAR_PAUSE || !seen_blocked) {
             let paused = take(lost_together);
             self.time.paused += paused;
@@ -109,18 +109,21 @@ impl Account {
         }
         // A thread seen blocked gets the benefit of no doubt: it may have queued outside the stall.
         let outside = whole - inside;
-        let queued_now = take(if seen_blocked { queued - outside } else { queued });
+        // What was presumed earlier is in `queued` too.
+        let queued_now =
+            take(queued - if seen_blocked { outside } else { self.presumed.max(0.0).min(queued) });
         self.time.run_queue += queued_now;
         self.move_earlier_time_to_queue(queued - outside - queued_now);
-        if seen_blocked || (first.is_none() && last.is_none()) {
+        let left_its_cpu =
+            after.switches.saturating_sub(before.switches) > after.wakes - before.wakes;
+        // A dispatch that has ended has run, so the kernel has added up all of its time in the queue.
+        if seen_blocked || (last.is_none() && (first.is_none() || left_its_cpu)) {
             self.time.blocked += left;
         } else {
             // Runnable with a clock that stands still: queued as yet, or the hypervisor's.
             self.time.run_queue += left;
             self.presumed += left;
-            if first.is_none()
-                && after.switches.saturating_sub(before.switches) > after.wakes - before.wakes
-            {
+            if first.is_none() && left_its_cpu {
                 self.doubtful += left;
             }
         }
@@ -165,17 +168,18 @@ mod tests {
 
     /// Totals in milliseconds: time, CPU, run queue, busy and the watchdog's absence. The state is
     /// `b`locked, `r`unnable, `R`unnable
-    /// having been off its CPU, or not read. The result is CPU, blocked, run queue and paused.
+    /// having been off its CPU, or not read: `-`, and `+` having been off its CPU. The result is CPU, blocked, run queue and paused.
     fn split(stall: std::ops::Range<u64>, readings: &[([u64; 5], char)]) -> [u64; 4] {
         let reading = |&([at, cpu, run_queue, busy, absent], state): &([u64; 5], char)| Reading {
             at: Stamp(0) + ticks(at),
             cpu: Duration::from_millis(cpu),
             run_queue: Duration::from_millis(run_queue),
-            switches: u64::from(state == 'R'),
+            switches: u64::from(state == 'R' || state == '+'),
             wakes: 0,
             busy: Some(ticks(busy)),
             absence: Absence { total: ticks(absent), asleep: ticks(absent) },
-            state: (state != '-').then_some(State { blocked: state == 'b', voluntary_switches: 0 }),
+            state: (state != '-' && state != '+')
+                .then_some(State { blocked: state == 'b', voluntary_switches: 0 }),
         };
         let mut account = Account::default();
         for pair in readings.windows(2) {
@@ -231,6 +235,12 @@ mod tests {
             split(0..12, &[start, ([5, 1, 0, 5, 0], 'R'), ([12, 8, 4, 12, 0], 'R')]),
             [8, 0, 4, 0]
         );
+    }
+
+    #[test]
+    fn a_sleep_that_a_starved_watchdog_missed_is_still_blocking() {
+        let readings = [([0; 5], '-'), ([10, 0, 0, 10, 0], 'r'), ([62, 0, 12, 62, 0], '+')];
+        assert_eq!(split(0..62, &readings), [0, 50, 12, 0]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Tools;
 use super::episode::Episode;
-use super::split::{Reading, State};
+use super::split::{Absence, Reading, State};
 use crate::heartbeat::unmarked::Lookout;
 use crate::heartbeat::{Activity, Beat, Heartbeat, RING_SIZE, Role, Span, SpanKind};
 use crate::sys::clock::{Stamp, Ticks};
@@ -127,7 +127,7 @@ impl Watched {
     /// Everything is read from the thread before its heartbeat is read again, so that what is kept
     /// is known to belong to the dispatch that it is kept for.
     fn examine(&mut self, overdue: Option<Beat>, tools: &mut Tools) {
-        let thread = self.follow_thread();
+        let thread = self.follow_thread(tools.punctuality.absence(Stamp::now()));
         let floor = self.heartbeat.stack_floor();
         let sampler = self.sampler.as_mut().filter(|sampler| sampler.0.is_started());
         let running = sampler
@@ -187,10 +187,22 @@ impl Watched {
     }
 
     /// Loop 0 can turn out to run on another thread than the one that built it.
-    fn follow_thread(&mut self) -> Option<Arc<ThreadFiles>> {
+    fn follow_thread(&mut self, absence: Absence) -> Option<Arc<ThreadFiles>> {
         let thread = self.heartbeat.thread();
         if thread.as_ref().map(|it| it.tid) != self.thread.as_ref().map(|it| it.tid) {
             self.readings.clear();
+            // The thread's own first reading covers a stall that comes before the watchdog does.
+            self.readings.extend(thread.as_ref().and_then(|it| it.opened).map(
+                |(at, cpu, stat)| Reading {
+                    at,
+                    cpu,
+                    run_queue: stat.run_queue,
+                    switches: stat.switches,
+                    busy: Some(Ticks::ZERO),
+                    absence,
+                    ..Reading::default()
+                },
+            ));
             (self.thread, self.sampler) = (thread.clone(), None);
         }
         thread
