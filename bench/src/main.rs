@@ -28,6 +28,7 @@ const GROUPS: &[(&str, fn())] = &[
 ];
 
 fn main() {
+    channels::servers::become_one_if_asked();
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !GROUPS.iter().any(|group| group.0 == *name)) {
         let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();

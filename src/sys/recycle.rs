@@ -4,7 +4,8 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-/// Sizes are rounded up to this, which is also every block's alignment.
+/// Sizes are an odd multiple of the alignment, which fills malloc's chunks exactly.
+const ALIGN: usize = 8;
 const STEP: usize = 16;
 const CLASSES: usize = 32;
 /// What one thread may keep.
@@ -23,7 +24,7 @@ thread_local! {
 }
 
 const fn layout_of(class: usize) -> Layout {
-    match Layout::from_size_align((class + 1) * STEP, STEP) {
+    match Layout::from_size_align(class * STEP + ALIGN, ALIGN) {
         Ok(layout) => layout,
         Err(_) => unreachable!(),
     }
@@ -31,8 +32,8 @@ const fn layout_of(class: usize) -> Layout {
 
 /// The class of `T` if it has one, and the layout that it is allocated with.
 const fn place_of<T>() -> (Option<usize>, Layout) {
-    let class = (size_of::<T>() - 1) / STEP;
-    if class < CLASSES && align_of::<T>() <= STEP {
+    let class = (size_of::<T>() - 1 + ALIGN) / STEP;
+    if class < CLASSES && align_of::<T>() <= ALIGN {
         (Some(class), layout_of(class))
     } else {
         (None, Layout::new::<T>())
@@ -119,17 +120,17 @@ mod tests {
     #[test]
     fn room_is_reused_within_its_class_and_only_so_much_is_kept() {
         let filled = || {
-            let room = allocate::<[u8; 60]>();
+            let room = allocate::<[u8; 50]>();
             // SAFETY: it is room for this type.
-            unsafe { room.write([0xff; 60]) };
+            unsafe { room.write([0xff; 50]) };
             room
         };
         let all: Vec<_> = (0..10_000).map(|_| filled()).collect();
         // SAFETY: each was allocated and filled above.
         all.iter().for_each(|&room| unsafe { free(room) });
-        assert_eq!(SPARE.with(|spare| spare.bytes.get()), MOST_BYTES);
+        assert_eq!(SPARE.with(|spare| spare.bytes.get()), MOST_BYTES / 56 * 56);
         let again = filled();
-        assert_eq!(again, all[MOST_BYTES / 64 - 1]);
+        assert_eq!(again, all[MOST_BYTES / 56 - 1]);
         // SAFETY: as above.
         unsafe { free(again) };
     }

@@ -1,7 +1,7 @@
 //! Pipelines beside tokio's `Framed` and Netty. Each server is a process with one loop, and the
 //! client checks every reply.
 
-mod servers;
+pub mod servers;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -35,7 +35,6 @@ struct Work {
 const LINE_ECHO: Work = Work { framing: "lines", handlers: 1 };
 
 pub fn run() {
-    servers::become_one_if_asked();
     table_head();
     echo("32-byte lines, 64 deep", LINE_ECHO, &line(32), 64);
     idle_memory();
@@ -169,7 +168,6 @@ impl Server {
             command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/netty/Echo.java"));
         } else {
             command = Command::new(std::env::current_exe().unwrap());
-            command.arg("channels");
         }
         command.env(servers::ASKED, format!("{name},{},{}", work.framing, work.handlers));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

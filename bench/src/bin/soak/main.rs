@@ -35,7 +35,10 @@ fn main() {
     );
     let report = std::panic::take_hook();
     // The service ends with us, when its standard input does.
-    std::panic::set_hook(Box::new(move |panic| (report(panic), std::process::exit(1)).0));
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1)
+    }));
     let mut command = Command::new(std::env::current_exe().unwrap());
     let mut service = command
         .arg("service")
