@@ -14,7 +14,8 @@ use crate::watch::record::Stall;
 /// Loops in one runtime.
 const MOST_LOOPS: usize = 1024;
 
-/// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks.
+/// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks. A
+/// loop that is still stuck ten seconds later is left behind.
 /// Dropping the last one also waits, for at most 5 s, for the default pool's jobs and threads.
 ///
 /// ```

@@ -96,6 +96,7 @@ impl Pulse {
         Self::with_current(|pulse| !pulse.heartbeat.is_retired()) == Some(true)
     }
 
+    #[cfg(feature = "tokio")]
     pub fn heartbeat(&self) -> &Arc<Heartbeat> {
         &self.heartbeat
     }

@@ -51,11 +51,16 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug)]
 pub struct FrameName<'a> {
     pub function: &'a str,
+    #[cfg_attr(
+        not(feature = "tokio"),
+        expect(dead_code, reason = "tokio is the only such scheduler")
+    )]
     pub file: &'a str,
 }
 
 /// Whether a thread was working for its scheduler when a stack was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "tokio is the only such scheduler"))]
 pub enum Duty {
     /// It was, and the frames from this one outwards called the scheduler.
     On(usize),

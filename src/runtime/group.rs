@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc;
 use std::task::{Context, Poll};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -21,6 +22,9 @@ use crate::sys::{descriptors, task};
 
 /// As much as a main thread has, so that a task that fits on loop 0 fits on any.
 const STACK_SIZE: usize = 8 << 20;
+
+/// How long dropping a group waits for its loops to stop.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
 thread_local! {
     /// Loop 0 of each group that this thread has run. Its tasks can never leave the thread.
@@ -40,7 +44,8 @@ pub struct Group {
     handle: Handle,
     /// Loop 0's descriptors, until a thread takes it on.
     unclaimed: Mutex<Option<Arc<Waiter>>>,
-    threads: Vec<thread::JoinHandle<()>>,
+    /// Each with a channel that closes when its loop has shut down.
+    threads: Mutex<Vec<(thread::JoinHandle<()>, mpsc::Receiver<()>)>>,
     _watched: Vec<Registered>,
 }
 
@@ -73,7 +78,7 @@ impl Group {
         let mut group = Self {
             handle: Handle::new(loops.into()),
             unclaimed,
-            threads: Vec::new(),
+            threads: Mutex::default(),
             _watched: watched,
         };
         opened?;
@@ -82,12 +87,15 @@ impl Group {
             let (handle, started) = (group.handle.clone(), started.clone());
             let builder =
                 thread::Builder::new().name(format!("loopwatch-{index}")).stack_size(STACK_SIZE);
-            group.threads.push(builder.spawn(move || {
+            let (ending, has_ended) = mpsc::channel();
+            let thread = builder.spawn(move || {
                 let event_loop = EventLoop::new(handle.loops()[index].0.clone(), waiter, handle);
                 drop(started);
                 event_loop.run(&mut |_| Poll::Pending);
                 event_loop.shut_down();
-            })?);
+                drop(ending);
+            })?;
+            group.threads.get_mut().push((thread, has_ended));
         }
         drop(started);
         // Each thread has opened its files once every sender is gone.
@@ -150,12 +158,19 @@ impl Drop for Group {
         others.iter().for_each(|other| other.0.send(Mail::Stop));
         first.iter().for_each(|first| drop(first.0.close()));
         reap_first_loops();
-        let mut threads = self.threads.drain(..);
+        let mut threads = self.threads.get_mut().drain(..);
+        let give_up_at = Instant::now() + SHUTDOWN_PATIENCE;
         for other in others {
             match threads.next() {
                 // A task that drops its own runtime cannot wait for its own loop.
                 Some(_) if other.is_current() => {}
-                Some(thread) => drop(thread.join()),
+                Some((thread, has_ended)) => {
+                    let patience = give_up_at.saturating_duration_since(Instant::now());
+                    // A loop that hangs is left behind, so that the process can still exit.
+                    if has_ended.recv_timeout(patience) != Err(mpsc::RecvTimeoutError::Timeout) {
+                        drop(thread.join());
+                    }
+                }
                 None => drop(other.0.close()),
             }
         }

@@ -1,4 +1,7 @@
-//! A loop's timers: a heap that can cancel any entry, ordered by deadline and then by age.
+//! A loop's timers, ordered by deadline and then by age.
+//!
+//! Timeouts of one length arrive in order of deadline, so a few lists take most timers at their
+//! ends, and arm and cancel them in constant time. A heap takes the ones that fit no list.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
@@ -29,9 +32,31 @@ impl Entry {
 
 struct Timer {
     waker: Waker,
-    position: usize,
+    entry: Entry,
+    place: Place,
 }
 
+#[derive(Clone, Copy)]
+enum Place {
+    Heap(usize),
+    /// With the slots of its neighbours.
+    List {
+        list: u8,
+        before: Option<u32>,
+        after: Option<u32>,
+    },
+}
+
+/// A list's ends, unless it is empty.
+type List = Option<Ends>;
+
+#[derive(Clone, Copy)]
+struct Ends {
+    first: u32,
+    last: u32,
+}
+
+const LISTS: usize = 4;
 /// Four children to a node halves the heap's depth.
 const FAN_OUT: usize = 4;
 /// Serials that a loop takes from the process's supply at a time.
@@ -39,6 +64,7 @@ const SERIAL_BLOCK: u64 = 1 << 24;
 
 #[derive(Default)]
 pub struct Timers {
+    lists: [List; LISTS],
     heap: Vec<Entry>,
     timers: Slab<Timer>,
     next_serial: u64,
@@ -47,7 +73,12 @@ pub struct Timers {
 impl Timers {
     #[inline]
     pub fn earliest(&self) -> Option<Deadline> {
-        self.heap.first().map(|entry| entry.deadline)
+        if self.timers.is_empty() { None } else { self.first().map(|entry| entry.deadline) }
+    }
+
+    fn first(&self) -> Option<Entry> {
+        let heads = self.lists.iter().flatten().map(|ends| self.timers[ends.first as usize].entry);
+        heads.chain(self.heap.first().copied()).reduce(|a, b| if b.is_before(&a) { b } else { a })
     }
 
     #[inline]
@@ -56,12 +87,27 @@ impl Timers {
         if self.next_serial.is_multiple_of(SERIAL_BLOCK) {
             self.next_serial = SUPPLY.fetch_add(SERIAL_BLOCK, Ordering::Relaxed);
         }
-        let position = self.heap.len();
-        let slot = self.timers.insert(Timer { waker, position }) as u32;
+        let slot = self.timers.vacant_key() as u32;
         let entry = Entry { deadline, key: TimerKey { slot, serial: self.next_serial } };
         self.next_serial += 1;
-        self.heap.push(entry);
-        self.sift_up(position, entry);
+        // Taking the first list that fits sorts the lengths into lists, the longest first.
+        let fits = |list: &List| {
+            list.is_none_or(|ends| self.timers[ends.last as usize].entry.deadline <= deadline)
+        };
+        if let Some(list) = self.lists.iter().position(fits) {
+            let before = self.lists[list].map(|ends| ends.last);
+            self.timers.insert(Timer {
+                waker,
+                entry,
+                place: Place::List { list: list as u8, before, after: None },
+            });
+            self.link(list, before, Some(slot));
+            self.link(list, Some(slot), None);
+        } else {
+            self.timers.insert(Timer { waker, entry, place: Place::Heap(self.heap.len()) });
+            self.heap.push(entry);
+            self.sift_up(self.heap.len() - 1, entry);
+        }
         entry.key
     }
 
@@ -69,30 +115,57 @@ impl Timers {
     #[inline]
     pub fn waker(&mut self, key: TimerKey) -> Option<&mut Waker> {
         let timer = self.timers.get_mut(key.slot as usize)?;
-        (self.heap[timer.position].key == key).then_some(&mut timer.waker)
+        (timer.entry.key == key).then_some(&mut timer.waker)
     }
 
     #[inline]
     pub fn remove(&mut self, key: TimerKey) -> Option<Waker> {
         self.waker(key)?;
         let timer = self.timers.remove(key.slot as usize);
-        let last = self.heap.pop()?;
-        if timer.position < self.heap.len() {
-            let position = self.sift_down(timer.position, &last);
-            self.sift_up(position, last);
+        match timer.place {
+            Place::List { list, before, after } => self.link(list.into(), before, after),
+            Place::Heap(position) => {
+                let last = self.heap.pop()?;
+                if position < self.heap.len() {
+                    let position = self.sift_down(position, &last);
+                    self.sift_up(position, last);
+                }
+            }
         }
         Some(timer.waker)
     }
 
     pub fn pop_due(&mut self, now: Deadline) -> Option<(Deadline, Waker)> {
-        let first = *self.heap.first().filter(|first| first.deadline <= now)?;
+        let first = self.first().filter(|first| first.deadline <= now)?;
         Some((first.deadline, self.remove(first.key)?))
+    }
+
+    /// Makes two timers neighbours in a list. None stands for the list's end.
+    #[inline(always)]
+    fn link(&mut self, list: usize, earlier: Option<u32>, later: Option<u32>) {
+        if let Some(Place::List { after, .. }) =
+            earlier.map(|slot| &mut self.timers[slot as usize].place)
+        {
+            *after = later;
+        }
+        if let Some(Place::List { before, .. }) =
+            later.map(|slot| &mut self.timers[slot as usize].place)
+        {
+            *before = earlier;
+        }
+        let ends = self.lists[list];
+        self.lists[list] = match (earlier, later) {
+            (None, None) => None,
+            (None, Some(first)) => Some(Ends { first, last: ends.map_or(first, |ends| ends.last) }),
+            (Some(last), None) => ends.map(|ends| Ends { last, ..ends }),
+            (Some(_), Some(_)) => ends,
+        };
     }
 
     #[inline]
     fn place(&mut self, position: usize, entry: Entry) {
         self.heap[position] = entry;
-        self.timers[entry.key.slot as usize].position = position;
+        self.timers[entry.key.slot as usize].place = Place::Heap(position);
     }
 
     /// Puts `entry` in the hole at `position`, or above it.

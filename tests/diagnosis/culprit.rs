@@ -247,8 +247,8 @@ fn two_deadlocked_loops_both_show_and_the_thread_dump_answers() {
         drop(LOCKS[1 - first].lock());
     }
     with_and_without_perf(|| {
-        // Its loops never end, so it cannot be dropped.
-        let runtime = std::mem::ManuallyDrop::new(builder().loops(4).build().unwrap());
+        // Dropping it must leave the two loops behind, and not wait for ever.
+        let runtime = builder().loops(4).build().unwrap();
         for first in 0..2 {
             runtime.handle().loops()[first + 1].spawn_with("deadlock", move || lock_both(first));
         }
