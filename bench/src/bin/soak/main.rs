@@ -95,12 +95,12 @@ async fn soak(load: Rc<Load>, endpoint: SocketAddr, pid: u32, length: Duration) 
         load.calmly(async {
             let stop = async {
                 // A stall is only seen if the stop catches a loop at work.
-                let busy = loopwatch::spawn(get(load.service, "/busy_loop/0"));
-                sleep(Duration::from_millis(1)).await;
+                let busy = loopwatch::spawn(get(load.service, "/nap/0"));
+                sleep(Duration::from_millis(100)).await;
                 for signal in [libc::SIGSTOP, libc::SIGCONT] {
                     // SAFETY: the process is our child, and has not been waited for.
                     assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
-                    sleep(Duration::from_millis(300)).await;
+                    sleep(Duration::from_millis(400)).await;
                 }
                 busy.await.unwrap().0
             };

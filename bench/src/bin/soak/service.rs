@@ -31,6 +31,7 @@ async fn act(path: &str) -> Result<(), &'static str> {
     loopwatch::set_handler_name(action);
     match action {
         "echo" => {}
+        "nap" => std::thread::sleep(Duration::from_millis(150)),
         "pool" => loopwatch::spawn_blocking(|| ()).await.map_err(|_| "the job failed")?,
         "dlopen" => {
             // SAFETY: the library is libc's own, and nothing of it is kept.
