@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+type Measure<'a> = Box<dyn FnMut() -> f64 + 'a>;
+
 /// One kind of work. Less is better, and the first contestant is the one compared with the rest.
 pub struct Row<'a> {
     title: String,
     unit: &'static str,
     rounds: usize,
-    contestants: Vec<(&'static str, Box<dyn FnMut() -> f64 + 'a>)>,
+    contestants: Vec<(&'static str, Measure<'a>)>,
 }
 
 pub fn table_head() {

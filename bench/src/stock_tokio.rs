@@ -151,8 +151,8 @@ pub fn run_service() {
     for (column, what) in ["wall time", "CPU"].into_iter().enumerate() {
         let of =
             |index: usize| (shops[index].0, figures[index].iter().map(|it| it[column]).collect());
-        for index in 0..2 {
-            let title = format!("axum on tokio, {what} a request: {}", shops[index].0);
+        for (index, (name, _)) in shops[..2].iter().enumerate() {
+            let title = format!("axum on tokio, {what} a request: {name}");
             print_row(&title, "µs", vec![of(index), of(2)]);
         }
     }

@@ -74,7 +74,7 @@ impl Report {
                 "it is stripped: give the binary from before stripping, or its debug file".into(),
             ));
         }
-        let own_code = if is_executable { file.own_code(&[]) } else { Default::default() };
+        let own_code = if is_executable { file.own_code_offline() } else { Default::default() };
         let found =
             file.frames(&Vec::from_iter(offsets), &Frame::default(), is_executable, &own_code);
         let expand = |frames: &[Arc<Frame>]| -> Vec<Arc<Frame>> {

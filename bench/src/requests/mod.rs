@@ -85,7 +85,8 @@ fn cost_rows(title: &str, servers: Contestants, connect: impl Fn(SocketAddr) -> 
         let mut load = warm(address);
         server.cost_of(|| load.run_for(ROUND))
     });
-    let parts: [(_, fn(&Cost) -> f64); 3] =
+    type Part = fn(&Cost) -> f64;
+    let parts: [(_, Part); 3] =
         [("all", |it| it.all), ("user", |it| it.user), ("kernel", |it| it.all - it.user)];
     for (part, figure) in parts {
         let figures = costs.iter().map(|(name, costs)| (*name, costs.iter().map(figure).collect()));

@@ -82,6 +82,12 @@ impl Binary {
         OwnCode::new(setting, dwarf::first_crate_directory(&self.dwarf()), constants)
     }
 
+    /// As [`Self::own_code`], for a binary other than the running one, whose copy of loopwatch was
+    /// compiled somewhere else.
+    pub fn own_code_offline(&self) -> OwnCode {
+        self.own_code(&[]).with_library(dwarf::library_directory(&self.dwarf(), "loopwatch"))
+    }
+
     /// The frames at each of the sorted `offsets`, innermost first, filled in from `blank`.
     pub fn frames(
         &self,

@@ -88,6 +88,16 @@ pub fn first_crate_directory(dwarf: &Dwarf<'_>) -> Option<PathBuf> {
     Some(unit.comp_dir.map_or_else(PathBuf::new, |directory| text(directory).into()))
 }
 
+/// The source directory of the library crate with this name.
+pub fn library_directory(dwarf: &Dwarf<'_>, name: &str) -> Option<PathBuf> {
+    let mut headers = dwarf.units();
+    let units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
+    let (_, root) = units
+        .filter_map(|unit| crate_of(&unit))
+        .find(|it| it.0 == name && it.1.ends_with("lib.rs"))?;
+    root.parent().map(PathBuf::from)
+}
+
 fn text(bytes: Reader<'_>) -> String {
     bytes.to_string_lossy().into_owned()
 }

@@ -16,6 +16,8 @@ pub struct OwnCode {
     /// Crate names and path prefixes from the user, which replace the rules below.
     setting: Vec<String>,
     workspace: Option<PathBuf>,
+    /// loopwatch's source directory, which may be inside the workspace.
+    library: Option<PathBuf>,
     /// For a build without line tables: the dependencies, by the paths in their panic messages.
     dependencies: HashSet<String>,
 }
@@ -33,7 +35,12 @@ impl OwnCode {
             Some(_) => HashSet::new(),
             None => constants.flat_map(dependencies_in).collect(),
         };
-        Self { setting: setting.to_vec(), workspace, dependencies }
+        let library = workspace.as_ref().map(|workspace| workspace.join(library()));
+        Self { setting: setting.to_vec(), workspace, library, dependencies }
+    }
+
+    pub fn with_library(self, library: Option<PathBuf>) -> Self {
+        Self { library, ..self }
     }
 
     /// `path` is the function's demangled name.
@@ -53,9 +60,9 @@ impl OwnCode {
             });
         }
         match (file, &self.workspace) {
-            (Some(file), Some(workspace)) => self.within_workspace(file).is_some_and(|within| {
+            (Some(file), Some(_)) => self.within_workspace(file).is_some_and(|within| {
                 !NOT_OWN.iter().any(|directory| within.starts_with(directory))
-                    && !file.starts_with(workspace.join(library()))
+                    && !self.library.as_ref().is_some_and(|library| file.starts_with(library))
             }),
             (None, None) => {
                 in_executable
