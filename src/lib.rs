@@ -1,4 +1,24 @@
 //! An epoll runtime with a watchdog that says which line blocked the loop, why, and for how long.
+//!
+//! ```
+//! let runtime = loopwatch::Runtime::new()?;
+//! runtime.block_on(async {
+//!     // This is logged as a stall of "checkout", with its cause, file and line.
+//!     let nap = async { std::thread::sleep(std::time::Duration::from_millis(50)) };
+//!     loopwatch::spawn_named("checkout", nap).await
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Lines need `debug = "line-tables-only"` under `[profile.release]`.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | change a setting, or serve the metrics | [`Builder`] |
+//! | write a service | [`net`], [`http`], [`channel`], [`time`] |
+//! | move blocking work off the loops | [`spawn_blocking`], [`pool`] |
+//! | watch tokio, or a thread of your own | the `tokio` feature, [`Watch`] |
+//! | read stalls in code, or fail a test on one | [`record`], [`testing`] |
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!(

@@ -57,6 +57,8 @@ struct Ends {
 }
 
 const LISTS: usize = 4;
+/// For so few timers the heap is quicker.
+const FEW: usize = 8;
 /// Four children to a node halves the heap's depth.
 const FAN_OUT: usize = 4;
 /// Serials that a loop takes from the process's supply at a time.
@@ -90,25 +92,26 @@ impl Timers {
         let slot = self.timers.vacant_key() as u32;
         let entry = Entry { deadline, key: TimerKey { slot, serial: self.next_serial } };
         self.next_serial += 1;
-        // Taking the first list that fits sorts the lengths into lists, the longest first.
-        let fits = |list: &List| {
-            list.is_none_or(|ends| self.timers[ends.last as usize].entry.deadline <= deadline)
-        };
-        if let Some(list) = self.lists.iter().position(fits) {
-            let before = self.lists[list].map(|ends| ends.last);
-            self.timers.insert(Timer {
-                waker,
-                entry,
-                place: Place::List { list: list as u8, before, after: None },
-            });
-            self.link(list, before, Some(slot));
-            self.link(list, Some(slot), None);
-        } else {
-            self.timers.insert(Timer { waker, entry, place: Place::Heap(self.heap.len()) });
+        self.timers.insert(Timer { waker, entry, place: Place::Heap(self.heap.len()) });
+        if self.timers.len() <= FEW || !self.append_to_a_list(slot, deadline) {
             self.heap.push(entry);
             self.sift_up(self.heap.len() - 1, entry);
         }
         entry.key
+    }
+
+    /// Taking the first list that fits sorts the lengths into lists, the longest first.
+    #[inline(never)]
+    fn append_to_a_list(&mut self, slot: u32, deadline: Deadline) -> bool {
+        let fits = |list: &List| {
+            list.is_none_or(|ends| self.timers[ends.last as usize].entry.deadline <= deadline)
+        };
+        let Some(list) = self.lists.iter().position(fits) else { return false };
+        let before = self.lists[list].map(|ends| ends.last);
+        self.timers[slot as usize].place = Place::List { list: list as u8, before, after: None };
+        self.link(list, before, Some(slot));
+        self.link(list, Some(slot), None);
+        true
     }
 
     /// The waker of a timer that has neither fired nor been removed.
@@ -120,9 +123,7 @@ impl Timers {
 
     #[inline]
     pub fn remove(&mut self, key: TimerKey) -> Option<Waker> {
-        self.waker(key)?;
-        let timer = self.timers.remove(key.slot as usize);
-        match timer.place {
+        match self.timers.get(key.slot as usize).filter(|timer| timer.entry.key == key)?.place {
             Place::List { list, before, after } => self.link(list.into(), before, after),
             Place::Heap(position) => {
                 let last = self.heap.pop()?;
@@ -132,7 +133,7 @@ impl Timers {
                 }
             }
         }
-        Some(timer.waker)
+        Some(self.timers.remove(key.slot as usize).waker)
     }
 
     pub fn pop_due(&mut self, now: Deadline) -> Option<(Deadline, Waker)> {
@@ -141,7 +142,7 @@ impl Timers {
     }
 
     /// Makes two timers neighbours in a list. None stands for the list's end.
-    #[inline(always)]
+    #[inline(never)]
     fn link(&mut self, list: usize, earlier: Option<u32>, later: Option<u32>) {
         if let Some(Place::List { after, .. }) =
             earlier.map(|slot| &mut self.timers[slot as usize].place)
