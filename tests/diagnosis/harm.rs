@@ -270,6 +270,10 @@ fn the_applications_signal_handlers_and_its_profiler_keep_working() {
 #[test]
 fn fork_and_exec_work_in_the_middle_of_a_stall() {
     with_and_without_perf(|| {
+        const COUNT: &str = "ls -l /proc/self/fd | grep -cE 'anon_inode|socket|/task/'";
+        let inherited =
+            std::process::Command::new("sh").args(["-c", COUNT]).output().unwrap().stdout;
+        let inherited = String::from_utf8(inherited).unwrap();
         let runtime = eager();
         sampled_during(&runtime, "forking", ms(400), || unsafe {
             compute!(ms(5));
@@ -282,11 +286,12 @@ fn fork_and_exec_work_in_the_middle_of_a_stall() {
             assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
         });
         // The new program must find no timer, signal or descriptor of ours.
-        let script = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done; ! ls -l /proc/$$/fd | grep -E 'anon_inode|socket|/task/' && echo 1 passed";
+        let spin = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done";
+        let script = format!("{spin}; [ $({COUNT}) = {} ] && echo 1 passed", inherited.trim());
         let error = run(&runtime, "exec", move || {
             compute!(ms(30));
             std::os::unix::process::CommandExt::exec(
-                std::process::Command::new("sh").args(["-c", script]),
+                std::process::Command::new("sh").args(["-c", &script]),
             )
         });
         panic!("{error}");

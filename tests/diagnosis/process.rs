@@ -32,6 +32,7 @@ pub fn this_test(role: &str) -> Command {
         "--nocapture",
     ]);
     command
+        .stdin(Stdio::null())
         .env(MARK, role)
         .env_remove("RUST_BACKTRACE")
         .stdout(Stdio::piped())
