@@ -12,7 +12,7 @@ use crate::runtime::{Group, Handle};
 use crate::watch::record::Stall;
 
 /// Loops in one runtime.
-const MOST_LOOPS: usize = 1024;
+const MAX_LOOPS: usize = 1024;
 
 /// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks. A
 /// loop that is still stuck ten seconds later is left behind.
@@ -211,14 +211,14 @@ impl Builder<Runtime> {
     /// Starts the watch and the loops.
     pub fn build(self) -> Result<Runtime, Error> {
         let in_range = |loops: &usize| match loops {
-            1..=MOST_LOOPS => Ok(()),
-            _ => Err(format!("there must be from 1 to {MOST_LOOPS} loops")),
+            1..=MAX_LOOPS => Ok(()),
+            _ => Err(format!("there must be from 1 to {MAX_LOOPS} loops")),
         };
-        let cpus = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_LOOPS);
+        let cpus = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_LOOPS);
         let loops =
             setting::checked("loops", self.loops, typed::count, in_range)?.unwrap_or_else(cpus);
         let watch = Watch::start(self.given)?;
-        let group = Group::start(loops, watch.team())
+        let group = Group::start(loops, watch.watch_group())
             .map_err(|cause| Error::new(format_args!("starting {loops} loops"), cause))?;
         Ok(Runtime { group, _default_pool: self.pool.hold()?, watch: Hold(watch) })
     }

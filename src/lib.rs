@@ -26,25 +26,26 @@ pub mod channel;
 mod export;
 mod heartbeat;
 pub mod http;
+mod integrations;
 #[cfg(doctest)]
 mod manual;
+mod metrics;
 pub mod net;
 pub mod pool;
 mod runtime;
 mod sys;
 pub mod testing;
-mod thread;
-#[cfg(feature = "tokio")]
-pub mod tokio;
 mod warning;
 mod watch;
 
 pub use agent::{Error, Metrics, Watch};
 pub use builder::{Builder, Runtime};
 pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name};
+pub use integrations::thread::WatchedThread;
+#[cfg(feature = "tokio")]
+pub use integrations::tokio;
 pub use pool::spawn_blocking;
 pub use runtime::{Handle, JoinError, JoinHandle, LoopHandle, spawn, spawn_named, time, yield_now};
-pub use thread::WatchedThread;
 pub use watch::record;
 
 /// For the `loopwatch` command, so that it reads and words things as the library does. Any release

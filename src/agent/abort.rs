@@ -10,7 +10,7 @@ use crate::sys::thread::{self, Manner};
 use crate::watch::{Event, Listener};
 
 /// A full standard error must not keep the process alive.
-const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct AbortAfter(pub Duration);
 
@@ -33,7 +33,7 @@ impl Listener for AbortAfter {
         let _ = thread::spawn("abort", Manner::Prompt, move || {
             written.send(RawStderr.write_all(message.as_bytes()))
         });
-        let _ = is_written.recv_timeout(WRITE_PATIENCE);
+        let _ = is_written.recv_timeout(WRITE_TIMEOUT);
         std::process::abort();
     }
 }

@@ -23,7 +23,7 @@ pub use error::Error;
 pub use settings::Given;
 
 use crate::export::{self, Feeder};
-use crate::heartbeat::Team;
+use crate::heartbeat::WatchGroup;
 use crate::watch::record::{Report, SiteSummary};
 use crate::watch::{Listener, Policy};
 use process::Share;
@@ -44,8 +44,8 @@ use process::Share;
 pub struct Watch(Option<Arc<Active>>);
 
 struct Active {
-    team: Arc<Team>,
-    /// False if the team is to have no threads.
+    watch_group: Arc<WatchGroup>,
+    /// False if the watch_group is to have no threads.
     is_on: bool,
     share: Share,
     _registries: Vec<Arc<prometheus::Registry>>,
@@ -83,11 +83,11 @@ impl Watch {
             .abort_after
             .map(|limit| Arc::new(abort::AbortAfter(limit)) as Arc<dyn Listener>);
         let listeners = [log, callbacks, abort].into_iter().flatten().collect();
-        let team = Team::new(settings.threshold);
+        let watch_group = WatchGroup::new(settings.threshold);
         let policy = Policy { hang_after: settings.hang_after, listeners };
-        share.watch.set_policy(&team, settings.watch.then_some(policy));
+        share.watch.set_policy(&watch_group, settings.watch.then_some(policy));
         Ok(Self(Some(Arc::new(Active {
-            team,
+            watch_group,
             is_on: settings.watch,
             share,
             _registries: settings.registries,
@@ -96,15 +96,15 @@ impl Watch {
     }
 
     /// None with the watch off.
-    pub(crate) fn team(&self) -> Option<&Arc<Team>> {
-        self.0.as_ref().filter(|active| active.is_on).map(|active| &active.team)
+    pub(crate) fn watch_group(&self) -> Option<&Arc<WatchGroup>> {
+        self.0.as_ref().filter(|active| active.is_on).map(|active| &active.watch_group)
     }
 
     /// Changes the threshold from now on. The least is 1 ms.
     pub fn set_threshold(&self, threshold: Duration) -> Result<(), Error> {
         settings::at_least_the_least(&threshold)
             .map_err(|why| Error::invalid(format_args!("set_threshold({threshold:?})"), why))?;
-        self.team().inspect(|team| team.set_threshold(threshold));
+        self.watch_group().inspect(|watch_group| watch_group.set_threshold(threshold));
         Ok(())
     }
 
@@ -134,7 +134,10 @@ impl Watch {
 impl fmt::Debug for Watch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Watch")
-            .field("threshold", &self.team().map(|team| team.threshold().duration()))
+            .field(
+                "threshold",
+                &self.watch_group().map(|watch_group| watch_group.threshold().duration()),
+            )
             .finish()
     }
 }
@@ -153,6 +156,6 @@ impl Drop for Active {
     /// A program that stalls and then exits still gets its log record.
     fn drop(&mut self) {
         self.share.watch.flush_listeners();
-        self.share.watch.set_policy(&self.team, None);
+        self.share.watch.set_policy(&self.watch_group, None);
     }
 }

@@ -4,21 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Active, Error, Share, Watch, settings};
-use crate::heartbeat::Team;
+use crate::heartbeat::WatchGroup;
 use crate::watch::{Listener, Policy};
 
 impl Watch {
     /// A watch with no endpoint, log, callbacks or abort. Of the variables, only those that hold
     /// for the whole process apply.
     pub(crate) fn private(threshold: Duration, listener: Arc<dyn Listener>) -> Result<Self, Error> {
-        let (share, team) = (Share::take(settings::perf(None)?)?, Team::new(threshold));
+        let (share, watch_group) =
+            (Share::take(settings::perf(None)?)?, WatchGroup::new(threshold));
         if let Some(own_code) = settings::own_code(None)? {
             share.watch.set_own_code(&own_code);
         }
         let policy = Policy { hang_after: Duration::MAX, listeners: vec![listener] };
-        share.watch.set_policy(&team, Some(policy));
+        share.watch.set_policy(&watch_group, Some(policy));
         Ok(Self(Some(Arc::new(Active {
-            team,
+            watch_group,
             is_on: true,
             share,
             _registries: Vec::new(),

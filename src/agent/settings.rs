@@ -11,7 +11,7 @@ use super::setting::{self, Setting, any, checked};
 use super::typed::{self, or_off, tidy};
 use super::{Error, variables};
 use crate::export::Token;
-use crate::heartbeat::LEAST_THRESHOLD;
+use crate::heartbeat::MIN_THRESHOLD;
 use crate::watch::WORKSPACE;
 
 const DEFAULT_THRESHOLD: Duration = Duration::from_millis(10);
@@ -50,11 +50,7 @@ pub struct Settings {
 }
 
 pub fn at_least_the_least(duration: &Duration) -> Result<(), String> {
-    if *duration < LEAST_THRESHOLD {
-        Err(format!("the least is {LEAST_THRESHOLD:?}"))
-    } else {
-        Ok(())
-    }
+    if *duration < MIN_THRESHOLD { Err(format!("the least is {MIN_THRESHOLD:?}")) } else { Ok(()) }
 }
 
 impl Given {

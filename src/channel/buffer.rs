@@ -13,8 +13,8 @@ use super::stats;
 /// Capacities are powers of two from this up.
 const SMALLEST: usize = 256;
 /// Spare capacity that one thread keeps for reuse. The rest goes back to the allocator.
-const MOST_SPARE: usize = 8 << 20;
-const CLASSES: usize = (MOST_SPARE / SMALLEST).ilog2() as usize;
+const MAX_SPARE: usize = 8 << 20;
+const CLASSES: usize = (MAX_SPARE / SMALLEST).ilog2() as usize;
 
 struct Pool {
     spare: [Vec<Vec<u8>>; CLASSES],
@@ -138,7 +138,7 @@ fn give_back(mut bytes: Vec<u8>) {
     let _ = POOL.try_with(|pool| {
         let pool = &mut *pool.borrow_mut();
         if let Some(spare) = pool.spare.get_mut(class(capacity))
-            && pool.spare_bytes + capacity <= MOST_SPARE
+            && pool.spare_bytes + capacity <= MAX_SPARE
         {
             pool.spare_bytes += capacity;
             spare.push(bytes);

@@ -16,7 +16,7 @@ use super::promise::Waiters;
 use super::timers::Timers;
 use super::transport::Transport;
 use super::{Error, Options, dispatch, stats};
-use crate::heartbeat::Pulse;
+use crate::heartbeat::HeartbeatWriter;
 use crate::net::ShutdownGuard;
 use crate::runtime::time::Deadline;
 
@@ -69,7 +69,7 @@ pub struct Core {
     pub extras: OnceCell<Box<Extras>>,
     pub waker: OnceCell<Waker>,
     /// The loop's, if it is watched.
-    pub pulse: Option<Rc<Pulse>>,
+    pub writer: Option<Rc<HeartbeatWriter>>,
     pub options: Cell<Options>,
     pub phase: Cell<Phase>,
     flags: Cell<u16>,
@@ -104,7 +104,7 @@ impl Core {
         Rc::new(Self {
             links: Links::default(),
             flags: Cell::new(transport.simulated().map_or(0, |_| Flag::Embedded as u16)),
-            pulse: Pulse::current(),
+            writer: HeartbeatWriter::current(),
             transport: RefCell::new(transport),
             outbox: Cell::new(None),
             pending: Cell::new(0),

@@ -172,7 +172,7 @@ impl Context<'_> {
     #[inline(always)]
     pub(super) fn run<T>(&self, hook: Hook, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let _label =
-            self.core.pulse.as_deref().and_then(|it| label(it, self.node.names.hook(hook)));
+            self.core.writer.as_deref().and_then(|it| label(it, self.node.names.hook(hook)));
         guarded(call)
     }
 

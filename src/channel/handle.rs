@@ -31,7 +31,7 @@ use crate::runtime::LoopHandle;
 /// Mail taken in one turn of a channel.
 const MAIL_PER_TURN: usize = 256;
 /// Mail may always weigh this much, however low the limit on pending writes is set.
-const LEAST_MAIL_LIMIT: usize = 16 << 20;
+const MIN_MAIL_LIMIT: usize = 16 << 20;
 
 thread_local! {
     /// This thread's open channels that have a handle.
@@ -211,7 +211,7 @@ impl Channel {
             return mail.refuse(promise);
         }
         let (limit, waker) =
-            (state.options.pending_limit().max(LEAST_MAIL_LIMIT), state.waker.take());
+            (state.options.pending_limit().max(MIN_MAIL_LIMIT), state.waker.take());
         state.overflowed |= state.mail_weight > limit;
         if state.overflowed {
             drop(state);

@@ -13,7 +13,7 @@ use tracing::Dispatch;
 use crate::sys::thread::{self, Manner};
 use crate::warning::{self, Plain};
 
-const MOST_WAITING: usize = 8;
+const MAX_WAITING: usize = 8;
 const PAUSE: Duration = Duration::from_millis(200);
 /// An error may quote what a peer sent.
 const LONGEST: usize = 1024;
@@ -21,7 +21,7 @@ const LONGEST: usize = 1024;
 static SUPPRESSED: AtomicU64 = AtomicU64::new(0);
 
 static QUEUE: LazyLock<SyncSender<(Option<Dispatch>, String)>> = LazyLock::new(|| {
-    let (queue, waiting) = sync_channel(MOST_WAITING);
+    let (queue, waiting) = sync_channel(MAX_WAITING);
     // With no thread the queue is closed, and the counters still tell.
     let _ = thread::spawn("channel-log", Manner::Background, || write(waiting));
     queue

@@ -35,6 +35,7 @@ mod handler;
 mod handlers;
 mod log;
 mod message;
+pub(crate) mod metrics;
 mod names;
 mod node;
 mod offload;

@@ -11,7 +11,7 @@ use crate::heartbeat::HandlerName;
 
 /// Handler names in the process that get stall names of their own. Later ones share `handler.*`,
 /// so that a name made for each connection cannot use up the process's table.
-const MOST_NAMES: usize = 256;
+const MAX_NAMES: usize = 256;
 
 static ADMITTED: Mutex<BTreeSet<Box<str>>> = Mutex::new(BTreeSet::new());
 
@@ -49,7 +49,7 @@ impl Names {
         let admitted = {
             let mut admitted = ADMITTED.lock();
             admitted.contains(handler)
-                || (admitted.len() < MOST_NAMES && admitted.insert(handler.into()))
+                || (admitted.len() < MAX_NAMES && admitted.insert(handler.into()))
         };
         let prefix = if admitted { handler } else { "handler" };
         let hooks = HOOKS.map(|hook| HandlerName::new(&format!("{prefix}.{hook}")));

@@ -17,7 +17,7 @@ use super::{
 use crate::pool::Pool;
 
 /// Messages that may wait behind a job. Only a handler that ignores the pause gives more than one.
-const MOST_WAITING: usize = 1 << 17;
+const MAX_WAITING: usize = 1 << 17;
 
 type Work = dyn FnMut(&ContextHandle, Message<'static>) -> Result + Send;
 
@@ -87,8 +87,8 @@ impl Step {
 
 impl Offload {
     fn push(&mut self, ctx: &Context<'_>, step: Step) -> Result {
-        if self.waiting.len() >= MOST_WAITING && matches!(step, Step::Read(_)) {
-            return Err(format!("{MOST_WAITING} messages already wait for the pool").into());
+        if self.waiting.len() >= MAX_WAITING && matches!(step, Step::Read(_)) {
+            return Err(format!("{MAX_WAITING} messages already wait for the pool").into());
         }
         self.waiting.push_back(step);
         self.advance(ctx);

@@ -17,7 +17,7 @@ const LARGEST_CHUNK: usize = 256 << 10;
 /// Chunks in one system call.
 const GATHERED: usize = 64;
 /// Empty outboxes that a thread keeps, and the queue entries that each may keep room for.
-const MOST_SPARE: usize = 64;
+const MAX_SPARE: usize = 64;
 
 thread_local! {
     #[expect(clippy::vec_box, reason = "it is the boxes that are reused")]
@@ -71,11 +71,11 @@ impl Outbox {
     pub fn recycle(mut self: Box<Self>) {
         self.open = Buffer::default();
         (self.offset, self.written, self.flushed, self.sent) = (0, 0, 0, 0);
-        self.chunks.shrink_to(MOST_SPARE);
-        self.promises.shrink_to(MOST_SPARE);
+        self.chunks.shrink_to(MAX_SPARE);
+        self.promises.shrink_to(MAX_SPARE);
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
-            if spare.len() < MOST_SPARE {
+            if spare.len() < MAX_SPARE {
                 spare.push(self);
             }
         });

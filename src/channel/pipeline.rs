@@ -13,7 +13,7 @@ use super::{
 };
 
 /// Each handler is a frame or two of stack for a message that passes it.
-const MOST_HANDLERS: usize = 256;
+const MAX_HANDLERS: usize = 256;
 
 /// A channel's handlers, from the head by the socket to the tail. Events fired here start at the
 /// head, and operations at the tail. Edits take effect at once, even in the middle of an event.
@@ -126,8 +126,8 @@ impl Pipeline<'_> {
 
     fn insert(&self, previous: Option<Rc<Node>>, name: &str, handler: Handler) -> Result {
         self.check_unused(name)?;
-        if self.staying().count() >= MOST_HANDLERS {
-            let cause = format!("the pipeline already has {MOST_HANDLERS} handlers");
+        if self.staying().count() >= MAX_HANDLERS {
+            let cause = format!("the pipeline already has {MAX_HANDLERS} handlers");
             return Err(Error::new(ErrorKind::Full, cause));
         }
         self.link(previous, name, handler)

@@ -14,7 +14,7 @@ use super::node::Links;
 use super::{Message, Promise, dispatch, transport};
 
 /// The most of a large frame that one turn reads, which takes about as long as the loop's slice.
-const MOST_IN_PLACE: usize = 512 << 10;
+const MAX_IN_PLACE: usize = 512 << 10;
 
 impl Core {
     /// Takes one batch. Returns whether it came from the socket.
@@ -68,7 +68,7 @@ impl Core {
         let node = self.links.inbound.get()?;
         let mut reader = node.take_reader()?;
         let read = reader.large_frame().map(|(buffer, wanted)| {
-            self.transport.borrow().poll_read_onto(cx, buffer, wanted.min(MOST_IN_PLACE))
+            self.transport.borrow().poll_read_onto(cx, buffer, wanted.min(MAX_IN_PLACE))
         });
         node.put_back_reader(reader);
         read

@@ -21,11 +21,11 @@ use crate::net::{TcpListener, TcpStream};
 use crate::runtime::time::timeout_at;
 use crate::runtime::{JoinHandle, spawn, yield_now};
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// The answers that clients may have yet to read, beside the newest.
-const MOST_HELD_BYTES: u64 = 32 << 20;
+const MAX_HELD_BYTES: u64 = 32 << 20;
 /// A browser sends us the cookies of every other service on the host.
-const MOST_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head to arrive, which is also how long an idle connection is kept.
 const HEAD_TIME: Duration = Duration::from_secs(5);
 /// For an answer to be made and read.
@@ -66,7 +66,7 @@ impl Server {
                 return true;
             }
             let held = bytes + usage.last_answer_bytes.get();
-            let fits = count < MOST_CONNECTIONS && held <= MOST_HELD_BYTES;
+            let fits = count < MAX_CONNECTIONS && held <= MAX_HELD_BYTES;
             if fits {
                 (count, bytes) = (count + 1, held);
             } else {
@@ -85,7 +85,7 @@ impl Server {
             Ok::<_, Infallible>(response)
         });
         let mut http = http1::Builder::new();
-        http.timer(Timer).header_read_timeout(HEAD_TIME).max_buf_size(MOST_HEAD_BYTES);
+        http.timer(Timer).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD_BYTES);
         let mut connection = pin!(http.half_close(true).serve_connection(stream, respond));
         let deadline = || usage.last_request.get() + ANSWER_TIME;
         // An error of the connection is one client's, and has closed it.

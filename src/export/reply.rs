@@ -16,7 +16,7 @@ pub const JSON: &str = "application/json";
 pub const BINARY: &str = "application/octet-stream";
 
 /// Below this, compressing saves no packet.
-const LEAST_COMPRESSED: usize = 1024;
+const MIN_COMPRESSED: usize = 1024;
 
 /// The page may load its own files and nothing else, and no other page may frame it.
 const POLICY: &str =
@@ -55,7 +55,7 @@ impl Reply {
     /// Compressed, if the request's headers allow it.
     pub fn encode(mut self, asked: &HeaderMap) -> Response<Full<Bytes>> {
         let is_compressed = self.0.headers()[header::CONTENT_TYPE] == BINARY;
-        if self.0.body().len() >= LEAST_COMPRESSED && !is_compressed && accepts_gzip(asked) {
+        if self.0.body().len() >= MIN_COMPRESSED && !is_compressed && accepts_gzip(asked) {
             *self.0.body_mut() = gzip(self.0.body()).into();
             self = self.header(header::CONTENT_ENCODING, "gzip");
         }

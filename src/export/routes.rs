@@ -22,7 +22,7 @@ use crate::watch::record::REPORT_VERSION;
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Within this time of a thread dump, the same one is given again.
 const DUMP_EVERY: Duration = Duration::from_secs(1);
-const DUMP_PATIENCE: Duration = Duration::from_secs(60);
+const DUMP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Routes {
     access: Access,
@@ -33,7 +33,7 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(access: Access, watch: WatchHandle) -> Self {
-        let dump = Errand::new("dump", DUMP_EVERY, DUMP_PATIENCE);
+        let dump = Errand::new("dump", DUMP_EVERY, DUMP_TIMEOUT);
         Self { access, watch, application: Application::new(), dump }
     }
 

@@ -1,21 +1,21 @@
 //! What a watched thread publishes: all that the watch knows of any runtime.
 //!
-//! A thread writes its [`Heartbeat`] through its [`Pulse`], and any thread may read it. Writing
+//! A thread writes its [`Heartbeat`] through its [`HeartbeatWriter`], and any thread may read it. Writing
 //! allocates nothing, locks nothing and never waits for a reader.
 //!
-//! `tests/loom/pulse.rs` models this.
+//! `tests/loom/writer.rs` models this.
 
 mod backlog;
 pub mod bell;
 pub mod lag;
 mod name;
 mod parking;
-mod pulse;
 pub mod registry;
 mod scope;
 mod seqlock;
 mod span;
 pub mod unmarked;
+mod writer;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -23,9 +23,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use name::{Activity, HandlerName};
-pub use pulse::{Entered, Pulse};
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
 pub use span::{Span, SpanKind};
+pub use writer::{Entered, HeartbeatWriter};
 
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::ThreadFiles;
@@ -37,7 +37,7 @@ use unmarked::{Scheduler, Unmarked};
 pub const RING_SIZE: u64 = 128;
 
 /// The least threshold. Every dispatch this long passes a checkpoint, which is what notes it.
-pub const LEAST_THRESHOLD: Duration = Duration::from_millis(1);
+pub const MIN_THRESHOLD: Duration = Duration::from_millis(1);
 
 /// What kind of thread is watched.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,18 +60,18 @@ impl Role {
 
 /// Threads that share a threshold, and whatever else the watch keeps for them: one runtime, say.
 #[derive(Debug)]
-pub struct Team {
+pub struct WatchGroup {
     threshold: AtomicU64,
     /// For tests, which can afford system calls: each thread calls it at its checkpoints and on
     /// waking, with what it was doing until then.
     pub on_lap: OnceLock<fn(Activity)>,
 }
 
-impl Team {
+impl WatchGroup {
     pub fn new(threshold: Duration) -> Arc<Self> {
-        let team = Self { threshold: AtomicU64::new(0), on_lap: OnceLock::new() };
-        team.set_threshold(threshold);
-        Arc::new(team)
+        let watch_group = Self { threshold: AtomicU64::new(0), on_lap: OnceLock::new() };
+        watch_group.set_threshold(threshold);
+        Arc::new(watch_group)
     }
 
     pub fn threshold(&self) -> Ticks {
@@ -79,7 +79,7 @@ impl Team {
     }
 
     pub fn set_threshold(&self, threshold: Duration) {
-        self.threshold.store(Ticks::from(threshold.max(LEAST_THRESHOLD)).0, Ordering::Relaxed);
+        self.threshold.store(Ticks::from(threshold.max(MIN_THRESHOLD)).0, Ordering::Relaxed);
         bell::BELL.ring();
     }
 }
@@ -130,13 +130,13 @@ pub struct Heartbeat {
     unmarked: OnceLock<Arc<Unmarked>>,
     pub serial: registry::Serial,
     pub role: Role,
-    pub team: Arc<Team>,
+    pub watch_group: Arc<WatchGroup>,
     pub born: Stamp,
 }
 
 impl Heartbeat {
     /// A heartbeat that nothing watches. [`registry`] makes the watched ones.
-    pub fn new(role: Role, team: Arc<Team>) -> Self {
+    pub fn new(role: Role, watch_group: Arc<WatchGroup>) -> Self {
         let born = Stamp::now();
         Self {
             beat: AtomicU64::new(Beat { since: born, activity: Activity::IDLE }.pack()),
@@ -152,7 +152,7 @@ impl Heartbeat {
             unmarked: OnceLock::new(),
             serial: registry::Serial::default(),
             role,
-            team,
+            watch_group,
             born,
         }
     }
@@ -177,7 +177,7 @@ impl Heartbeat {
         if is_gone { Beat { activity: Activity::IDLE, ..beat } } else { beat }
     }
 
-    /// Says that the thread works for a foreign scheduler. Call it before making the pulse.
+    /// Says that the thread works for a foreign scheduler. Call it before making the writer.
     #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "tokio is the only one"))]
     pub fn work_for(&self, scheduler: Box<dyn Scheduler>) {
         self.unmarked.get_or_init(|| Arc::new(Unmarked::new(scheduler)));
@@ -196,7 +196,7 @@ impl Heartbeat {
     /// Whether the dispatch in progress has run past the threshold.
     pub fn is_stalled(&self) -> bool {
         let beat = self.beat();
-        beat.activity != Activity::IDLE && Stamp::now() - beat.since > self.team.threshold()
+        beat.activity != Activity::IDLE && Stamp::now() - beat.since > self.watch_group.threshold()
     }
 
     /// None if the thread was descheduled in the middle of writing.

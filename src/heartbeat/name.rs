@@ -10,9 +10,9 @@ use std::sync::LazyLock;
 use parking_lot::RwLock;
 
 /// Distinct names that users may give. Past this, a handler is named by its place in the source.
-const MOST_GIVEN: usize = 8192;
+const MAX_GIVEN: usize = 8192;
 /// All names. Places in the source, which the program's size bounds, have the rest.
-const MOST_NAMES: usize = 1 << 15;
+const MAX_NAMES: usize = 1 << 15;
 /// Longer names are cut to this many bytes.
 const LONGEST: usize = 128;
 const CACHE_SIZE: usize = 128;
@@ -111,7 +111,7 @@ impl HandlerName {
 fn intern(text: &str, given: bool) -> Option<(&'static str, HandlerName)> {
     let find = |table: &Table| table.numbers.get_key_value(text).map(|(text, name)| (*text, *name));
     let full =
-        |table: &Table| table.texts.len() == MOST_NAMES || (given && table.given == MOST_GIVEN);
+        |table: &Table| table.texts.len() == MAX_NAMES || (given && table.given == MAX_GIVEN);
     {
         let table = TABLE.read();
         let found = find(&table);

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 
 use super::bell::BELL;
-use super::{Heartbeat, Role, Team};
+use super::{Heartbeat, Role, WatchGroup};
 
 /// Threads watched at once. One more runs unwatched.
-pub const MOST_THREADS: usize = 16_384;
+pub const MAX_THREADS: usize = 16_384;
 
 /// A heartbeat's place in the order of registration. The default comes before them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,8 +36,8 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
 pub struct Registered(Arc<Heartbeat>);
 
 /// Registers a loop under the lowest free number. None if too many threads are watched.
-pub fn add_loop(team: &Arc<Team>) -> Option<Registered> {
-    add(team, |registry| {
+pub fn add_loop(watch_group: &Arc<WatchGroup>) -> Option<Registered> {
+    add(watch_group, |registry| {
         Role::Loop(registry.free_numbers.pop_first().unwrap_or_else(|| {
             registry.next_number += 1;
             registry.next_number - 1
@@ -46,19 +46,22 @@ pub fn add_loop(team: &Arc<Team>) -> Option<Registered> {
 }
 
 /// Registers a thread of the named pool. None if too many threads are watched.
-pub fn add_worker(team: &Arc<Team>, pool: Arc<str>) -> Option<Registered> {
-    add(team, |_| Role::Worker(pool))
+pub fn add_worker(watch_group: &Arc<WatchGroup>, pool: Arc<str>) -> Option<Registered> {
+    add(watch_group, |_| Role::Worker(pool))
 }
 
-fn add(team: &Arc<Team>, role: impl FnOnce(&mut Registry) -> Role) -> Option<Registered> {
+fn add(
+    watch_group: &Arc<WatchGroup>,
+    role: impl FnOnce(&mut Registry) -> Role,
+) -> Option<Registered> {
     let mut registry = REGISTRY.lock();
-    if registry.heartbeats.len() >= MOST_THREADS {
+    if registry.heartbeats.len() >= MAX_THREADS {
         return None;
     }
     registry.last_serial.0 += 1;
     let serial = registry.last_serial;
     let heartbeat =
-        Arc::new(Heartbeat { serial, ..Heartbeat::new(role(&mut registry), team.clone()) });
+        Arc::new(Heartbeat { serial, ..Heartbeat::new(role(&mut registry), watch_group.clone()) });
     registry.heartbeats.insert(serial, heartbeat.clone());
     drop(registry);
     BELL.ring();

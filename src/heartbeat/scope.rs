@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Activity, HandlerName, Pulse};
+use super::{Activity, HandlerName, HeartbeatWriter};
 use crate::sys::task::poll_in_own_frame;
 
 pin_project_lite::pin_project! {
@@ -51,9 +51,9 @@ struct NameScope<'a> {
 impl<'a> NameScope<'a> {
     #[inline]
     fn enter(name: &'a mut HandlerName) -> Self {
-        let outer = with_handler(|pulse| {
-            let outer = pulse.activity();
-            switch(pulse, outer, Activity::handler(*name));
+        let outer = with_handler(|writer| {
+            let outer = writer.activity();
+            switch(writer, outer, Activity::handler(*name));
             outer
         });
         Self { name, outer }
@@ -64,20 +64,20 @@ impl Drop for NameScope<'_> {
     #[inline]
     fn drop(&mut self) {
         let Some(outer) = self.outer else { return };
-        with_handler(|pulse| {
-            *self.name = pulse.activity().name();
-            switch(pulse, outer, outer);
+        with_handler(|writer| {
+            *self.name = writer.activity().name();
+            switch(writer, outer, outer);
         });
     }
 }
 
 /// On a thread that does not mark its dispatches, the outermost named future is one.
 #[inline]
-fn switch(pulse: &Pulse, outer: Activity, to: Activity) {
+fn switch(writer: &HeartbeatWriter, outer: Activity, to: Activity) {
     if outer == Activity::UNNAMED {
-        pulse.begin(to);
-    } else if pulse.activity() != to {
-        pulse.rename(to);
+        writer.begin(to);
+    } else if writer.activity() != to {
+        writer.rename(to);
     }
 }
 
@@ -88,8 +88,9 @@ fn in_handler(activity: Activity) -> bool {
 
 /// Runs `action` if the calling thread is in a handler whose name may change.
 #[inline]
-fn with_handler<R>(action: impl FnOnce(&Pulse) -> R) -> Option<R> {
-    Pulse::with_current(|pulse| in_handler(pulse.activity()).then(|| action(pulse))).flatten()
+fn with_handler<R>(action: impl FnOnce(&HeartbeatWriter) -> R) -> Option<R> {
+    HeartbeatWriter::with_current(|writer| in_handler(writer.activity()).then(|| action(writer)))
+        .flatten()
 }
 
 /// Renames the innermost [`named`] future, or else the running task, from now on.
@@ -104,25 +105,25 @@ fn with_handler<R>(action: impl FnOnce(&Pulse) -> R) -> Option<R> {
 #[track_caller]
 pub fn set_handler_name(name: impl Into<HandlerName>) {
     let activity = Activity::handler(name.into());
-    with_handler(|pulse| {
+    with_handler(|writer| {
         // With no end marked, the name would fall on whatever the thread runs next.
-        if pulse.activity() != Activity::UNNAMED {
-            pulse.rename(activity);
+        if writer.activity() != Activity::UNNAMED {
+            writer.rename(activity);
         }
     });
 }
 
 /// Names the running dispatch until it is dropped. See [`label`].
-pub struct Label<'a>(&'a Pulse, Activity);
+pub struct Label<'a>(&'a HeartbeatWriter, Activity);
 
 /// A name that costs two stores and no clock reading, for calls too short to time. A stall has
 /// this name if the watchdog sampled it, and otherwise the enclosing one.
 #[inline]
-pub fn label(pulse: &Pulse, name: HandlerName) -> Option<Label<'_>> {
-    let outer = pulse.activity();
+pub fn label(writer: &HeartbeatWriter, name: HandlerName) -> Option<Label<'_>> {
+    let outer = writer.activity();
     in_handler(outer).then(|| {
-        pulse.relabel(Activity::handler(name));
-        Label(pulse, outer)
+        writer.relabel(Activity::handler(name));
+        Label(writer, outer)
     })
 }
 
@@ -148,16 +149,16 @@ pub fn expect_blocking<R>(reason: impl Into<HandlerName>, work: impl FnOnce() ->
     struct Resume(Activity);
     impl Drop for Resume {
         fn drop(&mut self) {
-            Pulse::with_current(|pulse| {
-                pulse.begin(self.0);
-                pulse.excuse_backlog();
+            HeartbeatWriter::with_current(|writer| {
+                writer.begin(self.0);
+                writer.excuse_backlog();
             });
         }
     }
     let expected = Activity::expected(reason.into());
-    let _resume = with_handler(|pulse| {
-        let resume = Resume(pulse.activity());
-        pulse.begin(expected);
+    let _resume = with_handler(|writer| {
+        let resume = Resume(writer.activity());
+        writer.begin(expected);
         resume
     });
     work()

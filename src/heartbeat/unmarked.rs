@@ -15,7 +15,7 @@
 //! The thread's account runs on unread while the watchdog has the time. So the thread mends it before
 //! it writes `resumed`, and a reader takes `resumed` before the account.
 //!
-//! `tests/loom/pulse.rs` models this.
+//! `tests/loom/writer.rs` models this.
 
 use std::fmt;
 use std::time::Duration;
@@ -216,7 +216,7 @@ impl Unmarked {
             None
         };
         let turn = account.oldest().map_or(0, |began| (now - began).0);
-        if turn > heartbeat.team.threshold().0 / LONG_TURNS_TO_A_THRESHOLD {
+        if turn > heartbeat.watch_group.threshold().0 / LONG_TURNS_TO_A_THRESHOLD {
             self.scheduler.expose_next_turn();
         }
         (start, ended)

@@ -18,7 +18,7 @@ use crate::runtime::time::timeout;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Less than most servers allow, so that we seldom send a request into their close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-const MOST_IDLE_PER_HOST: usize = 1024;
+const MAX_IDLE_PER_HOST: usize = 1024;
 
 /// hyper's client, with a pool of connections. It is cheap to clone, and works on any loop.
 pub type Client<B> = legacy::Client<Connector, B>;
@@ -44,7 +44,7 @@ pub fn client<B: Body<Data: Send> + Send>() -> Client<B> {
 pub fn client_builder() -> Builder {
     let mut builder = Builder::new(Executor::named("(http client)"));
     builder.pool_timer(Timer).pool_idle_timeout(IDLE_TIMEOUT);
-    builder.pool_max_idle_per_host(MOST_IDLE_PER_HOST);
+    builder.pool_max_idle_per_host(MAX_IDLE_PER_HOST);
     #[cfg(feature = "http2")]
     builder.timer(Timer);
     builder

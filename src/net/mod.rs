@@ -8,6 +8,7 @@ mod datagram;
 mod fd;
 mod io_traits;
 mod listener;
+pub(crate) mod metrics;
 pub(crate) mod queues;
 mod resolve;
 mod shutdown;

@@ -12,7 +12,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 /// The longest window, and how long an idle pool keeps its last one.
 const MEMORY: Duration = Duration::from_secs(60);
 const PLENTY_OF_JOBS: u64 = 30;
-const MOST_SAMPLES: usize = 256;
+const MAX_SAMPLES: usize = 256;
 
 macro_rules! totals {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -115,7 +115,7 @@ impl Ledger {
         self.totals.run_queue += batch.time.run_queue;
         self.totals.switches += batch.switches;
         if batch.is_sample {
-            if self.samples.len() == MOST_SAMPLES {
+            if self.samples.len() == MAX_SAMPLES {
                 self.samples.pop_front();
             }
             self.samples.push_back((now, batch.time));

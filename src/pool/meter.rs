@@ -16,7 +16,7 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 /// How long a batch may stay open between jobs: longer in a larger pool, to keep its cost down.
 const BATCH_PER_THREAD: Duration = Duration::from_millis(2);
 const BATCH_BOUNDS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
-const MOST_TRIES: u32 = 4;
+const MAX_TRIES: u32 = 4;
 
 /// Time that a thread was held, by what it was doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -166,7 +166,7 @@ impl Meter {
     /// Asking for a CPU clock is apt to end the thread's slice. A reading with a switch in the
     /// middle would pass that run-queue time off as waiting, so it is taken again.
     fn reading(&self) -> (Reading, Stamp) {
-        let mut tries = 1..MOST_TRIES;
+        let mut tries = 1..MAX_TRIES;
         loop {
             let before = thread::own_switches();
             let cpu = self.files.tid.cpu_time().unwrap_or(self.last.cpu);

@@ -18,6 +18,7 @@ mod handle;
 mod job;
 mod ledger;
 mod meter;
+pub(crate) mod metrics;
 mod queue;
 mod registry;
 pub mod report;

@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::shared::Shared;
 
 /// Pools open at once, besides the default one. Each is a dozen series of metrics.
-const MOST_POOLS: usize = 1024;
+const MAX_POOLS: usize = 1024;
 
 /// A pool is listed for as long as it has a handle or a thread.
 struct Entry {
@@ -34,12 +34,12 @@ pub fn add(name: &str, settings: Settings) -> io::Result<Pool> {
         let message = format!("there is already a pool named {name:?}: `Pool::named` finds it");
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
     }
-    if pools.len() >= MOST_POOLS {
+    if pools.len() >= MAX_POOLS {
         pools.retain(|_, entry| entry.is_open());
     }
-    if pools.len() >= MOST_POOLS {
+    if pools.len() >= MAX_POOLS {
         return Err(io::Error::other(format!(
-            "pool {name:?}: the process already has {MOST_POOLS} pools"
+            "pool {name:?}: the process already has {MAX_POOLS} pools"
         )));
     }
     let pool = Pool::open(name, settings);

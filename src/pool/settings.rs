@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::{Pool, registry};
-use crate::heartbeat::LEAST_THRESHOLD;
+use crate::heartbeat::MIN_THRESHOLD;
 
 /// The most threads that one pool may have, or be advised.
 pub const MOST_THREADS: usize = 4096;
 /// The most jobs that one pool holds, in its queue and waiting for a place there.
-pub(super) const MOST_JOBS: usize = 1 << 22;
+pub(super) const MAX_JOBS: usize = 1 << 22;
 const LONGEST_NAME: usize = 128;
-const LEAST_STACK: usize = 64 << 10;
+const MIN_STACK: usize = 64 << 10;
 
 /// What happens to a job that finds its pool's queue full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,8 +68,8 @@ impl Settings {
             fits.ok_or_else(|| format!("{what} must be {least} to {most}, not {value}"))
         };
         within("the number of threads", self.threads, 1, MOST_THREADS)?;
-        within("the queue limit", self.queue_limit, 1, MOST_JOBS)?;
-        within("the stack size", self.stack_size, LEAST_STACK, 1 << 30)?;
+        within("the queue limit", self.queue_limit, 1, MAX_JOBS)?;
+        within("the stack size", self.stack_size, MIN_STACK, 1 << 30)?;
         if let Some(limit) = self.downstream_limit {
             within("the downstream limit", limit, 1, u32::MAX as usize)?;
         }
@@ -78,11 +78,9 @@ impl Settings {
             within("the upper bound for following advice", most, least, MOST_THREADS)?;
             self.threads = self.threads.clamp(least, most);
         }
-        if self.job_limit < LEAST_THRESHOLD {
+        if self.job_limit < MIN_THRESHOLD {
             let limit = self.job_limit;
-            return Err(format!(
-                "the job limit must be at least {LEAST_THRESHOLD:?}, not {limit:?}"
-            ));
+            return Err(format!("the job limit must be at least {MIN_THRESHOLD:?}, not {limit:?}"));
         }
         Ok(())
     }

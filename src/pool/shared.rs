@@ -16,10 +16,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::Shutdown;
 use super::ledger::{Ledger, Load};
 use super::queue::{Key, Queue, Ticket};
-use super::settings::{MOST_JOBS, Settings, WhenFull};
+use super::settings::{MAX_JOBS, Settings, WhenFull};
 use super::sizing::{Limits, Tuner};
 use super::worker::{self, Call, Seat};
-use crate::heartbeat::{HandlerName, Team};
+use crate::heartbeat::{HandlerName, WatchGroup};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::cpus::Allowance;
 use crate::sys::task::Unstarted;
@@ -61,7 +61,7 @@ pub struct Pending {
 
 pub struct Shared {
     pub name: Arc<str>,
-    pub team: Arc<Team>,
+    pub watch_group: Arc<WatchGroup>,
     state: Mutex<State>,
     threads_gone: Condvar,
 }
@@ -113,7 +113,7 @@ impl State {
 
 impl Shared {
     pub fn new(name: &str, settings: Settings) -> Arc<Self> {
-        let team = Team::new(settings.job_limit);
+        let watch_group = WatchGroup::new(settings.job_limit);
         let state = State {
             settings,
             phase: Phase::Open,
@@ -130,7 +130,7 @@ impl Shared {
             awaiting_shutdown: Vec::new(),
         };
         let (state, threads_gone) = (Mutex::new(state), Condvar::new());
-        Arc::new(Self { name: name.into(), team, state, threads_gone })
+        Arc::new(Self { name: name.into(), watch_group, state, threads_gone })
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -171,7 +171,7 @@ impl Shared {
         let refusal = match state.settings.when_full {
             _ if state.phase == Phase::Closed => Some("its pool has shut down"),
             WhenFull::Fail if full => Some("its pool's queue is full"),
-            _ if state.queue.len() > MOST_JOBS => Some("4,194,304 jobs already wait for its pool"),
+            _ if state.queue.len() > MAX_JOBS => Some("4,194,304 jobs already wait for its pool"),
             _ => None,
         };
         if let Some(reason) = refusal {
@@ -284,7 +284,7 @@ impl Shared {
     }
 
     pub fn configure(self: &Arc<Self>, settings: Settings) {
-        self.team.set_threshold(settings.job_limit);
+        self.watch_group.set_threshold(settings.job_limit);
         let mut state = self.lock();
         state.settings = settings;
         self.settle(state, Stamp::now(), Summon::One);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::meter::Meter;
 use super::queue::Ticket;
 use super::shared::{Locked, Pending, Phase, Shared, Summon};
-use crate::heartbeat::{Activity, Pulse, registry};
+use crate::heartbeat::{Activity, HeartbeatWriter, registry};
 use crate::sys::clock::Stamp;
 use crate::sys::thread::stack_position;
 
@@ -61,10 +61,10 @@ pub fn start(pool: Arc<Shared>, stack_size: usize) -> io::Result<thread::JoinHan
     let name = format!("pool-{}", pool.name.replace(char::is_control, "?"));
     thread::Builder::new().name(name).stack_size(stack_size).spawn(move || {
         EMPLOYER.set(Arc::as_ptr(&pool));
-        let watched = registry::add_worker(&pool.team, pool.name.clone());
-        let pulse = watched.as_ref().map(|heartbeat| Pulse::new(Arc::clone(heartbeat)));
+        let watched = registry::add_worker(&pool.watch_group, pool.name.clone());
+        let writer = watched.as_ref().map(|heartbeat| HeartbeatWriter::new(Arc::clone(heartbeat)));
         let seat = Arc::new(Seat { thread: thread::current(), call: Mutex::new(None) });
-        Worker { pool: &pool, seat, pulse, meter: Meter::new(), summon: Summon::Two }.work();
+        Worker { pool: &pool, seat, writer, meter: Meter::new(), summon: Summon::Two }.work();
     })
 }
 
@@ -72,7 +72,7 @@ struct Worker<'a> {
     pool: &'a Arc<Shared>,
     seat: Arc<Seat>,
     /// None if the process has more threads than can be watched.
-    pulse: Option<Rc<Pulse>>,
+    writer: Option<Rc<HeartbeatWriter>>,
     meter: Meter,
     /// What taking the next job allows.
     summon: Summon,
@@ -81,7 +81,7 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     #[inline(never)]
     fn work(mut self) {
-        let _entered = self.pulse.as_ref().map(|pulse| pulse.enter(stack_position()));
+        let _entered = self.writer.as_ref().map(|writer| writer.enter(stack_position()));
         let mut state = self.lock();
         state.coming -= 1;
         let mut idled_out = false;
@@ -111,10 +111,10 @@ impl<'a> Worker<'a> {
     }
 
     fn run(&mut self, ticket: Ticket, job: Pending, taken: Stamp) -> Locked<'a> {
-        self.pulse.iter().for_each(|pulse| pulse.wake(Activity::handler(job.name)));
+        self.writer.iter().for_each(|writer| writer.wake(Activity::handler(job.name)));
         let unfinished = job.task.here().poll(&mut Context::from_waker(Waker::noop()));
         debug_assert!(unfinished.is_none(), "a job's future is ready at its first poll");
-        self.pulse.iter().for_each(|pulse| pulse.idle());
+        self.writer.iter().for_each(|writer| writer.idle());
 
         // The caller has its result by now, so measuring delays nobody who waits for this job.
         let due = self.meter.note_job(taken, Stamp::now());

@@ -16,7 +16,7 @@ use super::tasks::{ROOT, Tasks, Turn};
 use super::time::Deadline;
 use super::timers::Timers;
 use super::{budget, context, waker};
-use crate::heartbeat::{Activity, HandlerName, Pulse};
+use crate::heartbeat::{Activity, HandlerName, HeartbeatWriter};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::thread::stack_position;
 
@@ -39,7 +39,7 @@ pub struct EventLoop {
     pub poller: Poller,
     inbox: RefCell<VecDeque<Mail>>,
     /// None with the watch off.
-    pulse: Option<Rc<Pulse>>,
+    writer: Option<Rc<HeartbeatWriter>>,
     last_poll: Cell<Stamp>,
     /// No timer wakes the loop before this.
     timers_held: Cell<Deadline>,
@@ -54,7 +54,7 @@ impl EventLoop {
             timers: RefCell::default(),
             poller: Poller::new(waiter),
             inbox: RefCell::default(),
-            pulse: shared.heartbeat.clone().map(Pulse::new),
+            writer: shared.heartbeat.clone().map(HeartbeatWriter::new),
             last_poll: Cell::new(Stamp::now()),
             timers_held: Cell::new(Deadline(0)),
             slice: SLICE.into(),
@@ -67,7 +67,7 @@ impl EventLoop {
     #[inline(never)]
     pub fn run(self: &Rc<Self>, root: Root<'_>) {
         let _current = context::enter(self);
-        let _entered = self.pulse.as_ref().map(|pulse| pulse.enter(stack_position()));
+        let _entered = self.writer.as_ref().map(|writer| writer.enter(stack_position()));
         let _running = Running::new(self);
         while self.run_ready_tasks(root).is_continue() && self.take_in_work().is_continue() {}
     }
@@ -76,13 +76,13 @@ impl EventLoop {
     #[inline(never)]
     fn run_ready_tasks(&self, root: Root<'_>) -> ControlFlow<()> {
         // One reading of the clock ends a dispatch and begins the next.
-        let (pulse, mut now) = (self.pulse.as_deref(), Stamp::now());
+        let (writer, mut now) = (self.writer.as_deref(), Stamp::now());
         loop {
             let ready = self.tasks.borrow().ready.len();
-            match pulse {
-                Some(pulse) => {
+            match writer {
+                Some(writer) => {
                     for _ in 0..ready {
-                        self.dispatch(Some((pulse, now)), root)?;
+                        self.dispatch(Some((writer, now)), root)?;
                         now = Stamp::now();
                     }
                 }
@@ -100,16 +100,16 @@ impl EventLoop {
     /// The second half: polls, sleeping if there is nothing to do, and wakes the tasks concerned.
     fn take_in_work(&self) -> ControlFlow<()> {
         let sleep = self.may_sleep();
-        match &self.pulse {
-            Some(pulse) if sleep => {
-                pulse.idle();
+        match &self.writer {
+            Some(writer) if sleep => {
+                writer.idle();
                 self.poller.wait(true);
-                pulse.wake(Activity::LOOP);
+                writer.wake(Activity::LOOP);
             }
-            Some(pulse) => {
-                pulse.begin(Activity::LOOP);
-                pulse.end_turn();
-                self.tasks.borrow_mut().ready.mark(pulse.since());
+            Some(writer) => {
+                writer.begin(Activity::LOOP);
+                writer.end_turn();
+                self.tasks.borrow_mut().ready.mark(writer.since());
                 self.poller.wait(false);
             }
             None => self.poller.wait(sleep),
@@ -120,25 +120,29 @@ impl EventLoop {
         let flow = self.read_mail();
         let mut tasks = self.tasks.borrow_mut();
         self.shared.stats.ready_tasks.set(tasks.ready.len() as u64);
-        if let Some(pulse) = &self.pulse {
-            self.publish_oldest(pulse, &mut tasks);
+        if let Some(writer) = &self.writer {
+            self.publish_oldest(writer, &mut tasks);
         }
         flow
     }
 
     #[inline(always)]
-    fn dispatch(&self, watched: Option<(&Pulse, Stamp)>, root: Root<'_>) -> ControlFlow<()> {
+    fn dispatch(
+        &self,
+        watched: Option<(&HeartbeatWriter, Stamp)>,
+        root: Root<'_>,
+    ) -> ControlFlow<()> {
         let mut tasks = self.tasks.borrow_mut();
         let Some(Turn { address, name, runner }) = tasks.next() else {
             return ControlFlow::Continue(());
         };
-        if let Some((pulse, now)) = watched {
-            let is_checkpoint = pulse.begin_at(now, Activity::handler(name));
+        if let Some((writer, now)) = watched {
+            let is_checkpoint = writer.begin_at(now, Activity::handler(name));
             if is_checkpoint {
                 tasks.ready.mark(now);
             }
             if is_checkpoint || tasks.ready.passed_a_mark() {
-                self.publish_oldest(pulse, &mut tasks);
+                self.publish_oldest(writer, &mut tasks);
             }
         }
         drop(tasks);
@@ -151,21 +155,21 @@ impl EventLoop {
             None if root(&mut cx).is_ready() => return ControlFlow::Break(()),
             runner => {
                 // The task may have renamed itself.
-                let name = watched.map_or(name, |(pulse, _)| pulse.activity().name());
+                let name = watched.map_or(name, |(writer, _)| writer.activity().name());
                 self.tasks.borrow_mut().put_back(slot, name, runner);
             }
         }
         ControlFlow::Continue(())
     }
 
-    /// The time of the pulse's last change, or with the watch off the time now.
+    /// The time of the writer's last change, or with the watch off the time now.
     fn now(&self) -> Stamp {
-        self.pulse.as_ref().map_or_else(Stamp::now, |pulse| pulse.since())
+        self.writer.as_ref().map_or_else(Stamp::now, |writer| writer.since())
     }
 
-    fn publish_oldest(&self, pulse: &Pulse, tasks: &mut Tasks) {
+    fn publish_oldest(&self, writer: &HeartbeatWriter, tasks: &mut Tasks) {
         let last_poll = self.last_poll.get();
-        pulse.set_oldest(tasks.ready.oldest().map_or(last_poll, |ready| ready.min(last_poll)));
+        writer.set_oldest(tasks.ready.oldest().map_or(last_poll, |ready| ready.min(last_poll)));
     }
 
     fn may_sleep(&self) -> bool {
@@ -194,7 +198,7 @@ impl EventLoop {
             self.shared.stats.timers_fired.add(1);
             self.shared.stats.timer_lateness_nanos.add(now.since(deadline).as_nanos() as u64);
             waker.wake();
-            if self.pulse.is_some() && awake_since < self.last_poll.get() {
+            if self.writer.is_some() && awake_since < self.last_poll.get() {
                 let due = self.last_poll.get() - Ticks::from(now.since(deadline));
                 self.tasks.borrow_mut().ready.mark(due.max(awake_since));
             }
@@ -255,8 +259,8 @@ struct Running<'a>(&'a EventLoop);
 
 impl<'a> Running<'a> {
     fn new(event_loop: &'a EventLoop) -> Self {
-        if let Some(pulse) = &event_loop.pulse {
-            pulse.wake(Activity::LOOP);
+        if let Some(writer) = &event_loop.writer {
+            writer.wake(Activity::LOOP);
         }
         event_loop.last_poll.set(event_loop.now());
         // Tasks left ready by the last `block_on` have waited on nothing that the loop did.
@@ -271,8 +275,8 @@ impl Drop for Running<'_> {
         self.0.shared.running.store(false, Ordering::Relaxed);
         self.0.shared.stats.ready_tasks.set(0);
         budget::lift();
-        if let Some(pulse) = &self.0.pulse {
-            pulse.idle();
+        if let Some(writer) = &self.0.writer {
+            writer.idle();
         }
     }
 }

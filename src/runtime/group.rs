@@ -16,15 +16,15 @@ use super::event_loop::EventLoop;
 use super::handle::{Handle, LoopHandle};
 use super::poller::Waiter;
 use super::shared::{Mail, Shared};
-use crate::heartbeat::registry::{self, MOST_THREADS, Registered};
-use crate::heartbeat::{HandlerName, Team};
+use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
+use crate::heartbeat::{HandlerName, WatchGroup};
 use crate::sys::{descriptors, task};
 
 /// As much as a main thread has, so that a task that fits on loop 0 fits on any.
 const STACK_SIZE: usize = 8 << 20;
 
 /// How long dropping a group waits for its loops to stop.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 thread_local! {
     /// Loop 0 of each group that this thread has run. Its tasks can never leave the thread.
@@ -50,16 +50,16 @@ pub struct Group {
 }
 
 impl Group {
-    /// Starts `count` loops, at least one. They are watched if they have a team.
-    pub fn start(count: usize, team: Option<&Arc<Team>>) -> io::Result<Self> {
+    /// Starts `count` loops, at least one. They are watched if they have a watch_group.
+    pub fn start(count: usize, watch_group: Option<&Arc<WatchGroup>>) -> io::Result<Self> {
         descriptors::reserve();
         let too_many =
-            || io::Error::other(format!("more than {MOST_THREADS} threads would be watched"));
-        let watched = team
+            || io::Error::other(format!("more than {MAX_THREADS} threads would be watched"));
+        let watched = watch_group
             .iter()
             .cycle()
             .take(count)
-            .map(|team| registry::add_loop(team).ok_or_else(too_many));
+            .map(|watch_group| registry::add_loop(watch_group).ok_or_else(too_many));
         let watched = watched.collect::<io::Result<Vec<_>>>()?;
         let (mut loops, mut waiters) = (Vec::new(), Vec::new());
         let opened = (0..count).try_for_each(|index| {
@@ -159,7 +159,7 @@ impl Drop for Group {
         first.iter().for_each(|first| drop(first.0.close()));
         reap_first_loops();
         let mut threads = self.threads.get_mut().drain(..);
-        let give_up_at = Instant::now() + SHUTDOWN_PATIENCE;
+        let give_up_at = Instant::now() + SHUTDOWN_TIMEOUT;
         for other in others {
             match threads.next() {
                 // A task that drops its own runtime cannot wait for its own loop.

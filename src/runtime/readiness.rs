@@ -34,7 +34,7 @@ const STRANGERS: u8 = 4;
 
 const NOBODY: u64 = u64::MAX;
 /// Strangers that may wait on one descriptor before all are woken, to shed those that have ended.
-const MOST_STRANGERS: usize = 1 << 20;
+const MAX_STRANGERS: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Readiness {
@@ -185,7 +185,7 @@ impl Strangers {
         if first.will_wake(waker) || self.more.iter().rev().take(8).any(|it| it.will_wake(waker)) {
             return Vec::new();
         }
-        let full = self.more.len() == MOST_STRANGERS;
+        let full = self.more.len() == MAX_STRANGERS;
         let shed = if full { std::mem::take(&mut self.more) } else { Vec::new() };
         self.more.push(waker.clone());
         shed

@@ -18,9 +18,9 @@ use crate::sys::epoll::EventFd;
 use crate::sys::task::Unstarted;
 
 /// Loops alive at once in a process.
-const MOST_LOOPS: usize = 1 << 16;
+const MAX_LOOPS: usize = 1 << 16;
 /// Mail that may wait for one loop before a further task is refused.
-const MOST_MAIL: usize = 1 << 22;
+const MAX_MAIL: usize = 1 << 22;
 /// Repeated wake-ups are merged once this much mail waits.
 const MERGE_WAKES_FROM: usize = 1 << 16;
 
@@ -87,8 +87,8 @@ impl Shared {
         let alarm = Arc::new(EventFd::new()?);
         let waiter = Arc::new(Waiter::new(&alarm)?);
         let mut directory = DIRECTORY.write();
-        if directory.len() == MOST_LOOPS {
-            return Err(io::Error::other(format!("the process already has {MOST_LOOPS} loops")));
+        if directory.len() == MAX_LOOPS {
+            return Err(io::Error::other(format!("the process already has {MAX_LOOPS} loops")));
         }
         let entry = directory.vacant_entry();
         let shared = Self {
@@ -115,7 +115,7 @@ impl Shared {
         let admit = |queue: &mut VecDeque<Mail>| {
             self.merge_wakes(queue);
             reason = "4,194,304 messages already wait for its loop";
-            !is_task || queue.len() < MOST_MAIL
+            !is_task || queue.len() < MAX_MAIL
         };
         match self.mailbox.send(mail, admit) {
             Ok(Some(alarm)) => alarm.notify(),

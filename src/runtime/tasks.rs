@@ -6,7 +6,7 @@ use crate::heartbeat::HandlerName;
 use crate::sys::task::Runner;
 
 /// Tasks alive at once on one loop.
-const MOST_TASKS: usize = 1 << 24;
+const MAX_TASKS: usize = 1 << 24;
 
 /// The slot of the future that `block_on` was given, which lives on its caller's stack.
 pub const ROOT: u32 = 0;
@@ -62,7 +62,7 @@ impl Tasks {
         let index = match self.free.pop() {
             Some(index) => index,
             None if self.closed => return Err((runner, "its loop has shut down")),
-            None if self.slots.len() > MOST_TASKS => {
+            None if self.slots.len() > MAX_TASKS => {
                 return Err((runner, "its loop already has 16,777,216 tasks"));
             }
             None => {

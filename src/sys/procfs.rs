@@ -10,7 +10,7 @@ use super::clock::Stamp;
 use super::thread::Tid;
 
 /// Threads whose files may stay open at once, at three descriptors each.
-const MOST_KEPT: usize = 128;
+const MAX_KEPT: usize = 128;
 
 static KEPT: AtomicUsize = AtomicUsize::new(0);
 
@@ -81,7 +81,7 @@ impl ThreadFiles {
     /// The calling thread's files, opened now and kept, unless many threads have done so.
     pub fn keep_current() -> Self {
         let mut files = Self::on_demand(Tid::current());
-        let claim = |kept| (kept < MOST_KEPT).then_some(kept + 1);
+        let claim = |kept| (kept < MAX_KEPT).then_some(kept + 1);
         if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
             files.kept = Some(ENTRY_NAMES.map(|name| files.open(name).ok()));
         }

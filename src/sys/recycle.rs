@@ -9,7 +9,7 @@ const ALIGN: usize = 8;
 const STEP: usize = 16;
 const CLASSES: usize = 32;
 /// What one thread may keep.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 
 /// A free block, which starts with the address of the next of its size.
 type Link = Option<NonNull<u8>>;
@@ -94,12 +94,12 @@ impl Spare {
     #[inline]
     unsafe fn push(&self, class: usize, block: NonNull<u8>) -> bool {
         let bytes = self.bytes.get() + layout_of(class).size();
-        if bytes <= MOST_BYTES {
+        if bytes <= MAX_BYTES {
             // SAFETY: the caller's promise. Every class has room for a link.
             unsafe { block.cast::<Link>().write(self.lists[class].replace(Some(block))) };
             self.bytes.set(bytes);
         }
-        bytes <= MOST_BYTES
+        bytes <= MAX_BYTES
     }
 }
 
@@ -129,9 +129,9 @@ mod tests {
         let all: Vec<_> = (0..10_000).map(|_| filled()).collect();
         // SAFETY: each was allocated and filled above.
         all.iter().for_each(|&room| unsafe { free(room) });
-        assert_eq!(SPARE.with(|spare| spare.bytes.get()), MOST_BYTES / 56 * 56);
+        assert_eq!(SPARE.with(|spare| spare.bytes.get()), MAX_BYTES / 56 * 56);
         let again = filled();
-        assert_eq!(again, all[MOST_BYTES / 56 - 1]);
+        assert_eq!(again, all[MAX_BYTES / 56 - 1]);
         // SAFETY: as above.
         unsafe { free(again) };
     }

@@ -10,7 +10,7 @@ use syscalls::Sysno;
 use super::check;
 
 /// Bytes in several buffers, up to which copying them together costs less than `sendmsg` does.
-const MOST_JOINED: usize = 1024;
+const MAX_JOINED: usize = 1024;
 
 /// `recvfrom` or `sendto`. glibc's wrappers are cancellation points, which in a threaded process
 /// cost two atomic instructions a call.
@@ -69,7 +69,7 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], peer: Option<&SockAddr>) -> io
 #[inline]
 pub fn send_gathered(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
     let buffers = &buffers[..buffers.len().min(libc::UIO_MAXIOV as usize)];
-    let (mut joined, mut length) = ([MaybeUninit::uninit(); MOST_JOINED], 0);
+    let (mut joined, mut length) = ([MaybeUninit::uninit(); MAX_JOINED], 0);
     for buffer in buffers {
         let Some(room) = joined.get_mut(length..length + buffer.len()) else {
             return socket.send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL);

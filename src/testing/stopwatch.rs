@@ -113,7 +113,7 @@ pub fn bound_earlier_polls(bound: fn() -> Option<Duration>) {
 }
 
 fn with_running(action: impl FnOnce(&mut Stopwatch)) {
-    // A pulse can outlive this on a thread that is exiting.
+    // A writer can outlive this on a thread that is exiting.
     let _ = RUNNING.try_with(|running| running.borrow_mut().as_mut().map(action));
 }
 

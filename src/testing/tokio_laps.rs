@@ -11,7 +11,7 @@ use ::tokio::time;
 
 use super::stopwatch;
 use crate::heartbeat::Activity;
-use crate::tokio::Hooks;
+use crate::integrations::tokio::Hooks;
 
 const TICK: Duration = Duration::from_millis(1);
 /// tokio rounds a deadline up to the millisecond, and the time now down.

@@ -15,9 +15,9 @@ pub const QUEUE_SIZE: usize = 4096;
 /// Reports whose symbols are looked up in one pass.
 const BATCH: usize = 512;
 /// Groups of other threads in one record, and threads listed in each.
-const MOST_GROUPS: usize = 32;
-const MOST_IN_GROUP: usize = 16;
-const DUMP_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_GROUPS: usize = 32;
+const MAX_IN_GROUP: usize = 16;
+const DUMP_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum Message {
     Stall(Box<Observation>),
@@ -67,10 +67,10 @@ pub fn run(watch: &Shared, messages: &Receiver<Message>) {
 }
 
 fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds, vetting: &mut Vetting) {
-    let Observation { mut stall, samples, excuse, other_threads, thread, team, doubt } =
+    let Observation { mut stall, samples, excuse, other_threads, thread, watch_group, doubt } =
         observation;
     if let Some(dump) = other_threads.as_ref().filter(|_| !stall.ongoing) {
-        let deadline = Instant::now() + DUMP_PATIENCE;
+        let deadline = Instant::now() + DUMP_TIMEOUT;
         while dump.get().is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -87,8 +87,8 @@ fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds, vetting:
     if let Some(dump) = other_threads.as_ref().and_then(|dump| dump.get()) {
         let others = dump.iter().filter(|other| thread.is_none_or(|tid| tid.0 != other.thread.tid));
         stall.other_threads = diagnosis::group_threads(others, &mut symbolizer);
-        stall.other_threads.truncate(MOST_GROUPS);
-        stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MOST_IN_GROUP));
+        stall.other_threads.truncate(MAX_GROUPS);
+        stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MAX_IN_GROUP));
     }
     drop(symbolizer);
     if doubt.is_some_and(|it| !vetting.admit(watch, &it, &mut stall, &samples, &mut stacks)) {
@@ -98,7 +98,7 @@ fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds, vetting:
     stall.fix = diagnosis::fix(&stall).to_owned();
     // A pool has no policy of its own, and its slow jobs go where the first runtime's stalls do.
     let policy = watch
-        .policy_of(&team)
+        .policy_of(&watch_group)
         .or_else(|| all_policies(watch).into_iter().next().filter(|_| stall.pool.is_some()));
     publish(watch, stall, &stacks, policy.as_deref());
 }

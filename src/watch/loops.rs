@@ -14,22 +14,22 @@ use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::Schedstat;
 
 /// Loops with a label of their own. Later ones add up under `other`.
-pub const MOST_LOOP_LABELS: usize = 256;
+pub const MAX_LOOP_LABELS: usize = 256;
 
 /// Counters cannot take time back, so a stall's cause gets this long to settle before they move.
 const SETTLING_SECONDS: f64 = 0.1;
 
 fn label_of(loop_number: usize) -> usize {
-    loop_number.min(MOST_LOOP_LABELS)
+    loop_number.min(MAX_LOOP_LABELS)
 }
 
 fn number_of(label: usize) -> Option<usize> {
-    (label < MOST_LOOP_LABELS).then_some(label)
+    (label < MAX_LOOP_LABELS).then_some(label)
 }
 
 /// The counters that the watchdog keeps itself, so that they never wait for symbols.
 pub struct Counters {
-    stalls: [AtomicU64; MOST_LOOP_LABELS + 1],
+    stalls: [AtomicU64; MAX_LOOP_LABELS + 1],
     nanos_by_cause: [AtomicU64; Cause::ALL.len()],
 }
 
@@ -204,7 +204,8 @@ impl LoopHistory {
                 [in_handler, stalled].map(|it| it.map_or(0.0, Ticks::seconds));
             *figures = LoopFigures {
                 number: number_of(label),
-                threshold_seconds: (heartbeat.team.threshold().seconds() * 1e5).round() / 1e5,
+                threshold_seconds: (heartbeat.watch_group.threshold().seconds() * 1e5).round()
+                    / 1e5,
                 stalled_seconds: figures.stalled_seconds.max(stalled),
                 handler_stalled_seconds: figures.handler_stalled_seconds.max(in_handler),
                 lag_seconds: figures
@@ -228,7 +229,7 @@ impl LoopHistory {
 pub fn dispatch_stalled_for(heartbeat: &Heartbeat) -> Option<Ticks> {
     let (now, beat) = (Stamp::now(), heartbeat.beat());
     let counts = beat.activity != Activity::IDLE && !beat.activity.is_expected();
-    Some(now - beat.since).filter(|&age| counts && age > heartbeat.team.threshold())
+    Some(now - beat.since).filter(|&age| counts && age > heartbeat.watch_group.threshold())
 }
 
 fn backlogged_for(heartbeat: &Heartbeat) -> Option<Ticks> {

@@ -31,7 +31,7 @@ pub use store::{ProfileKey, SiteRow};
 pub use symbols::WORKSPACE;
 
 use crate::heartbeat::bell::BELL;
-use crate::heartbeat::{Team, registry};
+use crate::heartbeat::{WatchGroup, registry};
 use crate::sys::clock::Stamp;
 use crate::sys::perf::Keeper;
 use crate::sys::thread::{self, Manner};
@@ -41,8 +41,8 @@ use symbols::Symbolizer;
 use unwind::Unwinder;
 
 /// How long to wait for symbols, and for listeners, which may be stuck for good.
-const STORE_PATIENCE: Duration = Duration::from_secs(30);
-const LISTENER_PATIENCE: Duration = Duration::from_secs(1);
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+const LISTENER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The running watch, of which a process has one. Dropping it stops its threads.
 pub struct Watchdog {
@@ -109,12 +109,12 @@ impl Drop for Watchdog {
 }
 
 impl WatchHandle {
-    /// Treats `team`'s stalls by `policy`, or with None stops doing so.
-    pub fn set_policy(&self, team: &Arc<Team>, policy: Option<Policy>) {
+    /// Treats `watch_group`'s stalls by `policy`, or with None stops doing so.
+    pub fn set_policy(&self, watch_group: &Arc<WatchGroup>, policy: Option<Policy>) {
         let mut policies = self.shared.policies.lock();
         let _dropped_outside_the_lock: Vec<_> =
-            policies.extract_if(.., |entry| entry.0.as_ptr() == Arc::as_ptr(team)).collect();
-        policies.extend(policy.map(|policy| (Arc::downgrade(team), Arc::new(policy))));
+            policies.extract_if(.., |entry| entry.0.as_ptr() == Arc::as_ptr(watch_group)).collect();
+        policies.extend(policy.map(|policy| (Arc::downgrade(watch_group), Arc::new(policy))));
         drop(policies);
         BELL.ring();
     }
@@ -132,13 +132,13 @@ impl WatchHandle {
 
     /// Waits until every stall that has ended is in the store.
     pub fn flush(&self) {
-        self.flush_within(STORE_PATIENCE, false);
+        self.flush_within(STORE_TIMEOUT, false);
     }
 
     /// As [`Self::flush`], and then gives the listeners a moment to finish too.
     pub fn flush_listeners(&self) {
         self.flush();
-        self.flush_within(LISTENER_PATIENCE, true);
+        self.flush_within(LISTENER_TIMEOUT, true);
     }
 
     fn flush_within(&self, patience: Duration, reaches_listeners: bool) {
@@ -201,7 +201,8 @@ impl WatchHandle {
                 heartbeat.role.loop_number()?,
                 loops::dispatch_stalled_for(&heartbeat)?.duration(),
             );
-            (age >= self.shared.policy_of(&heartbeat.team)?.hang_after).then_some((number, age))
+            (age >= self.shared.policy_of(&heartbeat.watch_group)?.hang_after)
+                .then_some((number, age))
         });
         hangs.collect()
     }

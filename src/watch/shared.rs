@@ -11,10 +11,10 @@ use super::loops::{Counters, LoopHistory};
 use super::record::Stall;
 use super::store::Store;
 use super::symbols::Symbolizer;
-use crate::heartbeat::Team;
+use crate::heartbeat::WatchGroup;
 use crate::sys::clock::Stamp;
 
-/// Something that wants to hear of a team's stalls. It is called on the analyst's thread, which it
+/// Something that wants to hear of a watch_group's stalls. It is called on the analyst's thread, which it
 /// must not hold up.
 pub trait Listener: Send + Sync {
     fn hear(&self, event: &Event);
@@ -34,7 +34,7 @@ pub struct Event {
     pub site_totals: Option<(u64, f64)>,
 }
 
-/// How one team's stalls are treated.
+/// How one watch_group's stalls are treated.
 pub struct Policy {
     /// A dispatch this long is a hang.
     pub hang_after: Duration,
@@ -76,7 +76,7 @@ pub struct Shared {
     pub symbolizer: Mutex<Symbolizer>,
     /// The symbolizer has it too, but can be busy for long.
     pub own_code: Mutex<Vec<String>>,
-    pub policies: Mutex<Vec<(Weak<Team>, Arc<Policy>)>>,
+    pub policies: Mutex<Vec<(Weak<WatchGroup>, Arc<Policy>)>>,
     pub unrecorded: Mutex<Unrecorded>,
     pub flushes: Mutex<Vec<Flush>>,
     /// When the watchdog should next wake, or when it woke if it is in the middle of a round.
@@ -85,11 +85,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn policy_of(&self, team: &Arc<Team>) -> Option<Arc<Policy>> {
+    pub fn policy_of(&self, watch_group: &Arc<WatchGroup>) -> Option<Arc<Policy>> {
         self.policies
             .lock()
             .iter()
-            .find(|entry| entry.0.as_ptr() == Arc::as_ptr(team))
+            .find(|entry| entry.0.as_ptr() == Arc::as_ptr(watch_group))
             .map(|entry| entry.1.clone())
     }
 }

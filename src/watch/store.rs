@@ -6,15 +6,15 @@ use std::sync::Arc;
 use super::record::{Cause, Frame, SiteSummary, Stack, Stall};
 
 /// Finished stalls kept, and as many again of expected ones and of slow jobs.
-const MOST_RECORDS: usize = 256;
+const MAX_RECORDS: usize = 256;
 /// Once a site has this many rows, its further handlers share one.
-const MOST_ROWS_OF_A_SITE: usize = 16;
+const MAX_ROWS_OF_A_SITE: usize = 16;
 /// Sites summarised. Past this, the one that has lost least time makes room.
-const MOST_SITES: usize = 1024;
+const MAX_SITES: usize = 1024;
 /// Rows of the site metric. Time past them adds up under `other`.
-pub const MOST_SITE_ROWS: usize = 256;
+pub const MAX_SITE_ROWS: usize = 256;
 /// Stacks in the profile. Past this a new one is cut back to its site, and then to nothing.
-const MOST_PROFILE_STACKS: usize = 2048;
+const MAX_PROFILE_STACKS: usize = 2048;
 /// Totals cannot take time back, so a stall's site gets this long to settle before they move.
 const SETTLING_SECONDS: f64 = 0.2;
 
@@ -101,7 +101,7 @@ impl Store {
         } else {
             let records = &mut self.records
                 [if stall.pool.is_some() { 2 } else { usize::from(stall.expected.is_some()) }];
-            if records.len() == MOST_RECORDS {
+            if records.len() == MAX_RECORDS {
                 records.pop_front();
             }
             records.push_back(stall);
@@ -146,7 +146,7 @@ impl Store {
             }
         }
         let Some(site) = &stall.site else { return };
-        if self.sites.len() == MOST_SITES && !self.sites.contains_key(&site.id) {
+        if self.sites.len() == MAX_SITES && !self.sites.contains_key(&site.id) {
             let summaries = self.sites.values().map(|entry| &entry.summary);
             let least = summaries.min_by(|a, b| a.total_seconds.total_cmp(&b.total_seconds));
             least.map(|least| least.site.id.clone()).and_then(|id| self.sites.remove(&id));
@@ -194,11 +194,11 @@ impl Store {
         // One site under ever new handler names must not use up the rows of all the others.
         if !self.site_rows.contains_key(&row)
             && self.site_rows.keys().filter(|other| other.site == row.site).count()
-                >= MOST_ROWS_OF_A_SITE
+                >= MAX_ROWS_OF_A_SITE
         {
             row.handler = "other".to_owned();
         }
-        if self.site_rows.len() < MOST_SITE_ROWS || self.site_rows.contains_key(&row) {
+        if self.site_rows.len() < MAX_SITE_ROWS || self.site_rows.contains_key(&row) {
             *self.site_rows.entry(row).or_default() += seconds;
         } else {
             self.other_seconds += seconds;
@@ -239,12 +239,12 @@ impl Store {
             let is_full = |key: &ProfileKey, most| {
                 self.profile.len() >= most && !self.profile.contains_key(key)
             };
-            if is_full(&key, MOST_PROFILE_STACKS * 3 / 4) {
+            if is_full(&key, MAX_PROFILE_STACKS * 3 / 4) {
                 key.frames = key
                     .frames
                     .split_off(key.frames.iter().position(|frame| frame.own).unwrap_or(0));
             }
-            if is_full(&key, MOST_PROFILE_STACKS) {
+            if is_full(&key, MAX_PROFILE_STACKS) {
                 key = ProfileKey { site: None, handler: None, frames: Vec::new(), ..key };
             }
             *self.profile.entry(key).or_default() += seconds * grown / total;
@@ -284,7 +284,7 @@ mod tests {
         );
         assert_eq!(store.site_rows.values().sum::<f64>() + store.other_seconds, 5_000.0);
         assert_eq!(store.profile.values().sum::<f64>(), 5_000.0);
-        assert_eq!(store.profile.len(), MOST_PROFILE_STACKS + 1);
+        assert_eq!(store.profile.len(), MAX_PROFILE_STACKS + 1);
     }
 
     #[test]

@@ -6,11 +6,11 @@
 
 mod heartbeat;
 mod mailbox;
-mod pulse;
 mod readiness;
 mod shutdown;
 mod slot;
 mod task;
+mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

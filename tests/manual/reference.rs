@@ -53,7 +53,9 @@ fn serving() -> Runtime {
 /// A scrape could not show a metric that only some other state brings out.
 #[test]
 fn the_metrics_are_those_that_the_code_names() {
-    let code = files("src/export/metrics", "rs");
+    let code = ["export/metrics", "channel/metrics.rs", "net/metrics.rs", "pool/metrics.rs"]
+        .map(|path| files(format!("src/{path}"), "rs"))
+        .concat();
     let named = code.iter().flat_map(|(_, text)| words(text, "\"", "loopwatch_"));
     let named: BTreeSet<_> = named.map(String::from).collect();
     assert_eq!(documented_metrics().into_keys().collect::<BTreeSet<_>>(), named);

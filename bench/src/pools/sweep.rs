@@ -19,10 +19,10 @@ const MEASURE: Duration = Duration::from_millis(1300);
 /// The advised size must reach this share of the best throughput,
 const ENOUGH: f64 = 0.95;
 /// with at most this many times the fewest threads that do.
-const MOST_EXCESS: f64 = 1.5;
+const MAX_EXCESS: f64 = 1.5;
 /// The cores that others may take during a measurement.
-const MOST_DISTURBANCE: f64 = 0.1;
-const MOST_TRIES: usize = 3;
+const MAX_DISTURBANCE: f64 = 0.1;
+const MAX_TRIES: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -90,7 +90,7 @@ fn judge(Curve { workload, points, advised }: &Curve) -> bool {
     let (name, there) = (workload.name, there.throughput);
     let percent = 100.0 * there / best;
     println!("| {name} | {advised} | {there:.0} | {best:.0} | {percent:.1}% | {fewest} |");
-    there >= ENOUGH * best && *advised as f64 <= MOST_EXCESS * fewest as f64
+    there >= ENOUGH * best && *advised as f64 <= MAX_EXCESS * fewest as f64
 }
 
 async fn sweep(workload: Workload) -> Outcome<Curve> {
@@ -107,7 +107,7 @@ async fn sweep(workload: Workload) -> Outcome<Curve> {
     advice.sort_unstable();
     let advised = *advice.get(advice.len() / 2).ok_or("no size was given advice")?;
     // The largest size that would prove the advice wasteful, were it enough.
-    let too_few = (advised as f64 / MOST_EXCESS).ceil() as usize - 1;
+    let too_few = (advised as f64 / MAX_EXCESS).ceil() as usize - 1;
     for threads in [advised, too_few].into_iter().filter(|it| *it > 0 && !sizes.contains(it)) {
         points.push(measure_undisturbed(workload, threads, 2 * largest).await?);
     }
@@ -117,11 +117,11 @@ async fn sweep(workload: Workload) -> Outcome<Curve> {
 
 /// Measures again if other processes or the hypervisor took the CPUs meanwhile.
 async fn measure_undisturbed(workload: Workload, threads: usize, callers: usize) -> Outcome<Point> {
-    for _ in 1..MOST_TRIES {
+    for _ in 1..MAX_TRIES {
         let (start, before) = (Instant::now(), others_cpu_seconds()?);
         let point = measure(workload, threads, callers).await?;
         let taken = (others_cpu_seconds()? - before) / start.elapsed().as_secs_f64();
-        if taken < MOST_DISTURBANCE {
+        if taken < MAX_DISTURBANCE {
             return Ok(point);
         }
         eprintln!("others took {taken:.2} cores: measuring that again");

@@ -9,7 +9,7 @@ use loopwatch::record::{Frame, Report, SiteSummary, Stack, Stall};
 
 use super::findings::{self, Finding};
 
-const MOST_FRAMES: usize = 12;
+const MAX_FRAMES: usize = 12;
 
 pub struct Summary<'a> {
     pub report: &'a Report,
@@ -123,8 +123,7 @@ fn stack(f: &mut Formatter<'_>, stack: &Stack) -> fmt::Result {
         index == 0 || frame.own || site.is_none_or(|site| index + 1 == site)
     };
     let mut next = 0;
-    for (index, frame) in frames.iter().map(|it| &**it).enumerate().filter(tells).take(MOST_FRAMES)
-    {
+    for (index, frame) in frames.iter().map(|it| &**it).enumerate().filter(tells).take(MAX_FRAMES) {
         if index > next {
             field(f, "", "...")?;
         }

@@ -12,7 +12,7 @@ use loopwatch::record::{Report, SiteSummary};
 use crate::client;
 
 /// Far above what an endpoint serves, so that a wrong file is refused before it fills the memory.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -77,8 +77,8 @@ fn get(url: &str) -> Result<Vec<u8>> {
 
 fn read_all(reader: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
-        return Err(format!("over {} MiB, which no report is", MOST_BYTES >> 20).into());
+    if reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+        return Err(format!("over {} MiB, which no report is", MAX_BYTES >> 20).into());
     }
     Ok(bytes)
 }

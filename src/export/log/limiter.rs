@@ -11,7 +11,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 const PER_SITE: u32 = 3;
 const IN_ALL: u32 = 100;
 /// Sites that are limited apart. Later ones share a limit.
-const MOST_SITES: usize = 256;
+const MAX_SITES: usize = 256;
 /// A stall that goes on is logged at this age, and again each time that it is four times as old.
 const FIRST_NEWS_SECONDS: f64 = 1.0;
 
@@ -85,7 +85,7 @@ impl Limiter {
 
     fn tally(&mut self, subject: String, now: Instant) -> &mut Tally {
         self.window_ends.get_or_insert(now + WINDOW);
-        let is_apart = self.sites.len() < MOST_SITES || self.sites.contains_key(&subject);
+        let is_apart = self.sites.len() < MAX_SITES || self.sites.contains_key(&subject);
         self.sites.entry(if is_apart { subject } else { "at other sites".to_owned() }).or_default()
     }
 
@@ -136,7 +136,7 @@ mod tests {
         );
         let summary = limiter.end_window();
         assert_eq!(
-            (summary.iter().map(|line| line.1).sum::<u64>(), summary.len() <= MOST_SITES + 1),
+            (summary.iter().map(|line| line.1).sum::<u64>(), summary.len() <= MAX_SITES + 1),
             (9_900, true)
         );
         assert_eq!(limiter.admit(&stall(10_000, 1, 0.02, false), now), Some(News::First));

@@ -8,8 +8,8 @@ use crate::pool::{MOST_THREADS, formula};
 use crate::sys::clock::Ticks;
 use crate::sys::cpus::Allowance;
 
-pub const LEAST_JOBS: u64 = 8;
-pub const LEAST_WINDOW: Duration = Duration::from_secs(1);
+pub const MIN_JOBS: u64 = 8;
+pub const MIN_WINDOW: Duration = Duration::from_secs(1);
 /// Threads are then busy 80% of the time, which leaves room for bursts.
 const HEADROOM: f64 = 1.25;
 /// A queue that has jobs for this share of the time never empties, as near as matters.
@@ -27,7 +27,7 @@ pub struct Limits {
 /// None if the window is too short, or has too few jobs.
 pub fn inputs(window: &Window, cores: f64) -> Option<Inputs> {
     let (totals, seconds) = (&window.totals, window.length.seconds());
-    if totals.measured < LEAST_JOBS || window.length < LEAST_WINDOW.into() {
+    if totals.measured < MIN_JOBS || window.length < MIN_WINDOW.into() {
         return None;
     }
     let mean = |total: Duration| total.as_secs_f64() / totals.measured as f64;

@@ -1,14 +1,14 @@
 //! The advice in sentences.
 
-use super::bounds::{LEAST_JOBS, LEAST_WINDOW};
+use super::bounds::{MIN_JOBS, MIN_WINDOW};
 use crate::pool::ledger::Window;
 use crate::pool::report::{Binding, Bounds, Finding, Inputs, Kind};
 
 pub fn no_data(window: &Window) -> String {
     format!(
-        "Too little data: advice needs {LEAST_JOBS} jobs and {} of recent work, and there has been \
+        "Too little data: advice needs {MIN_JOBS} jobs and {} of recent work, and there has been \
          {} in {}.",
-        time(LEAST_WINDOW.as_secs_f64()),
+        time(MIN_WINDOW.as_secs_f64()),
         count(window.totals.measured as f64, "job"),
         time(window.length.seconds()),
     )

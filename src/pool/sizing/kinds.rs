@@ -5,16 +5,16 @@ use std::time::Duration;
 use crate::pool::meter::Split;
 use crate::pool::report::Kind;
 
-const LEAST_OF_A_KIND: usize = 5;
+const MIN_OF_A_KIND: usize = 5;
 /// The gap between the groups' means, over the sum of their deviations. Cutting one bell curve in
 /// two gives 1.3, and an even spread 1.7.
-const LEAST_SEPARATION: f64 = 2.5;
+const MIN_SEPARATION: f64 = 2.5;
 const LENGTH_RATIO: f64 = 10.0;
 const CPU_SHARE_GAP: f64 = 0.6;
 /// A job shorter than this holds nobody up, and a page fault would change its kind.
 const BRIEF: Duration = Duration::from_millis(1);
 /// The slow kind must take this much of the time, or it is only the other's tail.
-const LEAST_TIME_SHARE: f64 = 0.25;
+const MIN_TIME_SHARE: f64 = 0.25;
 
 pub fn two_kinds(samples: &[Split]) -> Option<[Kind; 2]> {
     let length = |job: &Split| (job.cpu + job.wait).as_secs_f64().max(1e-6);
@@ -23,7 +23,7 @@ pub fn two_kinds(samples: &[Split]) -> Option<[Kind; 2]> {
     let lasts = |kind: &Kind| held(kind) >= BRIEF.as_secs_f64();
     let by_length =
         divide(samples, |job| length(job).ln(), LENGTH_RATIO.ln()).filter(|[fast, slow]| {
-            lasts(slow) && time(slow) >= LEAST_TIME_SHARE * (time(fast) + time(slow))
+            lasts(slow) && time(slow) >= MIN_TIME_SHARE * (time(fast) + time(slow))
         });
     by_length.or_else(|| {
         divide(samples, |job| job.cpu.as_secs_f64() / length(job), CPU_SHARE_GAP)
@@ -46,13 +46,13 @@ fn divide(samples: &[Split], measure: impl Fn(&Split) -> f64, least_gap: f64) ->
     let (cut, _) = scores.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let (low, high) = (spread(&values[..cut]), spread(&values[cut..]));
     let gap = high.0 - low.0;
-    let distinct = gap >= least_gap && gap >= LEAST_SEPARATION * (low.1 + high.1);
+    let distinct = gap >= least_gap && gap >= MIN_SEPARATION * (low.1 + high.1);
     let kind = |jobs: &[Split]| Kind {
         share: jobs.len() as f64 / samples.len() as f64,
         cpu_seconds: mean(jobs.iter().map(|job| job.cpu.as_secs_f64())),
         wait_seconds: mean(jobs.iter().map(|job| job.wait.as_secs_f64())),
     };
-    (distinct && cut.min(values.len() - cut) >= LEAST_OF_A_KIND)
+    (distinct && cut.min(values.len() - cut) >= MIN_OF_A_KIND)
         .then(|| [kind(&sorted[..cut]), kind(&sorted[cut..])])
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::bounds::LEAST_WINDOW;
+use super::bounds::MIN_WINDOW;
 use super::explain::count;
 use crate::heartbeat::{Heartbeat, Role, registry};
 use crate::pool::formula;
@@ -96,7 +96,7 @@ pub fn advise(usage: &[Usage], cores: f64) -> LoopAdvice {
         cores,
         ..LoopAdvice::default()
     };
-    if advice.window_seconds < LEAST_WINDOW.as_secs_f64() {
+    if advice.window_seconds < MIN_WINDOW.as_secs_f64() {
         advice.explanation = "Too little data: no loop has run for a second.".into();
         return advice;
     }

@@ -15,7 +15,7 @@ use crate::sys::clock::Stamp;
 /// A period lasts until each busy thread has done this many jobs, so that it shows a steady state.
 const JOBS_A_THREAD: f64 = 3.0;
 /// A change smaller than this factor is lost in the noise, so it is not made and not judged.
-const LEAST_STEP: f64 = 1.2;
+const MIN_STEP: f64 = 1.2;
 /// More threads helped if throughput rose by this share of what they could have added.
 const USEFUL_GAIN: f64 = 0.25;
 /// Jobs whose time changes by this factor at one size are different work.
@@ -41,7 +41,7 @@ impl Level {
     fn is_beaten_by(self, larger: Self) -> Option<bool> {
         let gain = larger.throughput / self.throughput;
         let more_in_progress = gain * larger.held / self.held;
-        (self.backlogged && more_in_progress - 1.0 >= (LEAST_STEP - 1.0) * 0.75)
+        (self.backlogged && more_in_progress - 1.0 >= (MIN_STEP - 1.0) * 0.75)
             .then_some(gain - 1.0 >= USEFUL_GAIN * (more_in_progress - 1.0))
     }
 }
@@ -148,7 +148,7 @@ impl Tuner {
                 return without_ceiling.min(size * 2);
             }
         }
-        let is_a_step = advised as f64 >= size as f64 * LEAST_STEP;
+        let is_a_step = advised as f64 >= size as f64 * MIN_STEP;
         // Only the CPU bound feeds on the pool's own size, so only it could creep up unjudged.
         if target > size && (binding != Binding::Cpu || is_a_step) {
             return target.min(size * 2);

@@ -11,9 +11,9 @@ use crate::watch::record::{Thread, ThreadState};
 use crate::watch::unwind::{RawStack, Unwinder};
 
 /// Threads in one dump.
-const MOST_THREADS: usize = 16_384;
+const MAX_THREADS: usize = 16_384;
 /// Running threads that are sampled at once.
-const MOST_RUNNING: usize = 32;
+const MAX_RUNNING: usize = 32;
 /// A running thread is given this many looks, a millisecond or more apart, to yield a sample.
 const LOOKS: usize = 100;
 
@@ -41,11 +41,8 @@ pub fn dump(sources: &Sources, ours: bool) -> Vec<DumpedThread> {
     });
     let watched: HashMap<_, _> = watched.into_iter().map(|entry| (entry.0.tid, entry)).collect();
     let tids = procfs::threads().unwrap_or_else(|_| watched.keys().copied().collect());
-    let mut subjects = tids
-        .into_iter()
-        .take(MOST_THREADS)
-        .filter(|&tid| tid != Tid::current())
-        .filter_map(|tid| {
+    let mut subjects =
+        tids.into_iter().take(MAX_THREADS).filter(|&tid| tid != Tid::current()).filter_map(|tid| {
             let known = watched.get(&tid);
             let files =
                 known.map_or_else(|| ThreadFiles::on_demand(tid).into(), |known| known.0.clone());
@@ -65,7 +62,7 @@ pub fn dump(sources: &Sources, ours: bool) -> Vec<DumpedThread> {
     for look in 1..=LOOKS {
         let mut earlier = std::mem::take(&mut running).into_iter();
         while let Some(mut subject) = earlier.next().or_else(|| subjects.next()) {
-            let may_wait = look < LOOKS && running.len() < MOST_RUNNING;
+            let may_wait = look < LOOKS && running.len() < MAX_RUNNING;
             if subject.look(&mut unwinder, sources, may_wait) {
                 done.push(subject.dumped)
             } else {

@@ -13,9 +13,9 @@ use crate::watch::record::Cause;
 /// Longer paths are cut.
 const LONGEST_PATH: usize = 512;
 /// Descriptors of one `poll` or `select` that are looked at.
-const MOST_POLLED: usize = 8;
+const MAX_POLLED: usize = 8;
 /// A thread's children that are searched for the other end of a pipe.
-const MOST_CHILDREN: usize = 16;
+const MAX_CHILDREN: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wait {
@@ -91,7 +91,7 @@ fn polled(set: Vec<(i32, bool)>, thread: Tid) -> Found {
                         [1, 2].iter().any(|&fd| link_of(pid, fd).as_ref() == Some(&pipe))
                     };
                     let writer =
-                        children.split_whitespace().rev().take(MOST_CHILDREN).find(writes_to_it);
+                        children.split_whitespace().rev().take(MAX_CHILDREN).find(writes_to_it);
                     writer.map_or((Cause::Pipe, Some(pipe)), |pid| {
                         (Cause::Process, child(pid.parse().unwrap_or(0)))
                     })
@@ -108,7 +108,7 @@ fn polled(set: Vec<(i32, bool)>, thread: Tid) -> Found {
 }
 
 fn poll_set(address: u64, count: u64) -> Vec<(i32, bool)> {
-    let entries = memory::read_vec(address, (count as usize).min(MOST_POLLED) * 8);
+    let entries = memory::read_vec(address, (count as usize).min(MAX_POLLED) * 8);
     let of_entry = |&[a, b, c, d, e, f, ..]: &[u8; 8]| {
         (i32::from_ne_bytes([a, b, c, d]), i16::from_ne_bytes([e, f]) & libc::POLLIN != 0)
     };
@@ -123,7 +123,7 @@ fn select_set(args: [u64; 6]) -> Vec<(i32, bool)> {
             .filter(move |fd| bits.get(fd / 8).is_some_and(|byte| byte >> (fd % 8) & 1 == 1))
             .map(move |fd| (fd as i32, reading))
     };
-    [(args[1], true), (args[2], false)].into_iter().flat_map(members).take(MOST_POLLED).collect()
+    [(args[1], true), (args[2], false)].into_iter().flat_map(members).take(MAX_POLLED).collect()
 }
 
 fn descriptor(fd: i32) -> Found {

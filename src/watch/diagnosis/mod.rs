@@ -14,7 +14,7 @@ use super::capture::dump::DumpedThread;
 use super::record::{Cause, Stall, TimeSplit};
 use super::unwind::RawStack;
 use super::vetting::Doubt;
-use crate::heartbeat::Team;
+use crate::heartbeat::WatchGroup;
 use crate::sys::thread::Tid;
 
 /// The `resource` of a stall that a quota starved.
@@ -50,7 +50,7 @@ pub struct Observation {
     pub excuse: String,
     pub other_threads: Option<OtherThreads>,
     pub thread: Option<Tid>,
-    pub team: Arc<Team>,
+    pub watch_group: Arc<WatchGroup>,
     /// For an unmarked thread.
     pub doubt: Option<Doubt>,
 }

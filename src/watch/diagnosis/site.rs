@@ -9,9 +9,9 @@ use crate::watch::symbols::{OwnCode, checksum};
 
 /// Stacks that a record keeps whole. Lighter ones are cut back to their own code and merged.
 const WHOLE_STACKS: usize = 8;
-const MOST_STACKS: usize = 16;
+const MAX_STACKS: usize = 16;
 /// Sites whose ids are remembered.
-const MOST_IDS: usize = 4096;
+const MAX_IDS: usize = 4096;
 
 const NO_LINES: &str =
     "for files and lines, build with `debug = \"line-tables-only\"` under [profile.release]";
@@ -39,7 +39,7 @@ impl SiteIds {
         let id = self.by_place.get(&place).copied().unwrap_or_else(|| {
             let unique = || checksum(&format!("{} {:?}", frame.identity, frame.line));
             let id = if self.taken.contains(&frame.identity) { unique() } else { frame.identity };
-            if self.by_place.len() < MOST_IDS {
+            if self.by_place.len() < MAX_IDS {
                 self.by_place.insert(place, id);
                 self.taken.insert(id);
             }
@@ -119,7 +119,7 @@ fn shortlist(stacks: &[Stack]) -> Vec<Stack> {
         Stack { handler_frames: stack.handler_frames - inner, ..stack }
     });
     let mut kept = merged(whole.into_iter().chain(lighter));
-    kept.truncate(MOST_STACKS);
+    kept.truncate(MAX_STACKS);
     kept.shrink_to_fit();
     kept
 }

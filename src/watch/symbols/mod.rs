@@ -20,10 +20,10 @@ use super::unwind::{Module, Place, RawStack};
 use crate::sys::memory::MappedFile;
 
 /// Frames kept before the cache starts again: about 2 MB.
-const MOST_CACHED: usize = 8192;
+const MAX_CACHED: usize = 8192;
 /// A library may be unloaded and overwritten at any moment, which would kill a process that had its
 /// file mapped. So one of up to this size is copied, and a larger one has names only while loaded.
-const MOST_COPIED: u64 = 16 << 20;
+const MAX_COPIED: u64 = 16 << 20;
 
 pub struct Symbolizer {
     executable: Option<Arc<Module>>,
@@ -91,7 +91,7 @@ impl Symbolizer {
 
     /// Looks up whatever these stacks hold that is not yet known, in one pass over each module.
     pub fn prepare<'a>(&mut self, stacks: impl Iterator<Item = &'a RawStack>) {
-        if self.cached_frames > MOST_CACHED {
+        if self.cached_frames > MAX_CACHED {
             self.forget();
         }
         let mut wanted = BTreeMap::<u64, (&Arc<Module>, Vec<u64>)>::new();
@@ -167,7 +167,7 @@ impl Symbolizer {
             if module.head.get(..64) != Some(&start) || !(same_file || is_kept) {
                 return None;
             }
-            let contents = if !is_kept && metadata.len() <= MOST_COPIED {
+            let contents = if !is_kept && metadata.len() <= MAX_COPIED {
                 MappedFile::copy_of(file, metadata.len() as usize)
             } else {
                 module.is_loaded().then(|| MappedFile::new(file))?

@@ -13,7 +13,7 @@ use crate::sys::memory;
 /// How far past the prologue's figure to look.
 const SEARCH_BYTES: u64 = 128 << 10;
 /// Candidates that are walked before giving up.
-const MOST_TRIALS: usize = 64;
+const MAX_TRIALS: usize = 64;
 
 impl Unwinder {
     /// Continues a walk whose last frame, in `function`, needs the frame pointer.
@@ -56,7 +56,7 @@ impl Unwinder {
                     _ => frames.truncate(known),
                 }
                 trials += 1;
-                if trials == MOST_TRIALS {
+                if trials == MAX_TRIALS {
                     break;
                 }
             }

@@ -20,7 +20,7 @@ use crate::sys::memory;
 use code_map::CodeMap;
 
 /// A deeper stack is cut, and marked so.
-const MOST_FRAMES: usize = 256;
+const MAX_FRAMES: usize = 256;
 /// Stands for a frame pointer that is not known. No memory has this address.
 const UNKNOWN: u64 = 0xa << 60;
 
@@ -128,7 +128,7 @@ impl Unwinder {
 
     fn walk(&mut self, mut at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {
         let mut guessed = false;
-        while frames.len() < MOST_FRAMES {
+        while frames.len() < MAX_FRAMES {
             let Registers { pc, sp, .. } = at.registers;
             let address = pc.wrapping_sub(at.returning.into());
             let located = self.code.locate(address);
@@ -218,7 +218,7 @@ mod tests {
             let bytes: Vec<u8> = (0..256).flat_map(|_| word().to_ne_bytes()).collect();
             let registers = Registers { pc: word(), sp: start, fp: word() };
             let stack = unwinder.unwind(registers, &mut StackCopy::fixed(start, &bytes), u64::MAX);
-            assert!(stack.truncated && stack.places.len() <= MOST_FRAMES, "{stack:?}");
+            assert!(stack.truncated && stack.places.len() <= MAX_FRAMES, "{stack:?}");
         }
     }
 }

@@ -17,7 +17,7 @@ type Header = FileHeader64<object::NativeEndian>;
 /// Enough of a file's start to hold its headers and, with most linkers, its build id.
 const HEAD_BYTES: usize = 2048;
 /// A library's unwind tables are copied, since it may be unloaded. Larger ones are cut here.
-const MOST_COPIED: u64 = 16 << 20;
+const MAX_COPIED: u64 = 16 << 20;
 
 /// What a stack keeps of a module: enough to find its symbols later, even once it is unloaded.
 #[derive(Debug)]
@@ -119,7 +119,7 @@ impl Module {
     fn bytes(&self, range: Range<u64>) -> (u64, Bytes) {
         let (start, length) = (self.bias.wrapping_add(range.start), range.end - range.start);
         let copy =
-            || Bytes::Copied(memory::read_vec(start, length.min(MOST_COPIED) as usize).into());
+            || Bytes::Copied(memory::read_vec(start, length.min(MAX_COPIED) as usize).into());
         let borrowed = memory::executable_bytes(start..start.saturating_add(length));
         (range.start, borrowed.map_or_else(copy, Bytes::Executable))
     }

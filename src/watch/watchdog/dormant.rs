@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::watched::{Watched, overdue_after};
-use crate::heartbeat::{Heartbeat, Mark, Team};
+use crate::heartbeat::{Heartbeat, Mark, WatchGroup};
 use crate::sys::clock::Stamp;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Dormant(Vec<Sleeper>);
 struct Sleeper {
     heartbeat: Arc<Heartbeat>,
     mark: Mark,
-    team: Arc<Team>,
+    watch_group: Arc<WatchGroup>,
     is_loop: bool,
     watched: Box<Watched>,
 }
@@ -30,8 +30,9 @@ impl Dormant {
     /// `mark` was taken before the visit that found the thread to need no other.
     pub fn add(&mut self, watched: Watched, mark: Mark) {
         let heartbeat = watched.heartbeat.clone();
-        let (team, is_loop) = (heartbeat.team.clone(), heartbeat.role.loop_number().is_some());
-        self.0.push(Sleeper { heartbeat, mark, team, is_loop, watched: Box::new(watched) });
+        let (watch_group, is_loop) =
+            (heartbeat.watch_group.clone(), heartbeat.role.loop_number().is_some());
+        self.0.push(Sleeper { heartbeat, mark, watch_group, is_loop, watched: Box::new(watched) });
     }
 
     pub fn take_stirred(&mut self) -> impl Iterator<Item = Watched> {
@@ -46,7 +47,7 @@ impl Dormant {
     pub fn next_visits(&self, now: Stamp) -> [Option<Stamp>; 2] {
         [true, false].map(|is_loop| {
             let of_kind = self.0.iter().filter(|it| it.is_loop == is_loop);
-            of_kind.map(|it| it.team.threshold()).min().map(|it| now + overdue_after(it))
+            of_kind.map(|it| it.watch_group.threshold()).min().map(|it| now + overdue_after(it))
         })
     }
 }

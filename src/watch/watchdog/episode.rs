@@ -115,7 +115,7 @@ impl Episode {
 
     pub fn observe(&self, id: u64, heartbeat: &Heartbeat, ongoing: bool) -> Observation {
         let (duration, threshold) =
-            (self.duration().seconds(), heartbeat.team.threshold().seconds());
+            (self.duration().seconds(), heartbeat.watch_group.threshold().seconds());
         let time = self.account.over(duration);
         let mut samples = self.samples.weighed(time);
         let activity = self.activity();
@@ -178,7 +178,7 @@ impl Episode {
             excuse: excuse.to_owned(),
             other_threads,
             thread: heartbeat.thread().map(|it| it.tid),
-            team: heartbeat.team.clone(),
+            watch_group: heartbeat.watch_group.clone(),
             doubt: heartbeat.unmarked().map(|thread| Doubt {
                 thread: thread.clone(),
                 start: self.start,

@@ -8,10 +8,10 @@ use crate::watch::record::TimeSplit;
 use crate::watch::unwind::RawStack;
 
 /// Distinct stacks in one stall. Past this the lightest is merged into the one most like it.
-const MOST_STACKS: usize = 128;
+const MAX_STACKS: usize = 128;
 
 /// How many times their own CPU time running samples may stand for.
-const MOST_STRETCH: f64 = 8.0;
+const MAX_STRETCH: f64 = 8.0;
 
 #[derive(Default)]
 pub struct Samples {
@@ -58,7 +58,7 @@ impl Samples {
             same.seconds += seconds;
             return;
         }
-        if self.all.len() == MOST_STACKS {
+        if self.all.len() == MAX_STACKS {
             self.merge_lightest();
         }
         self.all.push(Sample { stack, wait, seconds });
@@ -87,7 +87,7 @@ impl Samples {
                 .sum::<f64>()
         };
         let (running, blocked) = (total(false), total(true));
-        let cpu_scale = Some(time.cpu / running).filter(|&scale| scale < MOST_STRETCH);
+        let cpu_scale = Some(time.cpu / running).filter(|&scale| scale < MAX_STRETCH);
         let scaled = self.all.iter().map(|sample| {
             let scale = if sample.wait.is_some() {
                 time.blocked / blocked

@@ -12,7 +12,7 @@ use crate::watch::record::TimeSplit;
 /// A watchdog that loses less than this was just as likely late as stopped.
 const CLEAR_PAUSE: f64 = 0.25;
 /// Time lost in shorter spells than this is the hypervisor's doing, which is starvation.
-const LEAST_PAUSE: f64 = 0.05;
+const MIN_PAUSE: f64 = 0.05;
 
 /// A thread's running totals at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -217,7 +217,7 @@ impl Account {
             return 0.0;
         }
         let lost = absent.min(off_cpu - interval.queued).max(0.0);
-        if absent < LEAST_PAUSE {
+        if absent < MIN_PAUSE {
             self.time.run_queue += lost;
         } else {
             self.time.paused += lost;

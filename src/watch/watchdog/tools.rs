@@ -85,9 +85,12 @@ impl Tools {
     /// Reports an episode that is still going on, if it has become a stall or grown enough since.
     pub fn report_progress(&mut self, episode: &mut Episode, heartbeat: &Heartbeat) {
         let gap = Ticks(episode.reported.0 / 2).clamp(REPORT_GAP[0].into(), REPORT_GAP[1].into());
-        let due =
-            if episode.id.is_some() { episode.reported + gap } else { heartbeat.team.threshold() };
-        if episode.duration() > due && !episode.awaits_proof(heartbeat.team.threshold()) {
+        let due = if episode.id.is_some() {
+            episode.reported + gap
+        } else {
+            heartbeat.watch_group.threshold()
+        };
+        if episode.duration() > due && !episode.awaits_proof(heartbeat.watch_group.threshold()) {
             self.report(episode, heartbeat, true);
         }
     }
@@ -99,7 +102,8 @@ impl Tools {
 
     pub fn report_if_counted(&mut self, episode: &mut Episode, heartbeat: &Heartbeat) {
         // An unmarked thread cannot note a stall that ends with its scheduler's turn.
-        let is_unnoted = episode.is_unnamed() && episode.duration() > heartbeat.team.threshold();
+        let is_unnoted =
+            episode.is_unnamed() && episode.duration() > heartbeat.watch_group.threshold();
         if episode.id.is_some() || is_unnoted {
             self.report_end(episode, heartbeat);
         }

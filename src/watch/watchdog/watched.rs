@@ -92,7 +92,7 @@ impl Watched {
             tools.watch.unrecorded.lock().ended.push(id);
         }
         *self = Self::from_now_on(self.heartbeat.clone());
-        Visit { next: Stamp::now() + self.heartbeat.team.threshold(), quiet: false }
+        Visit { next: Stamp::now() + self.heartbeat.watch_group.threshold(), quiet: false }
     }
 
     /// Closes the perf event, which the watchdog will not be awake to do later.
@@ -103,7 +103,7 @@ impl Watched {
     pub fn visit(&mut self, tools: &mut Tools) -> Visit {
         let is_silent = self.lookout.look(&self.heartbeat);
         let (beat, now) = (self.heartbeat.beat(), Stamp::now());
-        let threshold = self.heartbeat.team.threshold();
+        let threshold = self.heartbeat.watch_group.threshold();
         let is_idle = beat.activity == Activity::IDLE;
         let quiet = self.last_beat.replace(beat) == Some(beat) && is_idle;
         let next = if is_idle { now } else { beat.since } + overdue_after(threshold);
@@ -174,7 +174,7 @@ impl Watched {
     fn may_have_blocked(&self) -> bool {
         self.last_beat.is_some_and(|beat| {
             beat.activity != Activity::IDLE
-                && (Stamp::now() - beat.since).0 > self.heartbeat.team.threshold().0 / 8
+                && (Stamp::now() - beat.since).0 > self.heartbeat.watch_group.threshold().0 / 8
         })
     }
 
@@ -233,7 +233,7 @@ impl Watched {
         let mut episode = self.dispatch.take().unwrap_or_else(|| tools.begin(beat.since, kind));
         episode.seen(at, beat.activity);
         episode.account_for(&self.readings, at);
-        episode.proof.follow(&self.readings, beat.since, self.heartbeat.team.threshold());
+        episode.proof.follow(&self.readings, beat.since, self.heartbeat.watch_group.threshold());
         add_running(&mut episode, &mut look.running);
         self.add_blocked(&mut episode, look.blocked.take(), at, tools);
         self.plan_next_sample(&mut episode, look.status.as_ref(), &look.reading, tools);
@@ -408,7 +408,7 @@ impl Watched {
         reading: &Reading,
         tools: &Tools,
     ) {
-        let threshold = self.heartbeat.team.threshold();
+        let threshold = self.heartbeat.watch_group.threshold();
         let longest = match self.heartbeat.role {
             Role::Loop(_) => LONGEST_INTERVAL.into(),
             Role::Worker(_) => Ticks::from(LONGEST_INTERVAL).max(Ticks(threshold.0 / 64)),

@@ -1,6 +1,6 @@
 //! Each worker pool's series, and the advice.
 
-use super::Families;
+use crate::metrics::Families;
 use crate::pool::{self, report::Report};
 
 /// A name, its help and its value.

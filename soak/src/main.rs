@@ -3,16 +3,16 @@
 mod abuse;
 mod client;
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/diagnosis/faults.rs"]
+#[path = "../../tests/diagnosis/faults.rs"]
 mod faults;
 mod footprint;
 mod load;
 mod scrape;
 mod service;
-#[path = "../../src/demo/shop.rs"]
+#[path = "../../cli/src/demo/shop.rs"]
 mod shop;
 mod subject;
-#[path = "../../src/demo/suppliers.rs"]
+#[path = "../../cli/src/demo/suppliers.rs"]
 mod suppliers;
 mod sys;
 mod verdict;
@@ -28,7 +28,7 @@ use subject::Subject;
 
 /// The load stops after each round, so that a leak has nothing to hide behind.
 const ROUNDS: u32 = 4;
-const LEAST_SECONDS: u64 = 40;
+const MIN_SECONDS: u64 = 40;
 
 fn main() -> ExitCode {
     let argument = std::env::args().nth(1).unwrap_or_default();
@@ -36,8 +36,8 @@ fn main() -> ExitCode {
         service::run().expect("the service runs");
         return ExitCode::SUCCESS;
     }
-    let Some(seconds) = argument.parse().ok().filter(|&seconds| seconds >= LEAST_SECONDS) else {
-        eprintln!("give the seconds to run, {LEAST_SECONDS} or more, and not {argument:?}");
+    let Some(seconds) = argument.parse().ok().filter(|&seconds| seconds >= MIN_SECONDS) else {
+        eprintln!("give the seconds to run, {MIN_SECONDS} or more, and not {argument:?}");
         return ExitCode::FAILURE;
     };
     // A check that fails in any task ends the run.

@@ -132,7 +132,7 @@ impl Hooks {
     #[must_use = "nothing is watched until `attach` is called"]
     pub fn install(self, builder: &mut Builder) -> TokioWatch {
         let installed = Arc::new(Installed { turns: self.turns, ..Installed::default() });
-        let is_on = self.watch.team().is_some();
+        let is_on = self.watch.watch_group().is_some();
         if is_on && self.turns != Turns::AnyLength {
             builder.event_interval(1);
         }

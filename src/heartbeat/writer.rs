@@ -18,11 +18,11 @@ use crate::sys::signal_stack::SignalStack;
 const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
 
 thread_local! {
-    static CURRENT: RefCell<Option<Rc<Pulse>>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Rc<HeartbeatWriter>>> = const { RefCell::new(None) };
 }
 
 /// A thread's pen for its heartbeat. The thread is idle, or in exactly one dispatch.
-pub struct Pulse {
+pub struct HeartbeatWriter {
     heartbeat: Arc<Heartbeat>,
     since: Cell<Stamp>,
     next_checkpoint: Cell<Stamp>,
@@ -47,13 +47,13 @@ struct Books {
     last_checkpoint: Stamp,
 }
 
-/// Keeps a pulse as its thread's current one, which names and scopes act on.
+/// Keeps a writer as its thread's current one, which names and scopes act on.
 pub struct Entered {
     heartbeat: Arc<Heartbeat>,
-    previous: Option<Rc<Pulse>>,
+    previous: Option<Rc<HeartbeatWriter>>,
 }
 
-impl Pulse {
+impl HeartbeatWriter {
     /// Makes the calling thread the writer of `heartbeat`, which must have no other.
     pub fn new(heartbeat: Arc<Heartbeat>) -> Rc<Self> {
         heartbeat.claim();
@@ -78,20 +78,20 @@ impl Pulse {
         Entered { heartbeat: self.heartbeat.clone(), previous: CURRENT.replace(Some(self.clone())) }
     }
 
-    /// The calling thread's pulse, for code that labels too often to look it up each time.
+    /// The calling thread's writer, for code that labels too often to look it up each time.
     pub fn current() -> Option<Rc<Self>> {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
     }
 
-    /// Runs `action` on the calling thread's pulse, if it has one. It must not call user code.
+    /// Runs `action` on the calling thread's writer, if it has one. It must not call user code.
     #[inline]
     pub fn with_current<R>(action: impl FnOnce(&Self) -> R) -> Option<R> {
         CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
     }
 
-    /// Whether the calling thread has a pulse that is still watched.
+    /// Whether the calling thread has a writer that is still watched.
     pub fn is_watched() -> bool {
-        Self::with_current(|pulse| !pulse.heartbeat.is_retired()) == Some(true)
+        Self::with_current(|writer| !writer.heartbeat.is_retired()) == Some(true)
     }
 
     #[cfg(feature = "tokio")]
@@ -113,7 +113,7 @@ impl Pulse {
     /// Ends idleness. The one system call, to wake a parked watchdog, is made before any handler.
     #[inline]
     pub fn wake(&self, activity: Activity) {
-        self.heartbeat.team.on_lap.get().inspect(|lap| lap(Activity::IDLE));
+        self.heartbeat.watch_group.on_lap.get().inspect(|lap| lap(Activity::IDLE));
         let now = Stamp::now();
         if let Some(unmarked) = self.heartbeat.unmarked() {
             unmarked.wake(now);
@@ -243,8 +243,8 @@ impl Pulse {
             self.note_backlog(ended);
         }
         let elapsed = now - last;
-        self.heartbeat.team.on_lap.get().inspect(|lap| lap(activity));
-        let threshold = self.heartbeat.team.threshold();
+        self.heartbeat.watch_group.on_lap.get().inspect(|lap| lap(activity));
+        let threshold = self.heartbeat.watch_group.threshold();
         if now - start > threshold {
             self.note_backlog(books.backlog.close(now));
             self.heartbeat.note_finished(Span {
@@ -273,7 +273,7 @@ impl Pulse {
 impl Drop for Entered {
     fn drop(&mut self) {
         self.heartbeat.entered.store(false, Ordering::Relaxed);
-        // While the thread exits, its current pulse may already be gone.
+        // While the thread exits, its current writer may already be gone.
         let _ = CURRENT.try_with(|current| current.replace(self.previous.take()));
     }
 }

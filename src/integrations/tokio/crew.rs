@@ -12,16 +12,16 @@ use super::seat;
 use super::worker::Worker;
 use crate::agent::{Hold, Watch};
 use crate::heartbeat::registry::{self, Registered};
-use crate::heartbeat::{Activity, Heartbeat, Team};
+use crate::heartbeat::{Activity, Heartbeat, WatchGroup};
 
 /// How long `attach` waits for the workers. One that comes later is watched from then on.
-const MUSTER_PATIENCE: Duration = Duration::from_millis(250);
+const MUSTER_TIMEOUT: Duration = Duration::from_millis(250);
 
 static CREWS: RwLock<Vec<Arc<Crew>>> = RwLock::new(Vec::new());
 
 pub struct Crew {
     handle: Handle,
-    team: Arc<Team>,
+    watch_group: Arc<WatchGroup>,
     turns: Turns,
     /// One for each worker, and none once the runtime has shut down.
     places: Mutex<Vec<Option<Place>>>,
@@ -51,11 +51,11 @@ impl Drop for Lease {
 
 impl Crew {
     pub fn attach(handle: &Handle, watch: &Watch, installed: &Installed) {
-        let Some(team) = watch.team() else { return };
+        let Some(watch_group) = watch.watch_group() else { return };
         let workers = handle.metrics().num_workers();
         let crew = Arc::new(Self {
             handle: handle.clone(),
-            team: team.clone(),
+            watch_group: watch_group.clone(),
             turns: installed.turns,
             places: Mutex::new((0..workers).map(|_| None).collect()),
             filled: Condvar::new(),
@@ -102,7 +102,7 @@ impl Crew {
         let place = places.get_mut(index)?;
         *place = None;
         let (heartbeat, metrics) =
-            (registry::add_loop(&self.team)?, Arc::new(self.handle.metrics()));
+            (registry::add_loop(&self.watch_group)?, Arc::new(self.handle.metrics()));
         heartbeat.work_for(Box::new(Worker::new(self, &metrics, index, self.turns)));
         let heartbeat = place.insert(Place { heartbeat, _metrics: metrics }).heartbeat.clone();
         self.filled.notify_all();
@@ -128,7 +128,7 @@ impl Crew {
 
     /// Gets a task onto every worker, by having each hold its thread until all have one.
     fn muster(self: &Arc<Self>, workers: usize, is_inside: bool) {
-        let deadline = Instant::now() + MUSTER_PATIENCE;
+        let deadline = Instant::now() + MUSTER_TIMEOUT;
         for _ in 0..workers {
             let crew = self.clone();
             self.handle.spawn(async move { crew.report_in(deadline) });

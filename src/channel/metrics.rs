@@ -1,6 +1,6 @@
 //! Totals over the process's channels.
 
-use super::{Families, Labels};
+use crate::metrics::{Families, Labels};
 
 pub fn collect(families: &mut Families) {
     let stats = crate::channel::stats();

@@ -10,11 +10,11 @@ use crate::load::Tally;
 use crate::scrape::Scrape;
 use crate::subject::Subject;
 
-const LEAST_CONNECTIONS: usize = 10_000;
+const MIN_CONNECTIONS: usize = 10_000;
 /// Makes more than 100,000 in twenty minutes.
-const LEAST_STALLS_A_SECOND: u64 = 84;
+const MIN_STALLS_A_SECOND: u64 = 84;
 /// The site metric's limit, and its row for the rest.
-const MOST_SITE_SERIES: usize = 257;
+const MAX_SITE_SERIES: usize = 257;
 
 type Measure = fn(&Footprint) -> usize;
 
@@ -76,7 +76,7 @@ impl Run<'_> {
              thread dumps, stops and shortages of descriptors"
         );
         let held = self.footprints.iter().map(|it| it.peak.connections).max().unwrap_or(0);
-        verdict.check(held >= LEAST_CONNECTIONS, format!("{held} connections at once"));
+        verdict.check(held >= MIN_CONNECTIONS, format!("{held} connections at once"));
         let refused: f64 = scrape.values("loopwatch_accept_errors_total").sum();
         verdict.check(refused > 0.0, format!("{refused} accepts failed for want of a descriptor"));
     }
@@ -84,7 +84,7 @@ impl Run<'_> {
     fn judge_stalls(&self, scrape: &Scrape, records: &str, verdict: &mut Verdict) {
         let total = |prefix: &str| scrape.values(prefix).sum::<f64>();
         let (planted, counted) = (self.tally.planted.get(), total("loopwatch_stalls_total") as u64);
-        let least = self.length.as_secs() * LEAST_STALLS_A_SECOND;
+        let least = self.length.as_secs() * MIN_STALLS_A_SECOND;
         verdict.check(planted >= least, format!("{planted} stalls planted, of {least} wanted"));
         let (records, found): (Vec<u64>, u64) = serde_json::from_str(records).unwrap();
         let (mut recorded, mut blamed) = (0, 0);
@@ -115,7 +115,7 @@ impl Run<'_> {
             verdict.check(end <= half + allowed, finding);
         }
         let rows = last.site_series;
-        verdict.check(rows <= MOST_SITE_SERIES, format!("{rows} site series"));
+        verdict.check(rows <= MAX_SITE_SERIES, format!("{rows} site series"));
     }
 }
 
@@ -123,7 +123,7 @@ impl Run<'_> {
 fn judge_sites(sites: &str, verdict: &mut Verdict) {
     let mut sites: serde_json::Value = serde_json::from_str(sites).unwrap();
     let sites: Vec<SiteSummary> = serde_json::from_value(sites["sites"].take()).unwrap();
-    let lines = (1..).zip(include_str!("../../src/demo/shop.rs").lines());
+    let lines = (1..).zip(include_str!("../../cli/src/demo/shop.rs").lines());
     for (line, _) in lines.filter(|(_, text)| text.contains("// FAULT")) {
         let location = format!("demo/shop.rs:{line}");
         let found = sites.iter().filter(|it| it.site.location().ends_with(&location));

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::{fmt, io};
 
 use crate::agent::{Error, Watch};
-use crate::heartbeat::registry::{self, MOST_THREADS, Registered};
-use crate::heartbeat::{Activity, Entered, HandlerName, Pulse};
+use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
+use crate::heartbeat::{Activity, Entered, HandlerName, HeartbeatWriter};
 
 /// A thread that is watched as a loop until this is dropped. It starts idle.
 ///
@@ -29,7 +29,7 @@ use crate::heartbeat::{Activity, Entered, HandlerName, Pulse};
 #[must_use = "the thread is watched only until this is dropped"]
 pub struct WatchedThread {
     /// None with the watch off.
-    watched: Option<(Rc<Pulse>, Entered, Registered)>,
+    watched: Option<(Rc<HeartbeatWriter>, Entered, Registered)>,
     _watch: Watch,
     _on_its_thread: PhantomData<*const ()>,
 }
@@ -40,19 +40,19 @@ impl Watch {
     /// It fails if the thread is watched already, or if 16,384 others are.
     pub fn register_thread(&self) -> Result<WatchedThread, Error> {
         let subject = "register_thread()";
-        let register = |team| {
-            if Pulse::is_watched() {
+        let register = |watch_group| {
+            if HeartbeatWriter::is_watched() {
                 return Err(Error::invalid(subject, "this thread is watched already"));
             }
-            let registered = registry::add_loop(team).ok_or_else(|| {
-                let why = format!("{MOST_THREADS} threads are watched already");
+            let registered = registry::add_loop(watch_group).ok_or_else(|| {
+                let why = format!("{MAX_THREADS} threads are watched already");
                 Error::new(subject, io::Error::new(io::ErrorKind::QuotaExceeded, why))
             })?;
-            let pulse = Pulse::new(registered.clone());
-            let entered = pulse.enter(u64::MAX);
-            Ok((pulse, entered, registered))
+            let writer = HeartbeatWriter::new(registered.clone());
+            let entered = writer.enter(u64::MAX);
+            Ok((writer, entered, registered))
         };
-        let watched = self.team().map(register).transpose()?;
+        let watched = self.watch_group().map(register).transpose()?;
         Ok(WatchedThread { watched, _watch: self.clone(), _on_its_thread: PhantomData })
     }
 }
@@ -62,21 +62,21 @@ impl WatchedThread {
     #[track_caller]
     #[inline]
     pub fn begin(&self, name: impl Into<HandlerName>) {
-        let Some((pulse, ..)) = &self.watched else { return };
-        pulse.start(Activity::handler(name.into()));
+        let Some((writer, ..)) = &self.watched else { return };
+        writer.start(Activity::handler(name.into()));
     }
 
     /// Ends the handler. The thread is still busy, as `(event loop)`, and other work may be waiting.
     #[inline]
     pub fn end(&self) {
-        self.if_busy(|pulse| _ = pulse.begin(Activity::LOOP));
+        self.if_busy(|writer| _ = writer.begin(Activity::LOOP));
     }
 
     /// Ends any handler, and says that no work is waiting. Call it before each wait for events, even
     /// one that will return at once: handlers with no `idle` between them add up to an overload.
     #[inline]
     pub fn idle(&self) {
-        self.if_busy(Pulse::idle);
+        self.if_busy(HeartbeatWriter::idle);
     }
 
     /// The thread's `loop` label, or None with the watch off.
@@ -85,11 +85,11 @@ impl WatchedThread {
     }
 
     #[inline]
-    fn if_busy(&self, mark: impl FnOnce(&Pulse)) {
-        if let Some((pulse, ..)) = &self.watched
-            && pulse.activity() != Activity::IDLE
+    fn if_busy(&self, mark: impl FnOnce(&HeartbeatWriter)) {
+        if let Some((writer, ..)) = &self.watched
+            && writer.activity() != Activity::IDLE
         {
-            mark(pulse);
+            mark(writer);
         }
     }
 }

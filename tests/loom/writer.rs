@@ -1,4 +1,4 @@
-//! A whole heartbeat, written through its pulse and read by the watchdog and a scrape.
+//! A whole heartbeat, written through its writer and read by the watchdog and a scrape.
 
 #[allow(unused_imports, unfulfilled_lint_expectations)]
 #[path = "../../src/heartbeat/mod.rs"]
@@ -11,7 +11,7 @@ use std::time::Duration;
 use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use loom::thread;
 use protocol::unmarked::{Duty, FrameName, Lookout, Progress, Scheduler};
-use protocol::{Activity, HandlerName, Heartbeat, Pulse, Role, Team};
+use protocol::{Activity, HandlerName, Heartbeat, HeartbeatWriter, Role, WatchGroup};
 
 use crate::sys::clock::{self, Stamp};
 
@@ -24,7 +24,7 @@ const LONG: u64 = 100 * GAP;
 /// A worker's, since a loop's would ring the process's one bell, which outlives a model's run.
 fn heartbeat() -> Arc<Heartbeat> {
     clock::set(START);
-    Arc::new(Heartbeat::new(Role::Worker("".into()), Team::new(Duration::from_millis(10))))
+    Arc::new(Heartbeat::new(Role::Worker("".into()), WatchGroup::new(Duration::from_millis(10))))
 }
 
 fn handler() -> Activity {
@@ -35,16 +35,16 @@ fn handler() -> Activity {
 fn whoever_sees_a_later_dispatch_finds_the_stall_before_it_in_the_ring() {
     crate::with_preemptions(2).check(|| {
         let heartbeat = heartbeat();
-        let pulse = Pulse::new(heartbeat.clone());
-        pulse.wake(handler());
-        let began = pulse.since();
+        let writer = HeartbeatWriter::new(heartbeat.clone());
+        writer.wake(handler());
+        let began = writer.since();
         clock::set(START + LONG);
         let watchdog = thread::spawn(move || {
             let (beat, finished) = (heartbeat.beat(), heartbeat.finished());
             assert!(beat.since == began || finished == 1);
             assert!(finished == 0 || heartbeat.finished_stall(0).unwrap().start == began);
         });
-        pulse.begin(Activity::LOOP);
+        writer.begin(Activity::LOOP);
         watchdog.join().unwrap();
     });
 }
@@ -73,7 +73,7 @@ impl Scheduler for Turns {
 /// An unmarked thread that has been busy for [`LONG`], turning all the while.
 struct Saturated {
     heartbeat: Arc<Heartbeat>,
-    pulse: Rc<Pulse>,
+    writer: Rc<HeartbeatWriter>,
     lookout: Lookout,
 }
 
@@ -82,20 +82,20 @@ impl Saturated {
     fn new(is_taken_over: bool) -> Self {
         let (heartbeat, turns, mut lookout) = (heartbeat(), Turns::default(), Lookout::default());
         heartbeat.work_for(Box::new(turns.clone()));
-        let pulse = Pulse::new(heartbeat.clone());
-        pulse.wake(Activity::UNNAMED);
+        let writer = HeartbeatWriter::new(heartbeat.clone());
+        writer.wake(Activity::UNNAMED);
         for time in [GAP, LONG - GAP] {
             clock::set(START + time);
             turns.0.fetch_add(1, Relaxed);
             lookout.look(&heartbeat);
         }
         if !is_taken_over {
-            pulse.begin(Activity::UNNAMED);
+            writer.begin(Activity::UNNAMED);
         }
         assert_eq!(heartbeat.unmarked().unwrap().is_taken_over(), is_taken_over);
         clock::set(START + LONG);
         turns.0.fetch_add(1, Relaxed);
-        Self { heartbeat, pulse, lookout }
+        Self { heartbeat, writer, lookout }
     }
 }
 
@@ -116,12 +116,12 @@ impl Race {
         }
     }
 
-    fn run<R: 'static>(self, pulse: &Pulse, read: impl FnOnce() -> R + 'static) -> R {
+    fn run<R: 'static>(self, writer: &HeartbeatWriter, read: impl FnOnce() -> R + 'static) -> R {
         let reader = thread::spawn(read);
         if self.next == Activity::IDLE {
-            pulse.idle()
+            writer.idle()
         } else {
-            pulse.start(self.next)
+            writer.start(self.next)
         }
         reader.join().unwrap()
     }
@@ -136,13 +136,13 @@ fn busy_time(heartbeat: &Heartbeat) -> Option<u64> {
 #[test]
 fn a_look_that_races_with_a_checkpoint_misplaces_no_more_than_the_time_between_looks() {
     Race::check_each(|race| {
-        let Saturated { heartbeat, pulse, mut lookout } = Saturated::new(race.is_taken_over);
+        let Saturated { heartbeat, writer, mut lookout } = Saturated::new(race.is_taken_over);
         let watched = heartbeat.clone();
         let (looks_again, mut lookout) =
-            race.run(&pulse, move || (lookout.look(&watched), lookout));
+            race.run(&writer, move || (lookout.look(&watched), lookout));
         clock::set(START + LONG + GAP);
         if race.next != Activity::IDLE {
-            pulse.idle();
+            writer.idle();
         }
         if looks_again {
             lookout.look(&heartbeat);
@@ -161,8 +161,8 @@ fn a_look_that_races_with_a_checkpoint_misplaces_no_more_than_the_time_between_l
 #[test]
 fn a_scrape_that_races_with_the_thread_taking_its_lag_back_counts_no_time_twice() {
     Race::check_each(|race| {
-        let Saturated { heartbeat, pulse, .. } = Saturated::new(race.is_taken_over);
-        let busy = race.run(&pulse, move || busy_time(&heartbeat));
+        let Saturated { heartbeat, writer, .. } = Saturated::new(race.is_taken_over);
+        let busy = race.run(&writer, move || busy_time(&heartbeat));
         assert!(busy.is_none_or(|busy| busy.abs_diff(LONG) < 2 * GAP), "{busy:?}: {race:?}");
     });
 }

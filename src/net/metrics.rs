@@ -1,18 +1,17 @@
 //! Connections, accept queues, and each loop's ready tasks and timers.
 
-use super::{Families, loop_label};
+use crate::metrics::{Families, loop_label};
 use crate::net::queues::accept_queues;
 use crate::runtime::stats::{self, LoopStats};
 use crate::sys::socket::AcceptQueue;
-use crate::watch::LoopFigures;
 
 /// Listeners with a label of their own. The rest add up under `other`.
-const MOST_LISTENERS: usize = 256;
+const MAX_LISTENERS: usize = 256;
 
-pub fn collect(loops: &[LoopFigures], families: &mut Families) {
+pub fn collect(labels: &[Option<usize>], families: &mut Families) {
     collect_traffic(families);
     collect_queues(families);
-    collect_loops(loops, families);
+    collect_loops(labels, families);
 }
 
 fn collect_traffic(families: &mut Families) {
@@ -44,7 +43,7 @@ fn collect_traffic(families: &mut Families) {
 
 fn collect_queues(families: &mut Families) {
     let mut all = accept_queues().into_iter().map(|(address, queue)| (address.to_string(), queue));
-    let mut queues: Vec<_> = all.by_ref().take(MOST_LISTENERS).collect();
+    let mut queues: Vec<_> = all.by_ref().take(MAX_LISTENERS).collect();
     let rest = all.map(|(_, queue)| queue).reduce(AcceptQueue::plus);
     queues.extend(rest.map(|rest| ("other".to_owned(), rest)));
     let each = |value: fn(&AcceptQueue) -> u64| {
@@ -62,9 +61,8 @@ fn collect_queues(families: &mut Families) {
     );
 }
 
-fn collect_loops(loops: &[LoopFigures], families: &mut Families) {
+fn collect_loops(labels: &[Option<usize>], families: &mut Families) {
     // The same loops, under the same labels, as the other series have.
-    let labels: Vec<_> = loops.iter().map(|it| it.number).collect();
     let labelled = labels.iter().flatten().max().map_or(0, |last| last + 1);
     let all = stats::by_loop_number();
     let each = |value: fn(&LoopStats) -> f64| -> Vec<_> {

@@ -33,7 +33,7 @@ use parking_lot::Mutex;
 
 use crate::agent::Watch;
 use crate::export::text::{self, Seconds};
-use crate::heartbeat::{HandlerName, LEAST_THRESHOLD, Pulse, named};
+use crate::heartbeat::{HandlerName, HeartbeatWriter, MIN_THRESHOLD, named};
 use crate::runtime::Group;
 use crate::sys::foreign::RawStderr;
 use crate::watch::record::{Cause, Stall};
@@ -41,7 +41,7 @@ use crate::watch::{Event, Listener};
 use stopwatch::Lap;
 
 /// Stalls that a failure describes. The rest are counted.
-const MOST_SHOWN: usize = 5;
+const MAX_SHOWN: usize = 5;
 /// A test that is stuck for this long may never end, so its stack is written out at once.
 const HANG_SECONDS: f64 = 5.0;
 
@@ -54,7 +54,7 @@ const HANG_SECONDS: f64 = 5.0;
 pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = named(HandlerName::here(), future);
     judge(limit, limit, |watch| {
-        let group = Group::start(1, watch.team())?;
+        let group = Group::start(1, watch.watch_group())?;
         catch_up(watch);
         Ok(stopwatch::during(|| group.block_on(future)))
     })
@@ -76,7 +76,7 @@ pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
     // A task that is timed from outside reads short, by a part of the threshold.
     judge(limit, limit / 3, |watch| {
         let mut builder = ::tokio::runtime::Builder::new_current_thread();
-        let hooks = crate::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
+        let hooks = crate::integrations::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
         let watch = tokio_laps::skip_parks(hooks).install(&mut builder);
         let runtime = builder.enable_all().build()?;
         watch.attach(runtime.handle());
@@ -91,16 +91,13 @@ fn judge<T>(
     threshold: Duration,
     test: impl FnOnce(&Watch) -> std::io::Result<(T, Lap)>,
 ) -> T {
-    assert!(
-        limit >= LEAST_THRESHOLD,
-        "the limit is {limit:?}, and the least is {LEAST_THRESHOLD:?}"
-    );
+    assert!(limit >= MIN_THRESHOLD, "the limit is {limit:?}, and the least is {MIN_THRESHOLD:?}");
     // The test's own thread would keep its other heartbeat, and this watch would see nothing.
-    assert!(!Pulse::is_watched(), "this thread is watched already");
+    assert!(!HeartbeatWriter::is_watched(), "this thread is watched already");
     let judge = Arc::new(Judge { limit: limit.as_secs_f64(), findings: Mutex::default() });
-    let threshold = threshold.max(LEAST_THRESHOLD);
+    let threshold = threshold.max(MIN_THRESHOLD);
     let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
-        watch.team().map(|team| team.on_lap.set(stopwatch::lap));
+        watch.watch_group().map(|watch_group| watch_group.on_lap.set(stopwatch::lap));
         let output = test(&watch);
         catch_up(&watch);
         output
@@ -150,7 +147,7 @@ impl Listener for Judge {
         }
         if let Some(known) = findings.shown.iter_mut().find(|known| known.id == stall.id) {
             *known = stall.clone();
-        } else if findings.shown.len() < MOST_SHOWN {
+        } else if findings.shown.len() < MAX_SHOWN {
             findings.shown.push(stall.clone());
         } else {
             findings.more += usize::from(!stall.ongoing);

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use ::tokio::runtime::{self, Handle};
 
 use super::crew::Crew;
-use crate::heartbeat::{Activity, Entered, Pulse};
+use crate::heartbeat::{Activity, Entered, HeartbeatWriter};
 
 thread_local! {
     static SEAT: RefCell<Option<Seat>> = const { RefCell::new(None) };
@@ -22,23 +22,23 @@ struct Seat {
     index: usize,
     /// Set if the thread is the caller's own, and so may run another runtime next.
     visitor_of: Option<runtime::Id>,
-    pulse: Rc<Pulse>,
+    writer: Rc<HeartbeatWriter>,
     _entered: Entered,
 }
 
 impl Seat {
     fn is_for(&self, index: usize) -> bool {
         self.index == index
-            && !self.pulse.heartbeat().is_retired()
+            && !self.writer.heartbeat().is_retired()
             && self.visitor_of.is_none_or(|id| Handle::try_current().is_ok_and(|it| it.id() == id))
     }
 
     #[inline]
     fn mark(&self, activity: Activity) {
         if activity != Activity::IDLE {
-            self.pulse.start(activity);
-        } else if self.pulse.activity() != Activity::IDLE {
-            self.pulse.idle();
+            self.writer.start(activity);
+        } else if self.writer.activity() != Activity::IDLE {
+            self.writer.idle();
         }
     }
 }
@@ -46,7 +46,7 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         if let Some(crew) = self.crew.upgrade() {
-            crew.vacate(self.index, self.pulse.heartbeat());
+            crew.vacate(self.index, self.writer.heartbeat());
         }
     }
 }
@@ -65,7 +65,7 @@ pub fn mark(activity: Activity) {
 #[inline]
 pub fn end_poll() {
     with_seat(|seat| {
-        seat.pulse.activity() != Activity::IDLE && seat.pulse.begin(Activity::UNNAMED)
+        seat.writer.activity() != Activity::IDLE && seat.writer.begin(Activity::UNNAMED)
     });
 }
 
@@ -85,17 +85,18 @@ fn take_in_current_runtime(index: usize, activity: Activity) {
 pub fn take(crew: &Arc<Crew>, index: usize, activity: Activity) {
     let _ = SEAT.try_with(|seat| {
         let mut seat = seat.borrow_mut();
-        let is_ours =
-            |pulse: &Pulse| seat.as_ref().is_some_and(|it| std::ptr::eq(&*it.pulse, pulse));
-        if Pulse::with_current(is_ours) == Some(false) {
+        let is_ours = |writer: &HeartbeatWriter| {
+            seat.as_ref().is_some_and(|it| std::ptr::eq(&*it.writer, writer))
+        };
+        if HeartbeatWriter::with_current(is_ours) == Some(false) {
             return;
         }
         *seat = None;
         let Some(heartbeat) = crew.fill(index) else { return };
-        let pulse = Pulse::new(heartbeat);
+        let writer = HeartbeatWriter::new(heartbeat);
         let (visitor_of, _entered) =
-            (crew.is_current_thread().then(|| crew.id()), pulse.enter(u64::MAX));
-        seat.insert(Seat { crew: Arc::downgrade(crew), index, visitor_of, pulse, _entered })
+            (crew.is_current_thread().then(|| crew.id()), writer.enter(u64::MAX));
+        seat.insert(Seat { crew: Arc::downgrade(crew), index, visitor_of, writer, _entered })
             .mark(activity);
     });
 }

@@ -18,7 +18,7 @@ const CLIENTS: u64 = 10_200;
 const RAMP_MS: u64 = 4_000;
 /// With a mean of half this, the clients make 2,000 requests a second however slow the machine is.
 const LONGEST_PAUSE_MS: u64 = 10_000;
-const MOST_REQUESTS_A_CONNECTION: u8 = 20;
+const MAX_REQUESTS_A_CONNECTION: u8 = 20;
 
 /// Faults that need no descriptor, and whose calls SIGSTOP does not itself fail with EINTR.
 const HARDY_FAULTS: [&str; 4] = ["thread_sleep", "raw_select", "condvar_wait", "busy_loop"];
@@ -106,7 +106,7 @@ impl Load {
             count(&self.tally.connections);
             // Only a reply shows that the service has accepted it.
             let mut served = None;
-            for _ in 0..random.u8(1..MOST_REQUESTS_A_CONNECTION) {
+            for _ in 0..random.u8(1..MAX_REQUESTS_A_CONNECTION) {
                 self.call_at_random(&connection, &mut random).await;
                 served.get_or_insert_with(|| self.served.clone());
                 let next = Instant::now() + Duration::from_millis(random.u64(..LONGEST_PAUSE_MS));
