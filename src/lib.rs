@@ -10,7 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Lines need `debug = "line-tables-only"` under `[profile.release]`.
+//! Lines need `debug = "limited"` under `[profile.release]`.
 //!
 //! | To | Start at |
 //! |---|---|

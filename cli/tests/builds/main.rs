@@ -130,7 +130,7 @@ fn a_plain_release_build_names_functions_and_says_once_how_to_get_lines() {
         assert_eq!((plain.stall(name).cause, plain.site(name).line), (*cause, None));
     }
     assert!(plain.site("async").function.starts_with("subject::checkout"));
-    assert_eq!(plain.log.matches("line-tables-only").count(), 1, "{}", plain.log);
+    assert_eq!(plain.log.matches(r#"debug = "limited""#).count(), 1, "{}", plain.log);
 }
 
 #[test]

@@ -14,7 +14,7 @@ const MAX_STACKS: usize = 16;
 const MAX_IDS: usize = 4096;
 
 const NO_LINES: &str =
-    "for files and lines, build with `debug = \"line-tables-only\"` under [profile.release]";
+    "for files and lines, build with `debug = \"limited\"` under [profile.release]";
 const NOT_OWN: &str = "this is a library's line, since the stack holds none of the application's own code; LOOPWATCH_OWN_CODE says which that is";
 const NO_SYMBOLS: &str = "the binary has no symbols: save /api/stalls and run `loopwatch symbolize REPORT --binary FILE`";
 
