@@ -403,7 +403,7 @@ fn many_tasks_names_and_stalls_leave_memory_and_series_flat() {
 }
 
 #[test]
-#[ignore = "takes minutes; scripts/test runs it"]
+#[ignore = "takes minutes; scripts/test-slow runs it"]
 fn ten_million_tasks_and_a_million_names_leave_memory_and_series_flat() {
     alone(|| stays_flat(10_000_000, 1_000_000, 100_000));
 }

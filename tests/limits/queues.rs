@@ -21,7 +21,7 @@ fn unwatched() -> Runtime {
 }
 
 #[test]
-#[ignore = "takes 1.5 GB; scripts/test runs it"]
+#[ignore = "takes 1.5 GB; scripts/test-slow runs it"]
 fn a_loop_holds_16_777_216_tasks_and_refuses_more() {
     in_own_process(|| {
         let runtime = unwatched();
@@ -33,7 +33,7 @@ fn a_loop_holds_16_777_216_tasks_and_refuses_more() {
 }
 
 #[test]
-#[ignore = "takes 500 MB; scripts/test runs it"]
+#[ignore = "takes 500 MB; scripts/test-slow runs it"]
 fn a_loop_that_never_runs_is_sent_4_194_304_tasks_and_refuses_more() {
     let runtime = unwatched();
     let error = fills_at(1 << 22, || runtime.handle().loops()[0].spawn(async {}));
@@ -41,7 +41,7 @@ fn a_loop_that_never_runs_is_sent_4_194_304_tasks_and_refuses_more() {
 }
 
 #[test]
-#[ignore = "takes 1 GB; scripts/test runs it"]
+#[ignore = "takes 1 GB; scripts/test-slow runs it"]
 fn a_stuck_pool_holds_4_194_304_jobs_and_refuses_more() {
     in_own_process(|| {
         let (pool, (_release, released)) =

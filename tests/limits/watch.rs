@@ -35,7 +35,7 @@ fn a_runtime_has_1024_loops_under_257_labels_and_refuses_more() {
 }
 
 #[test]
-#[ignore = "starts 16,384 threads; scripts/test runs it"]
+#[ignore = "starts 16,384 threads; scripts/test-slow runs it"]
 fn a_watch_takes_16_384_threads_and_refuses_more() {
     const LIMIT: usize = 16_384;
     in_own_process(|| {

@@ -27,7 +27,7 @@ fn mio_echo_echoes_and_logs_its_stall() {
 }
 
 #[test]
-#[ignore = "needs wrk and a C compiler; scripts/test runs it"]
+#[ignore = "needs wrk and a C compiler; scripts/test-slow runs it"]
 fn each_of_the_shops_mistakes_is_named_under_wrk() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/tokio_shop");
     let mut build = Command::new(env!("CARGO"));

@@ -113,7 +113,7 @@ fn beside_hogs(rounds: usize) {
 }
 
 #[test]
-#[ignore = "takes every core for half a minute; scripts/test runs it"]
+#[ignore = "takes every core for half a minute; scripts/test-slow runs it"]
 fn two_hundred_verdicts_of_each_kind_are_right_beside_cpu_hogs() {
     beside_hogs(200);
 }

@@ -103,7 +103,7 @@ impl Run {
 }
 
 #[test]
-#[ignore = "makes a release build; scripts/test runs it"]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
 fn a_release_build_has_every_line_and_its_site_ids_outlast_an_edit() {
     let first = run(&mut Command::new(build("first", "lines", ""))).has_every_line();
     assert_eq!(&*first.site("async").function, "subject::checkout");
@@ -115,13 +115,13 @@ fn a_release_build_has_every_line_and_its_site_ids_outlast_an_edit() {
 }
 
 #[test]
-#[ignore = "makes a release build; scripts/test runs it"]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
 fn a_build_with_lto_has_every_line() {
     run(&mut Command::new(build("lto", "lto", ""))).has_every_line();
 }
 
 #[test]
-#[ignore = "makes a release build; scripts/test runs it"]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
 fn a_plain_release_build_names_functions_and_says_once_how_to_get_lines() {
     let plain = run(&mut Command::new(build("plain", "release", "")));
     for (name, cause, _) in &plain.planted {
@@ -134,14 +134,14 @@ fn a_plain_release_build_names_functions_and_says_once_how_to_get_lines() {
 }
 
 #[test]
-#[ignore = "makes a release build; scripts/test runs it"]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
 fn a_binary_replaced_while_it_runs_keeps_its_own_names() {
     let (running, next) = (build("running", "lines", ""), build("next", "lines", "\n\n\n"));
     run(Command::new(running).arg(next)).has_every_line();
 }
 
 #[test]
-#[ignore = "makes a release build; scripts/test runs it"]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
 fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other() {
     let (whole, other) = (build("whole", "lines", ""), build("other", "lines", "\n"));
     let [stripped, debug, saved] =
