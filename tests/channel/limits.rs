@@ -184,7 +184,7 @@ fn one_loop_holds_10_000_idle_connections_in_650_bytes_each() {
         let address = listener.local_addr().unwrap();
         std::thread::spawn(|| {
             // The symbols for one stall report, which a loaded machine may cause, would be counted.
-            let runtime = loopwatch::Runtime::builder().loops(1).threshold(PATIENCE).build();
+            let runtime = loopwatch::Runtime::builder().loops(1).threshold(TEST_TIMEOUT).build();
             runtime.unwrap().block_on(ServerBootstrap::new(line_echo).serve(listener))
         });
         let first = connect(address);

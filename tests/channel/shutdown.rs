@@ -13,7 +13,7 @@ fn shutdown_closes_idle_channels_and_sends_queued_replies_in_full() {
     let ((idle, _), (mut slow, channel)) = (server.connect(), server.connect());
     channel.write_and_flush(vec![b'x'; 16 << 20]);
     ask(&channel, |_| ());
-    server.shutdown.begin(PATIENCE);
+    server.shutdown.begin(TEST_TIMEOUT);
     assert_eq!(read_line(&idle), "");
     assert_eq!(slow.read_to_end(&mut Vec::new()).unwrap(), (16 << 20) + 1);
     server.join();
@@ -31,7 +31,7 @@ fn a_request_that_is_half_received_is_finished_and_answered() {
     let (mut client, _) = server.connect();
     client.write_all(b"hal").unwrap();
     log.wait_for("raw.read ");
-    server.shutdown.begin(PATIENCE);
+    server.shutdown.begin(TEST_TIMEOUT);
     log.wait_for("raw.draining");
     client.write_all(b"f\n").unwrap();
     assert_eq!([read_line(&client), read_line(&client)], ["half\n", ""]);
@@ -64,7 +64,7 @@ fn a_handler_can_put_off_closing_until_its_work_is_done() {
     let seen = log.clone();
     let mut server = Server::start(move |pipeline| pipeline.add_last("busy", Busy(seen.clone())));
     let (client, channel) = server.connect();
-    server.shutdown.begin(PATIENCE);
+    server.shutdown.begin(TEST_TIMEOUT);
     log.wait_for("draining");
     wait(channel.send("done\n")).unwrap();
     channel.close();
@@ -89,7 +89,7 @@ fn a_request_that_waits_in_the_accept_queue_is_answered() {
     let mut client = connect(listener.local_addr().unwrap());
     client.write_all(b"just in time\n").unwrap();
     let shutdown = loopwatch::net::Shutdown::new();
-    shutdown.begin(PATIENCE);
+    shutdown.begin(TEST_TIMEOUT);
     runtime().block_on(ServerBootstrap::new(line_echo).serve_until(listener, &shutdown)).unwrap();
     assert_eq!([read_line(&client), read_line(&client)], ["just in time\n", ""]);
 }

@@ -196,7 +196,7 @@ fn a_client_that_writes_everything_first_does_not_deadlock_with_its_server() {
         channel.closed().await
     };
     runtime()
-        .block_on(async { loopwatch::time::timeout(PATIENCE, exchange).await })
+        .block_on(async { loopwatch::time::timeout(TEST_TIMEOUT, exchange).await })
         .unwrap()
         .unwrap();
 }
@@ -315,7 +315,7 @@ fn large_frames_among_small_ones_are_passed_on_uncopied_and_stay_whole_when_kept
         let most = rest.len().min(1 << random.u32(1..21));
         client.write_all(rest.split_off(..random.usize(1..=most)).unwrap()).unwrap();
     }
-    let received = lengths.map(|_| kept.recv_timeout(PATIENCE).unwrap());
+    let received = lengths.map(|_| kept.recv_timeout(TEST_TIMEOUT).unwrap());
     for ((was_shared, frame), sent) in received.iter().zip(&frames) {
         assert!(frame == sent, "a frame of {} bytes was damaged", sent.len());
         assert!(*was_shared || sent.len() < 100_000, "{} bytes were copied", sent.len());

@@ -193,8 +193,8 @@ pub fn runtime() -> Runtime {
 
 pub fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+    stream.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
     stream.set_nodelay(true).unwrap();
     stream
 }
@@ -234,7 +234,7 @@ impl Server {
     }
 
     pub fn accepted(&self) -> Channel {
-        self.channels.recv_timeout(PATIENCE).unwrap()
+        self.channels.recv_timeout(TEST_TIMEOUT).unwrap()
     }
 
     pub fn join(&mut self) {
@@ -258,5 +258,5 @@ pub fn ask<R: Send + 'static>(
 ) -> R {
     let (answer, answered) = std::sync::mpsc::channel();
     channel.execute(move |pipeline| answer.send(question(pipeline)).map_err(|_| "unheard".into()));
-    answered.recv_timeout(PATIENCE).unwrap()
+    answered.recv_timeout(TEST_TIMEOUT).unwrap()
 }

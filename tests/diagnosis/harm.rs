@@ -239,9 +239,9 @@ fn sampling_nests_inside_the_applications_handler_on_the_alternate_stack() {
 
 #[test]
 fn the_applications_signal_handlers_and_its_profiler_keep_working() {
-    static HEARD: [AtomicU64; 65] = [const { AtomicU64::new(0) }; 65];
+    static RECEIVED: [AtomicU64; 65] = [const { AtomicU64::new(0) }; 65];
     extern "C" fn count(signal: i32) {
-        HEARD[signal as usize].fetch_add(1, Ordering::Relaxed);
+        RECEIVED[signal as usize].fetch_add(1, Ordering::Relaxed);
     }
     with_and_without_perf(|| {
         // Some of the real-time signals are taken before the watch starts, and some after.
@@ -257,10 +257,10 @@ fn the_applications_signal_handlers_and_its_profiler_keep_working() {
             0
         );
         sampled_during(&runtime, "profiled", ms(1), || compute!(ms(200)));
-        assert!(HEARD[libc::SIGPROF as usize].load(Ordering::Relaxed) > 5);
+        assert!(RECEIVED[libc::SIGPROF as usize].load(Ordering::Relaxed) > 5);
         for signal in before.chain(after) {
             assert_eq!(unsafe { libc::raise(signal) }, 0);
-            assert_eq!(HEARD[signal as usize].load(Ordering::Relaxed), 1, "signal {signal}");
+            assert_eq!(RECEIVED[signal as usize].load(Ordering::Relaxed), 1, "signal {signal}");
         }
     });
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use crate::shared::PATIENCE;
+use crate::shared::TEST_TIMEOUT;
 
 pub struct Answer {
     pub status: u16,
@@ -38,7 +38,7 @@ pub fn send(address: SocketAddr, request: &str, headers: &[&str]) -> TcpStream {
 
 pub fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     stream
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use crate::service::Service;
-use crate::shared::{PATIENCE, wait_for};
+use crate::shared::{TEST_TIMEOUT, wait_for};
 
 #[test]
 fn healthz_and_systemds_watchdog_follow_a_hang_and_its_end() {
@@ -24,14 +24,14 @@ fn healthz_and_systemds_watchdog_follow_a_hang_and_its_end() {
         length.inspect(|&length| assert_eq!(&message[..length], b"WATCHDOG=1")).is_ok()
     };
     let health_is = |status| (service.get("/healthz", &[]).status == status).then_some(());
-    assert!(is_fed_within(PATIENCE));
+    assert!(is_fed_within(TEST_TIMEOUT));
 
     let _first = service.meet();
     wait_for("it is unhealthy", || health_is(503));
     wait_for("the feeding stops", || (!is_fed_within(Duration::from_millis(500))).then_some(()));
     let _second = service.meet();
     wait_for("it is healthy", || health_is(200));
-    assert!(is_fed_within(PATIENCE));
+    assert!(is_fed_within(TEST_TIMEOUT));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn with_the_watch_off_healthz_answers_and_systemds_watchdog_is_fed() {
         ("NOTIFY_SOCKET", path.to_str().unwrap()),
         ("WATCHDOG_USEC", "80000"),
     ]);
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     assert!(manager.recv(&mut [0; 32]).is_ok());
     assert_eq!(service.get("/healthz", &[]).status, 200);
     assert!(!service.get("/metrics", &[]).text().contains("loopwatch_stalls_total{"));

@@ -57,7 +57,7 @@ fn https_is_never_sent_in_the_clear_or_to_a_stranger() {
 #[test]
 fn a_handshake_that_is_never_answered_times_out() {
     let (_never_served, caller) = server_for((Version::HTTP_11, true));
-    let connector = Connector::new().tls(tls_configs().1).connect_timeout(millis(30));
+    let connector = Connector::new().tls(tls_configs().1).connect_timeout(ms(30));
     let client = client_builder().build::<_, String>(connector);
     assert_eq!(cause(run(client.get(caller.uri("/"))).unwrap_err()), "the deadline passed");
 }

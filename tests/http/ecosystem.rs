@@ -56,7 +56,7 @@ fn an_axum_handler_stays_on_its_loop_and_may_use_tokio_even_as_it_is_dropped() {
         let (url, shutdown, dropped) =
             (to_upstream.uri("/").to_string(), Shutdown::new(), Count::default());
         let relay = async move || {
-            tokio::time::sleep(millis(1)).await;
+            tokio::time::sleep(ms(1)).await;
             let client = reqwest::Client::builder().no_proxy().build().unwrap();
             let page = client.get(url).send().await.unwrap().text().await.unwrap();
             format!("{} from loop {}", tokio::spawn(async { page }).await.unwrap(), loop_index())
@@ -64,7 +64,7 @@ fn an_axum_handler_stays_on_its_loop_and_may_use_tokio_even_as_it_is_dropped() {
         let (to_begin, count) = (shutdown.clone(), dropped.clone());
         let hangs = async move || {
             let _held = OnDrop(|| (drop(tokio::spawn(async {})), count.add()).1);
-            to_begin.begin(millis(0));
+            to_begin.begin(ms(0));
             std::future::pending::<()>().await
         };
         let app = Router::new().route("/relay", get(relay)).route("/hang", get(hangs));

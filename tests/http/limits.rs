@@ -13,16 +13,16 @@ use crate::support::*;
 fn a_connection_that_never_finishes_opening_is_closed() {
     let (server, caller) = plain();
     run(async {
-        spawn(server.header_timeout(millis(50)).idle_timeout(FOREVER).serve(hello));
+        spawn(server.header_timeout(ms(50)).idle_timeout(FOREVER).serve(hello));
         for opening in [b"", &GET[..10], &PREFACE[..10], PREFACE] {
             let start = Instant::now();
             let stream = caller.raw(opening).await;
             // A whole preface makes an HTTP/2 connection, which may be idle.
             if opening == PREFACE {
-                assert!(loopwatch::time::timeout(millis(150), closed(&stream)).await.is_err());
+                assert!(loopwatch::time::timeout(ms(150), closed(&stream)).await.is_err());
             } else {
                 closed(&stream).await;
-                assert!(start.elapsed() >= millis(50));
+                assert!(start.elapsed() >= ms(50));
             }
         }
     });
@@ -34,7 +34,7 @@ fn a_tls_client_that_stops_before_its_first_request_is_closed() {
     for_client.alpn_protocols = vec![b"h2".into()];
     let server = loopwatch::http::Server::new(listener).tls(for_server);
     run(async {
-        spawn(server.header_timeout(millis(300)).idle_timeout(FOREVER).serve(hello));
+        spawn(server.header_timeout(ms(300)).idle_timeout(FOREVER).serve(hello));
         closed(&TcpStream::connect(address).await.unwrap()).await;
         let stream = TcpStream::connect(address).await.unwrap();
         // On a slow machine the limit may end the handshake itself.
@@ -48,18 +48,18 @@ fn a_tls_client_that_stops_before_its_first_request_is_closed() {
 fn a_header_that_keeps_trickling_is_cut_off_even_after_a_good_request() {
     let (server, caller) = plain();
     run(async {
-        spawn(server.header_timeout(millis(500)).idle_timeout(FOREVER).serve(hello));
+        spawn(server.header_timeout(ms(500)).idle_timeout(FOREVER).serve(hello));
         let stream = caller.raw(GET).await;
         read_through(&stream, "hello").await;
         let start = Instant::now();
         stream.write_all(b"GET / HTTP/1.1\r\nSlow: ").await.unwrap();
         let trickle = async {
             while stream.write_all(b"x").await.is_ok() {
-                sleep(millis(20)).await;
+                sleep(ms(20)).await;
             }
         };
         select(Box::pin(trickle), Box::pin(closed(&stream))).await;
-        assert!(start.elapsed() >= millis(500));
+        assert!(start.elapsed() >= ms(500));
     });
 }
 
@@ -68,12 +68,12 @@ fn the_header_limit_applies_neither_to_idleness_nor_to_a_slow_handler() {
     let (server, caller) = plain();
     run(async {
         let stream = caller.raw(GET).await;
-        spawn(server.header_timeout(millis(20)).idle_timeout(FOREVER).serve(|request| async {
-            sleep(millis(60)).await;
+        spawn(server.header_timeout(ms(20)).idle_timeout(FOREVER).serve(|request| async {
+            sleep(ms(60)).await;
             hello(request).await
         }));
         read_through(&stream, "hello").await;
-        sleep(millis(60)).await;
+        sleep(ms(60)).await;
         stream.write_all(GET).await.unwrap();
         read_through(&stream, "hello").await;
     });
@@ -84,14 +84,14 @@ fn an_idle_connection_is_closed_counting_from_its_last_response() {
     let (server, caller) = plain();
     run(async {
         let stream = caller.raw(GET).await;
-        spawn(server.header_timeout(FOREVER).idle_timeout(millis(100)).serve(|request| async {
-            sleep(millis(60)).await;
+        spawn(server.header_timeout(FOREVER).idle_timeout(ms(100)).serve(|request| async {
+            sleep(ms(60)).await;
             hello(request).await
         }));
         let start = Instant::now();
         read_through(&stream, "hello").await;
         closed(&stream).await;
-        assert!(start.elapsed() >= millis(160));
+        assert!(start.elapsed() >= ms(160));
     });
 }
 
@@ -99,7 +99,7 @@ fn an_idle_connection_is_closed_counting_from_its_last_response() {
 fn an_http2_client_that_stops_in_the_middle_of_a_header_is_closed() {
     let (server, caller) = plain();
     run(async {
-        spawn(server.header_timeout(millis(50)).idle_timeout(millis(50)).serve(hello));
+        spawn(server.header_timeout(ms(50)).idle_timeout(ms(50)).serve(hello));
         let (settings, unfinished_headers) =
             ([0, 0, 0, 4, 0, 0, 0, 0, 0], [0, 0, 9, 1, 0, 0, 0, 0, 1]);
         closed(&caller.raw(&[PREFACE, &settings, &unfinished_headers].concat()).await).await;
@@ -129,7 +129,7 @@ fn a_client_that_never_reads_stops_being_answered_and_others_are_served() {
         }));
         let _deaf = caller.raw(&GET.repeat(500)).await;
         until(|| answered.get() > 0).await;
-        sleep(millis(100)).await;
+        sleep(ms(100)).await;
         assert_eq!(caller.get("/").await.len(), 1 << 20);
         // The kernel's buffers take a few megabytes.
         assert!(answered.get() < 64, "{} megabytes were produced", answered.get());

@@ -46,7 +46,7 @@ fn axum_stalls_are_named_by_method_and_route_and_never_by_what_the_client_sent()
                     let response = caller.client.request(request.body(Full::default()).unwrap());
                     text(response.await.unwrap()).await;
                 });
-                assert_eq!(handlers.recv_timeout(HANG).unwrap(), name);
+                assert_eq!(handlers.recv_timeout(TEST_TIMEOUT).unwrap(), name);
             }
         }
     });
@@ -73,7 +73,7 @@ fn a_handlers_own_name_lasts_for_its_request() {
             }
         });
         for name in ["checkout".to_owned(), format!("{}:{line}", file!())] {
-            assert_eq!(handlers.recv_timeout(HANG).unwrap(), name);
+            assert_eq!(handlers.recv_timeout(TEST_TIMEOUT).unwrap(), name);
         }
     });
 }

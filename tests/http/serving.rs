@@ -67,7 +67,7 @@ fn the_version_is_told_from_an_opening_that_comes_byte_by_byte() {
             let stream = caller.raw(b"").await;
             for byte in bytes.chunks(1) {
                 stream.write_all(byte).await.unwrap();
-                sleep(millis(1)).await;
+                sleep(ms(1)).await;
             }
             stream
         };

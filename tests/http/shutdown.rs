@@ -65,7 +65,7 @@ fn the_deadline_drops_a_handler_that_never_ends() {
         let (to_begin, count) = (shutdown.clone(), dropped.clone());
         run(async {
             let server = spawn(server.shutdown(&shutdown).serve(move |_| {
-                to_begin.begin(millis(20));
+                to_begin.begin(ms(20));
                 let held = count.on_drop();
                 async move { (std::future::pending::<Response<String>>().await, held).0 }
             }));
@@ -91,7 +91,7 @@ fn an_upgraded_connection_is_waited_for_and_cut_at_the_deadline() {
             if client_leaves {
                 drop(stream);
             } else {
-                shutdown.begin(millis(0));
+                shutdown.begin(ms(0));
                 closed(&stream).await;
             }
             server.await.unwrap().unwrap();

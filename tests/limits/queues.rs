@@ -46,7 +46,7 @@ fn a_stuck_pool_holds_4_194_304_jobs_and_refuses_more() {
     in_own_process(|| {
         let (pool, (_release, released)) =
             (Pool::builder("stuck").threads(1).build().unwrap(), mpsc::channel::<()>());
-        pool.spawn(move || released.recv().map_err(|_| std::thread::sleep(HANG)));
+        pool.spawn(move || released.recv().map_err(|_| std::thread::sleep(TEST_TIMEOUT)));
         block_until(|| pool.report().busy_threads == 1);
         let taken = (0..5 << 20).take_while(|_| !pool.spawn(|| ()).is_finished()).count();
         // The job that is running may count as one.

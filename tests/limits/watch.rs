@@ -113,7 +113,7 @@ fn a_deep_stack_is_cut_and_marked_and_keeps_its_site() {
     #[inline(never)]
     fn descend(depth: usize) {
         if depth == 0 {
-            std::thread::sleep(millis(300))
+            std::thread::sleep(ms(300))
         } else {
             descend(depth - 1)
         }
@@ -138,7 +138,7 @@ fn a_stuck_callback_has_1024_calls_kept_for_it_and_the_rest_counted() {
     in_own_process(|| {
         let (calls, released) = (Count::default(), Count::default());
         let (called, is_released) = (calls.clone(), released.clone());
-        let builder = Watch::builder().threshold(millis(1)).log(false).listen("127.0.0.1:0");
+        let builder = Watch::builder().threshold(ms(1)).log(false).listen("127.0.0.1:0");
         let stuck = move |_: &_| {
             called.add();
             block_until(|| is_released.get() > 0);
@@ -153,7 +153,7 @@ fn a_stuck_callback_has_1024_calls_kept_for_it_and_the_rest_counted() {
         for _ in 0..24 {
             for _ in 0..50 {
                 thread.begin("nap");
-                std::thread::sleep(millis(2));
+                std::thread::sleep(ms(2));
                 thread.idle();
             }
             watch.report();

@@ -59,7 +59,7 @@ fn no_count_falls_when_a_runtime_makes_way_for_another() {
         for round in [1.0, 2.0] {
             let (passing, (stream, _peer)) = (runtime(1), connected());
             passing
-                .block_on(async move { (stream.write_all(b"x").await, sleep(millis(1)).await) })
+                .block_on(async move { (stream.write_all(b"x").await, sleep(ms(1)).await) })
                 .0
                 .unwrap();
             block_until(|| scrape(&lasting, r#"timers_fired_total{loop="1"}"#) == Some(round));
@@ -113,10 +113,10 @@ fn ready_tasks_and_late_timers_show_by_loop() {
         let of_loop =
             |name, number| scrape(&runtime, &format!("{name}{{loop=\"{number}\"}}")).unwrap();
         runtime.block_on(async {
-            (0..9).for_each(|_| drop(spawn(async { sleep(millis(1)).await })));
+            (0..9).for_each(|_| drop(spawn(async { sleep(ms(1)).await })));
             yield_now().await;
-            let tenth = sleep(millis(1));
-            std::thread::sleep(millis(51));
+            let tenth = sleep(ms(1));
+            std::thread::sleep(ms(51));
             tenth.await;
             assert_eq!(of_loop("ready_tasks", 0), 10.0);
         });

@@ -52,9 +52,9 @@ fn the_deadline_cuts_what_is_left_and_never_comes_early() {
         let client = TcpStream::connect(address).await.unwrap();
         ping(&client).await;
         let start = Instant::now();
-        shutdown.begin(millis(50));
+        shutdown.begin(ms(50));
         assert_eq!(read_to_end(&client).await, b"");
-        assert!(start.elapsed() >= millis(50));
+        assert!(start.elapsed() >= ms(50));
         server.await.unwrap().unwrap();
         assert_eq!(shutdown.finished().await, 1);
     });
@@ -67,7 +67,7 @@ fn a_later_call_brings_the_deadline_forward_and_never_puts_it_off() {
         let mut work = spawn(shutdown.guard().until_deadline(pending::<()>()));
         shutdown.begin(FOREVER);
         assert!(stays_pending(&mut work).await);
-        shutdown.begin(millis(1));
+        shutdown.begin(ms(1));
         shutdown.begin(FOREVER);
         assert_eq!(work.await.unwrap(), None);
     });
@@ -84,7 +84,7 @@ fn a_guard_is_told_of_each_phase_in_turn() {
         let shutdown = shutdown.clone();
         match phase {
             Phase::Running => drop(std::thread::spawn(move || shutdown.begin(FOREVER))),
-            Phase::Draining => shutdown.begin(millis(0)),
+            Phase::Draining => shutdown.begin(ms(0)),
             Phase::Expired => return Poll::Ready(()),
         }
         Poll::Pending
@@ -98,9 +98,9 @@ fn a_hung_loop_does_not_keep_the_shutdown_from_finishing() {
     let (shutdown, runtime) = (Shutdown::new(), runtime(2));
     let (guard, (_release, released)) = (shutdown.guard(), mpsc::channel::<()>());
     runtime.handle().loops()[1].spawn(guard.until_deadline(async move { released.recv() }));
-    shutdown.begin(millis(0));
+    shutdown.begin(ms(0));
     assert_eq!(run_on(&runtime, shutdown.finished()), 1);
     // The timeout polls its future first, so only a second wait of a second can lose to it.
-    let again = async { loopwatch::time::timeout(millis(900), shutdown.finished()).await.ok() };
+    let again = async { loopwatch::time::timeout(ms(900), shutdown.finished()).await.ok() };
     assert_eq!(run_on(&runtime, again), Some(1));
 }

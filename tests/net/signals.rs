@@ -51,9 +51,9 @@ fn the_first_signal_begins_a_shutdown_and_the_second_kills() {
         assert!(!shutdown.has_begun());
         signal_self("TERM");
         off_loop(shutdown.begun());
-        std::thread::sleep(millis(600));
+        std::thread::sleep(ms(600));
         signal_self("INT");
-        return std::thread::sleep(HANG);
+        return std::thread::sleep(TEST_TIMEOUT);
     }
     let child = end_of(this_test("signalled").spawn().unwrap());
     assert_eq!(child.status.signal(), Some(libc::SIGINT), "{child:?}");
@@ -84,7 +84,7 @@ fn the_second_signal_ends_the_first_process_of_a_container_too() {
     if std::process::id() == 1 {
         let _shutdown = Shutdown::on_signals(FOREVER).unwrap();
         raise(libc::SIGINT);
-        std::thread::sleep(millis(600));
+        std::thread::sleep(ms(600));
         return raise(libc::SIGINT);
     }
     let child = std::process::Command::new("unshare")

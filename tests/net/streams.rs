@@ -93,7 +93,7 @@ fn a_reset_wakes_a_reader_with_the_error() {
     let (stream, peer) = connected();
     run(async {
         assert!(stays_pending(stream.read(&mut [0; 8])).await);
-        SockRef::from(&peer).set_linger(Some(millis(0))).unwrap();
+        SockRef::from(&peer).set_linger(Some(ms(0))).unwrap();
         drop(peer);
         assert_eq!(stream.read(&mut [0; 8]).await.unwrap_err().kind(), ErrorKind::ConnectionReset);
         assert_eq!(stream.write(b"late").await.unwrap_err().kind(), ErrorKind::BrokenPipe);

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{PATIENCE, Running, example};
+use crate::support::{Running, TEST_TIMEOUT, example};
 
 #[test]
 fn each_of_the_three_ways_serves_several_connections_at_once() {
@@ -13,7 +13,7 @@ fn each_of_the_three_ways_serves_several_connections_at_once() {
         // The last is asked first, while the others stay open.
         for (mut stream, byte) in streams.iter().rev().zip(b'a'..) {
             let mut reply = [0];
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
             stream.write_all(&[byte]).and_then(|()| stream.read_exact(&mut reply)).unwrap();
             assert_eq!(reply, [byte], "{way}");
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use loopwatch::pool::{Builder, Pool};
 
-use crate::support::{Gate, PATIENCE, pool, run, threads_of, wait_until};
+use crate::support::{Gate, TEST_TIMEOUT, pool, run, threads_of, wait_until};
 
 #[test]
 fn a_pool_of_five_never_has_a_sixth_thread() {
@@ -118,7 +118,7 @@ fn a_dropped_pool_finishes_its_jobs_and_frees_its_threads_and_name() {
     drop(pool);
     assert!(Pool::named("dropped").is_none());
     gate.open();
-    ran.recv_timeout(PATIENCE).unwrap();
+    ran.recv_timeout(TEST_TIMEOUT).unwrap();
     wait_until("the thread went", || threads_of("dropped") == 0);
     build().unwrap();
 }

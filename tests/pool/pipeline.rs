@@ -14,7 +14,7 @@ use loopwatch::net::{Shutdown, TcpListener};
 use loopwatch::pool::{Pool, WhenFull};
 use parking_lot::Mutex;
 
-use crate::support::{Gate, PATIENCE, pool, wait_until};
+use crate::support::{Gate, TEST_TIMEOUT, pool, wait_until};
 
 struct Server {
     address: net::SocketAddr,
@@ -42,7 +42,7 @@ impl Server {
 
     fn send(&self, text: &str) -> TcpStream {
         let mut stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream.write_all(text.as_bytes()).unwrap();
         stream
     }
@@ -115,7 +115,7 @@ fn a_graceful_shutdown_waits_for_the_job_in_progress() {
     let server = Server::start(&pool().build().unwrap(), echo(&gate));
     let (busy, idle) = (server.send("wait\n"), server.send(""));
     gate.wait_for(1);
-    server.shutdown.begin(PATIENCE);
+    server.shutdown.begin(TEST_TIMEOUT);
     assert_eq!(rest_of(idle), "");
     gate.open();
     assert_eq!(rest_of(busy), "wait\n");

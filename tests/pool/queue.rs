@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use loopwatch::pool::WhenFull;
 
-use crate::support::{Gate, PATIENCE, pool, run};
+use crate::support::{Gate, TEST_TIMEOUT, pool, run};
 
 #[test]
 fn a_full_queue_fails_the_caller_if_that_was_chosen() {
@@ -48,7 +48,7 @@ fn a_detached_job_that_waits_for_a_place_is_not_lost() {
         pool.spawn(move || sender.send(number));
     }
     gate.open();
-    assert!((0..10).all(|number| ran.recv_timeout(PATIENCE) == Ok(number)));
+    assert!((0..10).all(|number| ran.recv_timeout(TEST_TIMEOUT) == Ok(number)));
 }
 
 #[test]

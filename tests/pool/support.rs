@@ -12,7 +12,8 @@ pub use shared::*;
 
 pub fn run<F: Future>(future: F) -> F::Output {
     let runtime = Runtime::builder().loops(1).build().unwrap();
-    runtime.block_on(async { loopwatch::time::timeout(PATIENCE, future).await.expect("it hung") })
+    runtime
+        .block_on(async { loopwatch::time::timeout(TEST_TIMEOUT, future).await.expect("it hung") })
 }
 
 /// A pool named after the calling test, since names are the process's.

@@ -7,7 +7,7 @@ use loopwatch::pool::report::{Binding, Overview};
 use loopwatch::record::Cause;
 use loopwatch::{Runtime, Watch};
 
-use crate::support::{PATIENCE, http_get, is_alone_with, pool, wait_until};
+use crate::support::{TEST_TIMEOUT, http_get, is_alone_with, pool, wait_until};
 
 fn get(runtime: &Runtime, path: &str) -> String {
     let (status, body) = http_get(runtime.watch().endpoint().unwrap(), path);
@@ -20,7 +20,7 @@ fn a_job_past_its_limit_is_reported_with_its_stack_and_still_completes() {
     let runtime = Runtime::builder().loops(1).build().unwrap();
     let pool = pool().job_limit(Duration::from_millis(50)).build().unwrap();
     let (release, released) = std::sync::mpsc::channel();
-    let (line, work) = (line!(), move || released.recv_timeout(PATIENCE));
+    let (line, work) = (line!(), move || released.recv_timeout(TEST_TIMEOUT));
     let job = pool.spawn_named("export", work);
     let reported = || {
         let slow = runtime.watch().report().slow_jobs;
@@ -77,7 +77,7 @@ fn a_job_that_outlasts_the_last_watch_that_is_on_does_not_stay_ongoing() {
     let on = Watch::builder().build().unwrap();
     let pool = pool().job_limit(Duration::from_millis(20)).build().unwrap();
     let (release, released) = std::sync::mpsc::channel::<()>();
-    let _job = pool.spawn(move || released.recv_timeout(PATIENCE));
+    let _job = pool.spawn(move || released.recv_timeout(TEST_TIMEOUT));
     wait_until("the job was reported", || !on.report().slow_jobs.is_empty());
     drop(on);
     wait_until("its record ended", || off.report().slow_jobs.iter().all(|job| !job.ongoing));

@@ -13,7 +13,7 @@ fn starves_nobody(hog: impl Future<Output = ()> + 'static) {
     let (stream, mut peer) = connected();
     run(async {
         let hog = spawn(hog);
-        sleep(millis(2)).await;
+        sleep(ms(2)).await;
         beside(move || peer.write_all(b"x").unwrap()).await;
         stream.read_exact(&mut [0]).await.unwrap();
         assert!(!hog.is_finished());

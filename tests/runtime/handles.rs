@@ -29,8 +29,8 @@ const _: fn() = || {
 fn a_send_future_awaits_each_handle() {
     let (runtime, (listener, address)) = (runtime(2), listen());
     let task = runtime.handle().loops()[1].spawn(async move {
-        sleep(millis(1)).await;
-        interval(millis(1)).tick().await;
+        sleep(ms(1)).await;
+        interval(ms(1)).tick().await;
         timeout(FOREVER, yield_now()).await.unwrap();
         let client = TcpStream::connect(("localhost", address.port())).await.unwrap();
         spawn(echo(listener.accept().await.unwrap().0));
@@ -51,7 +51,9 @@ fn spawning_or_sleeping_off_a_loop_says_what_is_needed() {
         panic_message(|| spawn(async {})),
         panic_message(|| off_loop(sleep(FOREVER))),
         panic_message(|| off_loop(timeout(FOREVER, std::future::pending::<()>()))),
-        panic_message(|| off_loop(time::interval_at(Instant::now() + HANG, HANG).tick())),
+        panic_message(|| {
+            off_loop(time::interval_at(Instant::now() + TEST_TIMEOUT, TEST_TIMEOUT).tick())
+        }),
     ];
     assert!(messages.iter().all(|it| it.contains("needs a loopwatch loop")), "{messages:?}");
     off_loop(sleep(Duration::ZERO));
@@ -61,7 +63,7 @@ fn spawning_or_sleeping_off_a_loop_says_what_is_needed() {
 fn an_armed_sleep_moves_to_another_loop() {
     let runtime = runtime(2);
     run_on(&runtime, async {
-        let mut timer = sleep(millis(30));
+        let mut timer = sleep(ms(30));
         let deadline = timer.deadline();
         assert!(futures_util::poll!(&mut timer).is_pending());
         runtime.handle().loops()[1].spawn(timer).await.unwrap();
@@ -101,6 +103,6 @@ fn a_socket_works_from_any_thread_until_its_loop_shuts_down() {
 #[test]
 fn a_join_handle_is_awaited_under_tokio() {
     let runtime = runtime(2);
-    let task = runtime.handle().spawn(async { (sleep(millis(5)).await, 7).1 });
+    let task = runtime.handle().spawn(async { (sleep(ms(5)).await, 7).1 });
     assert_eq!(tokio::runtime::Runtime::new().unwrap().block_on(task).unwrap(), 7);
 }

@@ -15,7 +15,7 @@ fn tasks_timers_and_sockets_carry_over_from_one_block_on_to_the_next() {
     let (runtime, (listener, address)) = (runtime(1), listen());
     let (sleeper, client) = run_on(&runtime, async {
         spawn(listener.serve(|stream, _| echo(stream)));
-        (spawn(sleep(millis(20))), loopwatch::net::TcpStream::connect(address).await.unwrap())
+        (spawn(sleep(ms(20))), loopwatch::net::TcpStream::connect(address).await.unwrap())
     });
     for _ in 0..1_000 {
         run_on(&runtime, ping(&client));
@@ -39,7 +39,7 @@ fn between_calls_loop_0_is_given_no_work_but_keeps_what_is_sent_to_it() {
 #[test]
 fn a_panic_in_block_on_reaches_its_caller_and_leaves_the_runtime_usable() {
     let runtime = runtime(1);
-    let task = runtime.handle().spawn(async { (sleep(millis(1)).await, 7).1 });
+    let task = runtime.handle().spawn(async { (sleep(ms(1)).await, 7).1 });
     assert_eq!(panic_message(|| runtime.block_on(async { panic!("at the root") })), "at the root");
     assert_eq!(run_on(&runtime, task).unwrap(), 7);
 }

@@ -29,14 +29,14 @@ fn out_of_descriptors_accepting_pauses_without_spinning_and_resumes() {
             // Opening the figures of CPU time takes a descriptor, so the hoard lies between.
             let used = cpu_time_of(async {
                 hoard.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
-                sleep(millis(300)).await;
+                sleep(ms(300)).await;
                 ping(&early).await;
                 assert!(stays_pending(late.read(&mut [0])).await);
                 late.write_all(b"x").await.unwrap();
                 assert!(stays_pending(late.read(&mut [0])).await);
                 hoard.clear();
             });
-            assert!(used.await < millis(50));
+            assert!(used.await < ms(50));
             late.read_exact(&mut [0]).await.unwrap();
         });
     });
@@ -48,7 +48,7 @@ fn while_reading_is_paused_nothing_spins_and_then_every_byte_and_the_end_arrive(
     run(async {
         assert!(stays_pending(stream.read(&mut [0])).await);
         let sending = std::thread::spawn(move || peer.write_all(&noise(150 << 10)).unwrap());
-        assert!(cpu_time_of(sleep(millis(300))).await < millis(50));
+        assert!(cpu_time_of(sleep(ms(300))).await < ms(50));
         assert!(read_to_end(&stream).await == noise(150 << 10));
         sending.join().unwrap();
     });
@@ -174,7 +174,7 @@ fn a_stalled_loop_is_given_no_connections_while_others_are_free() {
         let count = stalled.clone();
         runtime.handle().loops()[1].spawn(async move { (count.add(), released.recv()) });
         until(|| stalled.get() == 1).await;
-        sleep(millis(50)).await;
+        sleep(ms(50)).await;
         // One that went to the stalled loop would never be answered.
         for _ in 0..12 {
             ping(&TcpStream::connect(address).await.unwrap()).await;

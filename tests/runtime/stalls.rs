@@ -17,7 +17,7 @@ fn a_task_is_named_as_given_or_by_where_it_was_spawned() {
             (spawn(async { stall() }).await, line!()).1
         });
         for name in ["checkout", "renamed", &format!("{}:{line}", file!())] {
-            assert_eq!(handlers.recv_timeout(HANG).unwrap(), name);
+            assert_eq!(handlers.recv_timeout(TEST_TIMEOUT).unwrap(), name);
         }
     });
 }

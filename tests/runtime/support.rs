@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use loopwatch::time::{sleep, timeout};
 use loopwatch::{LoopHandle, Runtime};
-pub use shared::{PATIENCE as HANG, ms as millis, *};
+pub use shared::*;
 
 pub const FOREVER: Duration = Duration::MAX;
 
@@ -27,7 +27,7 @@ pub fn runtime(loops: usize) -> Runtime {
 
 /// Blocks the calling loop for well past the default threshold.
 pub fn stall() {
-    thread::sleep(millis(40));
+    thread::sleep(ms(40));
 }
 
 /// A runtime of one loop, and the handlers of its stalls in [`stall`], in order.
@@ -50,7 +50,7 @@ pub fn run<F: Future>(test: F) -> F::Output {
 /// Fails on a hang, even one that a last poll would get out of.
 pub fn run_on<F: Future>(runtime: &Runtime, test: F) -> F::Output {
     runtime.block_on(async {
-        let (mut limit, mut test) = (pin!(sleep(HANG)), pin!(test));
+        let (mut limit, mut test) = (pin!(sleep(TEST_TIMEOUT)), pin!(test));
         poll_fn(|cx| {
             assert!(limit.as_mut().poll(cx).is_pending(), "the test hung");
             test.as_mut().poll(cx)
@@ -73,14 +73,14 @@ pub fn off_loop<F: Future>(future: F) -> F::Output {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;
         }
-        thread::park_timeout(HANG);
-        assert!(start.elapsed() < HANG, "no wake-up came");
+        thread::park_timeout(TEST_TIMEOUT);
+        assert!(start.elapsed() < TEST_TIMEOUT, "no wake-up came");
     }
 }
 
 pub async fn until(mut condition: impl FnMut() -> bool) {
     while !condition() {
-        sleep(millis(1)).await;
+        sleep(ms(1)).await;
     }
 }
 
@@ -91,7 +91,7 @@ pub fn block_until(condition: impl FnMut() -> bool) {
 
 /// Whether `future` is still not done after a few turns of the loop.
 pub async fn stays_pending(future: impl Future) -> bool {
-    timeout(millis(20), future).await.is_err()
+    timeout(ms(20), future).await.is_err()
 }
 
 /// Runs blocking code beside the loop.

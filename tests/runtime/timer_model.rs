@@ -103,7 +103,9 @@ fn timers_armed_moved_and_dropped_at_random_fire_as_a_sorted_list_would() {
                             model.count += 1;
                             key = (deadline, model.count);
                         }
-                        7 if key.0 > Instant::now() + HANG => number = model.poll(&mut timer),
+                        7 if key.0 > Instant::now() + TEST_TIMEOUT => {
+                            number = model.poll(&mut timer)
+                        }
                         _ => continue,
                     }
                     model.armed.insert(key, (timer, number));

@@ -35,7 +35,7 @@ fn a_timer_is_not_rounded_up_to_a_millisecond() {
         loop {
             let start = Instant::now();
             sleep(Duration::from_micros(200)).await;
-            if start.elapsed() < millis(1) {
+            if start.elapsed() < ms(1) {
                 break;
             }
         }
@@ -85,7 +85,7 @@ fn signals_every_10_ms_do_not_postpone_a_timer() {
         let count = fired.clone();
         runtime.handle().loops()[1].spawn(async move {
             send.send(std::fs::read_link("/proc/thread-self").unwrap()).unwrap();
-            sleep(millis(200)).await;
+            sleep(ms(200)).await;
             count.add();
         });
         // The kernel gives a signal to the thread whose id it was sent to, if that can take it.
@@ -95,7 +95,7 @@ fn signals_every_10_ms_do_not_postpone_a_timer() {
             assert!(
                 std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success()
             );
-            std::thread::sleep(millis(8));
+            std::thread::sleep(ms(8));
             fired.get() == 1
         });
     });
@@ -104,16 +104,16 @@ fn signals_every_10_ms_do_not_postpone_a_timer() {
 #[test]
 fn the_longest_duration_neither_panics_nor_fires_nor_spins() {
     run(async {
-        assert_eq!(timeout(Duration::MAX, sleep(millis(1))).await, Ok(()));
+        assert_eq!(timeout(Duration::MAX, sleep(ms(1))).await, Ok(()));
         let mut ticks = interval(Duration::MAX);
         ticks.tick().await;
         assert!(stays_pending(ticks.tick()).await);
-        assert!(sleep(Duration::MAX).deadline() > Instant::now() + HANG);
+        assert!(sleep(Duration::MAX).deadline() > Instant::now() + TEST_TIMEOUT);
     });
     let runtime = runtime(1);
     let (send, received) = tokio::sync::oneshot::channel();
-    std::thread::spawn(|| (std::thread::sleep(millis(300)), send.send(())));
-    assert!(runtime.block_on(cpu_time_of(timeout(Duration::MAX, received))) < millis(50));
+    std::thread::spawn(|| (std::thread::sleep(ms(300)), send.send(())));
+    assert!(runtime.block_on(cpu_time_of(timeout(Duration::MAX, received))) < ms(50));
 }
 
 #[test]
@@ -135,8 +135,8 @@ fn a_fixed_rate_stays_on_its_grid_and_catches_up() {
 #[test]
 fn a_grid_may_start_before_the_first_timer_of_the_process() {
     in_own_process(|| {
-        let start = Instant::now() - millis(5);
-        assert_eq!(run(interval_at(start, millis(100)).tick()), start);
+        let start = Instant::now() - ms(5);
+        assert_eq!(run(interval_at(start, ms(100)).tick()), start);
     });
 }
 
@@ -144,12 +144,12 @@ fn a_grid_may_start_before_the_first_timer_of_the_process() {
 fn timers_fire_by_deadline_and_then_in_the_order_armed() {
     let log = Rc::new(RefCell::new(Vec::new()));
     run(async {
-        let base = Instant::now() + millis(5);
+        let base = Instant::now() + ms(5);
         // All are armed in one poll, so that none can fire before another is armed.
         let timers = (0..90).map(|number| {
             let log = log.clone();
             async move {
-                sleep_until(base + millis(2 - number % 3)).await;
+                sleep_until(base + ms(2 - number % 3)).await;
                 log.borrow_mut().push((2 - number % 3, number));
             }
         });
@@ -164,7 +164,7 @@ fn a_timeout_prefers_an_output_and_otherwise_drops_the_future() {
     run(async {
         assert_eq!(timeout(Duration::ZERO, async { 1 }).await, Ok(1));
         let held = dropped.on_drop();
-        let elapsed = timeout(millis(1), async move { (pending::<()>().await, drop(held)) }).await;
+        let elapsed = timeout(ms(1), async move { (pending::<()>().await, drop(held)) }).await;
         assert_eq!(std::io::Error::from(elapsed.unwrap_err()).kind(), std::io::ErrorKind::TimedOut);
         assert_eq!(dropped.get(), 1);
     });
@@ -174,10 +174,10 @@ fn a_timeout_prefers_an_output_and_otherwise_drops_the_future() {
 fn a_dropped_timer_wakes_nobody() {
     let mut polls = 0;
     run(async {
-        let mut dropped = sleep(millis(1));
+        let mut dropped = sleep(ms(1));
         assert!(poll_fn(|cx| Poll::Ready(Pin::new(&mut dropped).poll(cx))).await.is_pending());
         drop(dropped);
-        let mut kept = sleep(millis(20));
+        let mut kept = sleep(ms(20));
         poll_fn(|cx| (polls += 1, Pin::new(&mut kept).poll(cx)).1).await;
     });
     assert_eq!(polls, 2);
@@ -190,7 +190,7 @@ fn a_reset_moves_the_deadline_either_way_even_after_it_passed() {
         assert!(stays_pending(&mut timer).await);
         timer.reset(Instant::now());
         (&mut timer).await;
-        let later = Instant::now() + millis(10);
+        let later = Instant::now() + ms(10);
         timer.reset(later);
         poll_fn(|cx| (timer.reset(later), Pin::new(&mut timer).poll(cx)).1).await;
         assert!(Instant::now() >= later);

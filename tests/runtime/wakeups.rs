@@ -60,7 +60,7 @@ fn many_wake_ups_before_a_poll_make_one_poll() {
         yield_now().await;
         let waker: Waker = wakers.recv().unwrap();
         (0..100).for_each(|_| waker.wake_by_ref());
-        loopwatch::time::sleep(millis(2)).await;
+        loopwatch::time::sleep(ms(2)).await;
         assert_eq!(polls.get(), 2);
     });
 }
@@ -73,7 +73,7 @@ fn the_waker_of_an_ended_task_does_not_poll_its_successor() {
         spawn(poll_fn(move |_| (count.add(), Poll::<()>::Pending).1));
         yield_now().await;
         stale.wake();
-        loopwatch::time::sleep(millis(2)).await;
+        loopwatch::time::sleep(ms(2)).await;
         assert_eq!(polls.get(), 1);
     });
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -17,7 +17,7 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting: {what}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "gave up waiting: {what}");
         std::thread::sleep((start.elapsed() / 8).clamp(ms(1), ms(20)));
     }
 }

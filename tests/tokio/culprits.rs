@@ -18,11 +18,11 @@ use crate::support::*;
 /// `work` returned.
 fn on_each<T: Send + 'static>(cause: Cause, work: fn() -> T, check: impl Fn(&Stall, T)) {
     for flavor in FLAVORS {
-        let rig = Rig::new(flavor);
+        let fixture = Fixture::new(flavor);
         for name in [Some("wrapped"), None] {
             println!("{flavor:?}, {name:?}");
-            let result = rig.run(name, work);
-            let stall = rig.heard.take_of(cause);
+            let result = fixture.run(name, work);
+            let stall = fixture.recorder.take_of(cause);
             let handler = stall.handler.as_deref().unwrap();
             if name.is_some() || flavor.is_exact() {
                 assert!(handler.starts_with(name.unwrap_or("tests/tokio/support.rs:")), "{stall}");
@@ -197,7 +197,7 @@ fn the_longer_of_two_parts_is_the_site_and_both_show() {
 
 #[test]
 fn one_route_of_twenty_on_one_connection() {
-    let rig = Rig::new(Flavor::Workers(2));
+    let fixture = Fixture::new(Flavor::Workers(2));
     let line = Arc::new(Mutex::new(0));
     let app = (0..20).fold(Router::new(), |app, number| {
         let (line, time) = (line.clone(), if number == 13 { LONG } else { Duration::ZERO });
@@ -205,15 +205,15 @@ fn one_route_of_twenty_on_one_connection() {
         app.route(&format!("/{number}/{{id}}"), axum::routing::get(handler))
     });
     let app = app.layer(loopwatch::http::NameLayer::by_route());
-    let listener = rig.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let listener = fixture.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    rig.runtime.spawn(axum::serve(listener, app).into_future());
+    fixture.runtime.spawn(axum::serve(listener, app).into_future());
     for number in 0..20 {
         let close = if number == 19 { "connection: close\r\n" } else { "" };
         write!(stream, "GET /{number}/7 HTTP/1.1\r\nhost: a\r\n{close}\r\n").unwrap();
     }
     assert_eq!(std::io::read_to_string(stream).unwrap().matches("200 OK").count(), 20);
-    let stall = rig.heard.take_of(Cause::Sleep);
+    let stall = fixture.recorder.take_of(Cause::Sleep);
     assert_eq!(stall.handler.as_deref(), Some("GET /13/{id}"));
     assert_site(&stall, file!(), *line.lock().unwrap());
 }
@@ -223,7 +223,7 @@ fn one_worker_of_four_hangs_while_the_others_work() {
     for name in [Some("hangs"), None] {
         let (started, starts) = mpsc::channel();
         let tell = move |stall: &Stall| _ = started.send(stall.clone());
-        let rig = Rig::with(
+        let fixture = Fixture::with(
             Flavor::Workers(4),
             |watch| watch.listen("127.0.0.1:0").hang_after(LONG).on_stall_start(tell),
             |hooks| hooks,
@@ -231,18 +231,18 @@ fn one_worker_of_four_hangs_while_the_others_work() {
         let (release, is_released) = mpsc::channel::<()>();
         let hang = async move { line_of!(is_released.recv()) };
         let task = match name {
-            Some(name) => rig.runtime.spawn(loopwatch::named(name, hang)),
-            None => rig.runtime.spawn(hang),
+            Some(name) => fixture.runtime.spawn(loopwatch::named(name, hang)),
+            None => fixture.runtime.spawn(hang),
         };
-        let endpoint = rig.watch.endpoint().unwrap();
+        let endpoint = fixture.watch.endpoint().unwrap();
         let during = loop {
             let id = starts.recv_timeout(Duration::from_secs(60)).unwrap().id;
             let settled = |stall: &Arc<Stall>| {
                 stall.id == id && (!stall.ongoing || stall.duration_seconds > 0.4)
             };
             let stall = wait_for("its record", || {
-                rig.run(None, || spin(ms(1)));
-                rig.watch.report().stalls.into_iter().find(settled)
+                fixture.run(None, || spin(ms(1)));
+                fixture.watch.report().stalls.into_iter().find(settled)
             });
             if stall.ongoing {
                 break stall;
@@ -253,7 +253,7 @@ fn one_worker_of_four_hangs_while_the_others_work() {
         assert!(metric(endpoint, "loopwatch_stalls_total", &during) >= 1.0);
         assert_eq!(http_get(endpoint, "/healthz").0, 503);
         drop(release);
-        assert_site(&during, file!(), rig.runtime.block_on(task).unwrap());
+        assert_site(&during, file!(), fixture.runtime.block_on(task).unwrap());
     }
 }
 
@@ -264,14 +264,14 @@ fn metric(endpoint: std::net::SocketAddr, name: &str, stall: &Stall) -> f64 {
 #[test]
 fn a_sleep_among_the_short_polls_of_a_saturated_worker() {
     for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
-        let rig = Rig::new(flavor);
-        let line = rig.runtime.block_on(rig.runtime.spawn(async {
+        let fixture = Fixture::new(flavor);
+        let line = fixture.runtime.block_on(fixture.runtime.spawn(async {
             crate::innocent::saturate(2_000, Duration::from_micros(20)).await;
             let line = line_of!(sleep(LONG));
             crate::innocent::saturate(2_000, Duration::from_micros(20)).await;
             line
         }));
-        let stall = rig.heard.take_of(Cause::Sleep);
+        let stall = fixture.recorder.take_of(Cause::Sleep);
         assert_site(&stall, file!(), line.unwrap());
         assert!(!stall.suspected, "{stall}");
     }
@@ -279,42 +279,42 @@ fn a_sleep_among_the_short_polls_of_a_saturated_worker() {
 
 #[test]
 fn the_first_poll_of_a_current_thread_runtimes_own_future() {
-    let rig = Rig::new(Flavor::CurrentThread);
+    let fixture = Fixture::new(Flavor::CurrentThread);
     // With no name, a caller that is slow to get here is rightly taken to be elsewhere.
-    let line = rig.runtime.block_on(loopwatch::named("main", async { line_of!(sleep(LONG)) }));
-    assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
-    let line = rig.runtime.block_on(async {
+    let line = fixture.runtime.block_on(loopwatch::named("main", async { line_of!(sleep(LONG)) }));
+    assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
+    let line = fixture.runtime.block_on(async {
         tokio::time::sleep(ms(5)).await;
         line_of!(sleep(LONG))
     });
-    assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
+    assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
 }
 
 #[test]
 fn the_thread_that_takes_over_from_block_in_place_is_watched() {
-    let rig = Rig::new(Flavor::Workers(1));
+    let fixture = Fixture::new(Flavor::Workers(1));
     let (release, is_released) = mpsc::channel::<()>();
     let (entered, has_entered) = mpsc::channel();
-    rig.runtime.spawn(async move {
+    fixture.runtime.spawn(async move {
         tokio::task::block_in_place(|| entered.send(()).map(|()| is_released.recv()))
     });
     has_entered.recv().unwrap();
-    let task = rig.runtime.spawn(async {
+    let task = fixture.runtime.spawn(async {
         // Until the new thread has parked once, or has been asked, it is not known.
         tokio::time::sleep(LONG).await;
         line_of!(sleep(LONG))
     });
-    let line = rig.runtime.block_on(task).unwrap();
-    assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
+    let line = fixture.runtime.block_on(task).unwrap();
+    assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
     drop(release);
 }
 
 #[test]
 fn short_turns_prove_a_computation() {
     for flavor in [Flavor::Workers(2), Flavor::CurrentThread] {
-        let rig = Rig::with(flavor, |watch| watch, |hooks| hooks.short_turns());
-        rig.run(None, || spin(ms(200)));
-        let stall = rig.heard.take_of(Cause::Cpu);
+        let fixture = Fixture::with(flavor, |watch| watch, |hooks| hooks.short_turns());
+        fixture.run(None, || spin(ms(200)));
+        let stall = fixture.recorder.take_of(Cause::Cpu);
         assert!(!stall.suspected && stall.site.is_some(), "{stall}");
     }
 }
@@ -332,7 +332,8 @@ fn times_blocked() -> i64 {
 #[test]
 fn many_short_handlers_are_an_overload() {
     for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
-        let rig = Rig::with(flavor, |watch| watch.threshold(ms(10)).abort_after(LONG), |it| it);
+        let fixture =
+            Fixture::with(flavor, |watch| watch.threshold(ms(10)).abort_after(LONG), |it| it);
         // Any handler may really block for a while on the memory map that the tests share.
         let has_blocked = || async {
             let before = times_blocked();
@@ -343,11 +344,11 @@ fn many_short_handlers_are_an_overload() {
             let name = if number % 4 == 0 { "few" } else { "many" };
             tokio::spawn(loopwatch::named(name, has_blocked()))
         };
-        let results = rig
+        let results = fixture
             .runtime
             .block_on(async { futures_util::future::join_all((0..2_000).map(spawn)).await });
         let blockers = results.into_iter().filter(|result| *result.as_ref().unwrap()).count();
-        let stalls = rig.finish().all();
+        let stalls = fixture.finish().all();
         let is_culprit = |stall: &&Stall| stall.cause == Cause::Cpu && !stall.suspected;
         assert!(stalls.iter().find(is_culprit).is_none(), "{flavor:?}: {stalls:?}");
         let is_named = |stall: &&Stall| matches!(stall.handler.as_deref(), Some("few" | "many"));

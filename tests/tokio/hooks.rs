@@ -15,9 +15,9 @@ fn counter() -> (Arc<AtomicUsize>, impl Fn() + Send + Sync + 'static) {
 }
 
 #[track_caller]
-fn assert_catches_a_sleep(rig: &Rig) {
-    let line = rig.run(None, || line_of!(sleep(LONG)));
-    assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
+fn assert_catches_a_sleep(fixture: &Fixture) {
+    let line = fixture.run(None, || line_of!(sleep(LONG)));
+    assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
 }
 
 #[test]
@@ -25,13 +25,14 @@ fn the_users_own_hooks_run_too_also_with_the_watch_off() {
     for is_on in [true, false] {
         let [(parks, park), (unparks, unpark)] = [counter(), counter()];
         let hooks = |hooks: Hooks| hooks.on_thread_park(park).on_thread_unpark(unpark);
-        let rig = Rig::with(Flavor::Workers(1), |watch| watch.watch(is_on), hooks);
-        rig.runtime
-            .block_on(rig.runtime.spawn(async { tokio::time::sleep(ms(50)).await }))
+        let fixture = Fixture::with(Flavor::Workers(1), |watch| watch.watch(is_on), hooks);
+        fixture
+            .runtime
+            .block_on(fixture.runtime.spawn(async { tokio::time::sleep(ms(50)).await }))
             .unwrap();
         wait_for("both hooks", || (parks.load(Relaxed) * unparks.load(Relaxed) > 0).then_some(()));
         if is_on {
-            assert_catches_a_sleep(&rig);
+            assert_catches_a_sleep(&fixture);
         }
     }
 }
@@ -43,15 +44,15 @@ fn the_users_own_poll_hooks_run_too() {
     let hooks = |hooks: Hooks| {
         hooks.on_before_task_poll(move |_| before()).on_after_task_poll(move |_| after())
     };
-    assert_catches_a_sleep(&Rig::with(Flavor::Workers(1), |watch| watch, hooks));
+    assert_catches_a_sleep(&Fixture::with(Flavor::Workers(1), |watch| watch, hooks));
     assert!(befores.load(Relaxed) > 0 && afters.load(Relaxed) > 0);
 }
 
 #[test]
 fn hooks_that_replace_ours_do_not_blind_the_watch_or_make_idleness_a_stall() {
     for (park, unpark) in [(true, false), (false, true), (true, true)] {
-        let (heard, mut builder) = (Heard::default(), Flavor::Workers(2).builder());
-        let watch = Hooks::new(heard.watch().build().unwrap()).install(&mut builder);
+        let (recorder, mut builder) = (Recorder::default(), Flavor::Workers(2).builder());
+        let watch = Hooks::new(recorder.watch().build().unwrap()).install(&mut builder);
         if park {
             builder.on_thread_park(|| {});
         }
@@ -60,10 +61,10 @@ fn hooks_that_replace_ours_do_not_blind_the_watch_or_make_idleness_a_stall() {
         }
         let runtime = builder.build().unwrap();
         watch.attach(runtime.handle());
-        let rig = Rig { runtime, watch, heard };
+        let fixture = Fixture { runtime, watch, recorder };
         sleep(LONG);
-        assert_eq!(rig.heard.blamed(), []);
-        assert_catches_a_sleep(&rig);
+        assert_eq!(fixture.recorder.blamed(), []);
+        assert_catches_a_sleep(&fixture);
     }
 }
 
@@ -71,8 +72,8 @@ fn hooks_that_replace_ours_do_not_blind_the_watch_or_make_idleness_a_stall() {
 fn a_runtime_can_be_watched_from_inside() {
     for flavor in [Flavor::Workers(2), Flavor::CurrentThread] {
         for is_in_a_task in [false, true] {
-            let (heard, runtime) = (Heard::default(), flavor.builder().build().unwrap());
-            let watch = TokioWatch::from(heard.watch().build().unwrap());
+            let (recorder, runtime) = (Recorder::default(), flavor.builder().build().unwrap());
+            let watch = TokioWatch::from(recorder.watch().build().unwrap());
             let inside = watch.clone();
             let attach = async move { inside.attach(&tokio::runtime::Handle::current()) };
             if is_in_a_task {
@@ -80,7 +81,7 @@ fn a_runtime_can_be_watched_from_inside() {
             } else {
                 runtime.block_on(attach);
             }
-            assert_catches_a_sleep(&Rig { runtime, watch, heard });
+            assert_catches_a_sleep(&Fixture { runtime, watch, recorder });
         }
     }
 }
@@ -105,12 +106,12 @@ fn the_watch_lasts_as_long_as_the_runtime_and_no_longer() {
         let held = Arc::new(());
         let in_callback = held.clone();
         let keep = |watch: loopwatch::Builder<_>| watch.on_stall_end(move |_| _ = &in_callback);
-        let Rig { runtime, watch, heard } = Rig::with(flavor, keep, |hooks| hooks);
+        let Fixture { runtime, watch, recorder } = Fixture::with(flavor, keep, |hooks| hooks);
         // A second `attach` changes nothing.
         watch.attach(runtime.handle());
         drop(watch);
         runtime.block_on(runtime.spawn(async { sleep(LONG) })).unwrap();
-        heard.take_of(Cause::Sleep);
+        recorder.take_of(Cause::Sleep);
         drop(runtime);
         wait_for("the callback to be dropped", || (Arc::strong_count(&held) == 1).then_some(()));
     }
@@ -120,24 +121,24 @@ fn the_watch_lasts_as_long_as_the_runtime_and_no_longer() {
 fn a_stall_just_before_the_runtime_shuts_down_is_ended_and_told() {
     // The watchdog's next sample may fall before the shutdown, so one round would show little.
     for flavor in FLAVORS.repeat(3) {
-        let rig = Rig::new(flavor);
-        let line = rig.run(None, || line_of!(sleep(LONG)));
-        drop(rig.runtime);
-        assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
+        let fixture = Fixture::new(flavor);
+        let line = fixture.run(None, || line_of!(sleep(LONG)));
+        drop(fixture.runtime);
+        assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
     }
 }
 
 #[test]
 fn a_current_thread_runtime_is_followed_to_another_thread() {
-    let rig = Rig::new(Flavor::CurrentThread);
+    let fixture = Fixture::new(Flavor::CurrentThread);
     for _ in 0..2 {
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let line = rig.runtime.block_on(async {
+                let line = fixture.runtime.block_on(async {
                     tokio::time::sleep(ms(50)).await;
                     line_of!(sleep(LONG))
                 });
-                assert_site(&rig.heard.take_of(Cause::Sleep), file!(), line);
+                assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
             });
         });
     }

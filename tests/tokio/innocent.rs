@@ -39,8 +39,8 @@ fn assert_none(stalls: &[Stall]) {
 fn an_idle_runtime_also_after_a_panic_and_a_cancellation() {
     for flavor in FLAVORS {
         // Printing a panic's backtrace is real work, and is no part of this.
-        let rig = Rig::new(flavor);
-        rig.runtime.block_on(async {
+        let fixture = Fixture::new(flavor);
+        fixture.runtime.block_on(async {
             let panic = || async { std::panic::resume_unwind(Box::new(())) };
             assert!(tokio::spawn(panic()).await.is_err());
             assert!(tokio::spawn(loopwatch::named("panics", panic())).await.is_err());
@@ -49,21 +49,21 @@ fn an_idle_runtime_also_after_a_panic_and_a_cancellation() {
             task.abort();
             tokio::time::sleep(LONG).await;
         });
-        assert_none(&rig.finish().blamed());
+        assert_none(&fixture.finish().blamed());
     }
 }
 
 #[test]
 fn a_job_on_a_blocking_thread() {
     for flavor in FLAVORS {
-        let rig = Rig::new(flavor);
-        rig.runtime.block_on(async {
+        let fixture = Fixture::new(flavor);
+        fixture.runtime.block_on(async {
             let wrapped = loopwatch::named("waits", async { spawn_blocking(|| sleep(LONG)).await });
             let (slept, spun) =
                 tokio::join!(tokio::spawn(wrapped), spawn_blocking(|| spin(ms(100))));
             assert!(slept.is_ok() && spun.is_ok());
         });
-        assert_none(&rig.finish().blamed());
+        assert_none(&fixture.finish().blamed());
     }
 }
 
@@ -72,59 +72,63 @@ fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
     for flavor in [Flavor::Workers(1), Flavor::Workers(2), Flavor::NoHooks(1)] {
         for busy_tasks in [0, 2] {
             println!("{flavor:?}, {busy_tasks}");
-            let rig = Rig::new(flavor);
+            let fixture = Fixture::new(flavor);
             for _ in 0..busy_tasks {
-                rig.runtime.spawn(saturate(usize::MAX, Duration::from_micros(10)));
+                fixture.runtime.spawn(saturate(usize::MAX, Duration::from_micros(10)));
             }
             for name in [Some("hands over"), None] {
-                rig.run(name, || block_in_place(|| sleep(ms(100))));
-                rig.run(name, || block_in_place(|| spin(ms(60))));
+                fixture.run(name, || block_in_place(|| sleep(ms(100))));
+                fixture.run(name, || block_in_place(|| spin(ms(60))));
                 // The thread that gave its worker away may be the one that runs this.
-                rig.runtime.block_on(rig.runtime.spawn_blocking(|| sleep(ms(100)))).unwrap();
+                fixture
+                    .runtime
+                    .block_on(fixture.runtime.spawn_blocking(|| sleep(ms(100))))
+                    .unwrap();
             }
-            assert_none(&rig.finish().blamed());
+            assert_none(&fixture.finish().blamed());
         }
     }
 }
 
 #[test]
 fn block_in_place_with_no_thread_to_take_over() {
-    let (heard, mut builder) = (Heard::default(), Flavor::Workers(1).builder());
-    let watch = loopwatch::tokio::Hooks::new(heard.watch().build().unwrap()).install(&mut builder);
+    let (recorder, mut builder) = (Recorder::default(), Flavor::Workers(1).builder());
+    let watch =
+        loopwatch::tokio::Hooks::new(recorder.watch().build().unwrap()).install(&mut builder);
     let runtime = builder.max_blocking_threads(1).build().unwrap();
     watch.attach(runtime.handle());
-    let rig = Rig { runtime, watch, heard };
+    let fixture = Fixture { runtime, watch, recorder };
     let (release, is_released) = std::sync::mpsc::channel::<()>();
-    rig.runtime.spawn_blocking(move || is_released.recv());
+    fixture.runtime.spawn_blocking(move || is_released.recv());
     for name in [Some("hands over"), None] {
-        rig.run(name, || block_in_place(|| sleep(LONG)));
+        fixture.run(name, || block_in_place(|| sleep(LONG)));
     }
     drop(release);
-    assert_none(&rig.finish().blamed());
+    assert_none(&fixture.finish().blamed());
 }
 
 #[test]
 fn the_caller_of_block_on_before_and_after() {
     for flavor in FLAVORS {
-        let rig = Rig::new(flavor);
+        let fixture = Fixture::new(flavor);
         sleep(LONG);
-        rig.runtime.block_on(async { tokio::time::sleep(ms(5)).await });
+        fixture.runtime.block_on(async { tokio::time::sleep(ms(5)).await });
         spin(ms(100));
-        rig.runtime.block_on(async {});
+        fixture.runtime.block_on(async {});
         sleep(LONG);
-        assert_none(&rig.finish().blamed());
+        assert_none(&fixture.finish().blamed());
     }
 }
 
 #[test]
 fn a_saturated_worker_whose_turns_are_short() {
     for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
-        let rig = Rig::new(flavor);
+        let fixture = Fixture::new(flavor);
         let each = Duration::from_micros(20);
-        let wrapped = rig.runtime.spawn(loopwatch::named("wrapped", saturate(3_000, each)));
-        rig.runtime.block_on(wrapped).unwrap();
-        rig.runtime.block_on(rig.runtime.spawn(saturate(3_000, each))).unwrap();
-        let mut stalls = rig.finish().all();
+        let wrapped = fixture.runtime.spawn(loopwatch::named("wrapped", saturate(3_000, each)));
+        fixture.runtime.block_on(wrapped).unwrap();
+        fixture.runtime.block_on(fixture.runtime.spawn(saturate(3_000, each))).unwrap();
+        let mut stalls = fixture.finish().all();
         stalls.retain(|stall| !matches!(stall.cause, Cause::Starved | Cause::Paused));
         assert_none(&stalls);
     }
@@ -133,10 +137,10 @@ fn a_saturated_worker_whose_turns_are_short() {
 #[test]
 fn a_named_task_that_yields_between_pieces_of_its_work_is_no_overload() {
     for flavor in FLAVORS {
-        let rig = Rig::new(flavor);
-        let task = rig.runtime.spawn(loopwatch::named("pieces", saturate(150, THRESHOLD / 10)));
-        rig.runtime.block_on(task).unwrap();
-        let mut stalls = rig.finish().all();
+        let fixture = Fixture::new(flavor);
+        let task = fixture.runtime.spawn(loopwatch::named("pieces", saturate(150, THRESHOLD / 10)));
+        fixture.runtime.block_on(task).unwrap();
+        let mut stalls = fixture.finish().all();
         stalls.retain(|stall| !matches!(stall.cause, Cause::Starved | Cause::Paused));
         assert_none(&stalls);
     }
@@ -146,8 +150,8 @@ fn a_named_task_that_yields_between_pieces_of_its_work_is_no_overload() {
 fn sixty_short_polls_are_never_more_than_suspected() {
     for (step, sleeps) in [(spin as fn(Duration), false), (sleep, true)] {
         for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
-            let rig = Rig::new(flavor);
-            let task = rig.runtime.spawn(async move {
+            let fixture = Fixture::new(flavor);
+            let task = fixture.runtime.spawn(async move {
                 let mut held_up = 0;
                 for _ in 0..200 {
                     let start = std::time::Instant::now();
@@ -158,9 +162,9 @@ fn sixty_short_polls_are_never_more_than_suspected() {
                 held_up
             });
             // A sleep whose timer the machine delays is no longer short.
-            let held_up = rig.runtime.block_on(task).unwrap();
+            let held_up = fixture.runtime.block_on(task).unwrap();
             let (suspected, proved): (Vec<_>, _) =
-                rig.finish().blamed().into_iter().partition(|stall| stall.suspected);
+                fixture.finish().blamed().into_iter().partition(|stall| stall.suspected);
             assert!(proved.len() <= held_up, "{proved:#?}");
             assert_eq!(suspected.is_empty(), flavor.is_exact(), "{flavor:?}");
             assert!(suspected.iter().all(|stall| stall.to_string().contains("suspected")));
@@ -170,25 +174,25 @@ fn sixty_short_polls_are_never_more_than_suspected() {
 
 #[test]
 fn short_turns_clear_short_polls_of_suspicion() {
-    let rig = Rig::with(Flavor::Workers(1), |watch| watch, |hooks| hooks.short_turns());
-    let task = rig.runtime.spawn(async {
+    let fixture = Fixture::with(Flavor::Workers(1), |watch| watch, |hooks| hooks.short_turns());
+    let task = fixture.runtime.spawn(async {
         for _ in 0..200 {
             spin(ms(1));
             requeue().await;
         }
     });
-    rig.runtime.block_on(task).unwrap();
-    assert_none(&rig.finish().blamed());
+    fixture.runtime.block_on(task).unwrap();
+    assert_none(&fixture.finish().blamed());
 }
 
 #[test]
 fn expected_blocking() {
     for flavor in FLAVORS {
-        let rig = Rig::new(flavor);
+        let fixture = Fixture::new(flavor);
         for name in [Some("means it"), None] {
-            rig.run(name, || loopwatch::expect_blocking("on purpose", || sleep(ms(100))));
+            fixture.run(name, || loopwatch::expect_blocking("on purpose", || sleep(ms(100))));
         }
-        assert_none(&rig.finish().blamed());
+        assert_none(&fixture.finish().blamed());
     }
 }
 
@@ -197,8 +201,9 @@ fn expected_blocking() {
 fn a_blocking_call_is_not_cut_short() {
     use rustix::thread::{NanosleepRelativeResult, nanosleep};
     for name in [Some("raw calls"), None] {
-        let rig = Rig::with(Flavor::Workers(2), |watch| watch.threshold(ms(1)), |hooks| hooks);
-        let waited = rig.run(name, || {
+        let fixture =
+            Fixture::with(Flavor::Workers(2), |watch| watch.threshold(ms(1)), |hooks| hooks);
+        let waited = fixture.run(name, || {
             for _ in 0..300 {
                 spin(Duration::from_micros(200));
                 let pause = Duration::from_micros(200).try_into().unwrap();
@@ -217,6 +222,6 @@ fn a_blocking_call_is_not_cut_short() {
         });
         // The kernel counts a socket's timeout in ticks.
         assert!(waited >= LONG - ms(10), "{waited:?}");
-        rig.heard.take(|stall| stall.stacks.iter().any(|stack| stack.cause == Cause::Cpu));
+        fixture.recorder.take(|stall| stall.stacks.iter().any(|stack| stack.cause == Cause::Cpu));
     }
 }

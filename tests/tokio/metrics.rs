@@ -17,17 +17,17 @@ pub fn value(page: &str, name: &str, number: usize, label: &str) -> f64 {
 /// Seconds for which the one worker was busy while `work` ran, seconds with more than 250 ms of lag,
 /// and seconds in all.
 fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> [f64; 3] {
-    let rig = Rig::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
-    rig.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
-    let number = rig.heard.take(|stall| stall.handler.is_some()).loop_number.unwrap();
+    let fixture = Fixture::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
+    fixture.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
+    let number = fixture.recorder.take(|stall| stall.handler.is_some()).loop_number.unwrap();
     let read = || {
-        let page = http_get(rig.watch.endpoint().unwrap(), "/metrics").1;
+        let page = http_get(fixture.watch.endpoint().unwrap(), "/metrics").1;
         let bucket = |bound| value(&page, "loopwatch_lag_seconds_bucket", number, bound) / 1e3;
         let late = bucket("le=\"+Inf\"") - bucket("le=\"0.25\"");
         [value(&page, "loopwatch_busy_seconds_total", number, ""), late]
     };
     let (start, before) = (Instant::now(), read());
-    rig.runtime.block_on(rig.runtime.spawn(work)).unwrap();
+    fixture.runtime.block_on(fixture.runtime.spawn(work)).unwrap();
     let after = read();
     [after[0] - before[0], after[1] - before[1], start.elapsed().as_secs_f64()]
 }

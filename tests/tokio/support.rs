@@ -44,12 +44,12 @@ pub fn spin(time: Duration) {
 
 /// The final records of one watch's stalls. Other tests' are in the same process's report.
 #[derive(Clone, Default)]
-pub struct Heard(Arc<Mutex<Vec<Stall>>>);
+pub struct Recorder(Arc<Mutex<Vec<Stall>>>);
 
-impl Heard {
+impl Recorder {
     pub fn watch(&self) -> Builder<Watch> {
-        let heard = self.clone();
-        let keep = move |stall: &Stall| heard.0.lock().unwrap().push(stall.clone());
+        let recorder = self.clone();
+        let keep = move |stall: &Stall| recorder.0.lock().unwrap().push(stall.clone());
         Watch::builder().threshold(THRESHOLD).log(false).on_stall_end(keep)
     }
 
@@ -61,14 +61,14 @@ impl Heard {
         self.all().into_iter().filter(|stall| stall.cause.blames_code()).collect()
     }
 
-    /// Waits for a stall that `is_it`, and takes it with all the others heard so far.
+    /// Waits for a stall that `is_it`, and takes it with all the others recorded so far.
     #[track_caller]
     pub fn take(&self, is_it: impl Fn(&Stall) -> bool) -> Stall {
         let deadline = Instant::now() + Duration::from_secs(30);
         wait_for("a stall", || {
             let all = self.all();
             let lines: Vec<_> = all.iter().map(Stall::to_string).collect();
-            assert!(Instant::now() < deadline, "heard only:\n{}", lines.join("\n"));
+            assert!(Instant::now() < deadline, "recorded only:\n{}", lines.join("\n"));
             all.into_iter().find(&is_it).inspect(|_| self.0.lock().unwrap().clear())
         })
     }
@@ -108,13 +108,13 @@ impl Flavor {
     }
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub runtime: Runtime,
     pub watch: TokioWatch,
-    pub heard: Heard,
+    pub recorder: Recorder,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(flavor: Flavor) -> Self {
         Self::with(flavor, |watch| watch, |hooks| hooks)
     }
@@ -124,15 +124,15 @@ impl Rig {
         settings: impl FnOnce(Builder<Watch>) -> Builder<Watch>,
         hooks: impl FnOnce(Hooks) -> Hooks,
     ) -> Self {
-        let (heard, mut builder) = (Heard::default(), flavor.builder());
-        let watch = settings(heard.watch()).build().unwrap();
+        let (recorder, mut builder) = (Recorder::default(), flavor.builder());
+        let watch = settings(recorder.watch()).build().unwrap();
         let watch = match flavor {
             Flavor::NoHooks(_) => TokioWatch::from(watch),
             _ => hooks(Hooks::new(watch)).install(&mut builder),
         };
         let runtime = builder.build().unwrap();
         watch.attach(runtime.handle());
-        Self { runtime, watch, heard }
+        Self { runtime, watch, recorder }
     }
 
     /// Runs `work` in a task, which is named if `name` is given.
@@ -149,7 +149,7 @@ impl Rig {
     }
 
     /// Shuts down, and gives every stall that there was.
-    pub fn finish(self) -> Heard {
+    pub fn finish(self) -> Recorder {
         // A callback's thread may be slow, but the order of its calls is kept.
         let last = self.watch.clone();
         drop(self.runtime);
@@ -161,9 +161,9 @@ impl Rig {
         .join()
         .unwrap();
         let is_last = |stall: &Stall| stall.handler.as_deref() == Some("the last");
-        wait_for("the last stall", || self.heard.all().into_iter().find(is_last));
-        self.heard.0.lock().unwrap().retain(|stall| !is_last(stall));
-        self.heard
+        wait_for("the last stall", || self.recorder.all().into_iter().find(is_last));
+        self.recorder.0.lock().unwrap().retain(|stall| !is_last(stall));
+        self.recorder
     }
 }
 

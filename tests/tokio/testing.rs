@@ -13,23 +13,24 @@ const LIMIT: Duration = ms(20);
 
 /// Where the work runs.
 #[derive(Clone, Copy, Debug)]
-enum Place {
+enum Context {
     Future,
     Task,
     TokioFuture,
     TokioTask,
 }
 
-const PLACES: [Place; 4] = [Place::Future, Place::Task, Place::TokioFuture, Place::TokioTask];
+const CONTEXTS: [Context; 4] =
+    [Context::Future, Context::Task, Context::TokioFuture, Context::TokioTask];
 
 /// The failure's message, if the test fails.
-fn verdict(place: Place, work: fn()) -> Option<String> {
+fn verdict(context: Context, work: fn()) -> Option<String> {
     let work = async move { work() };
-    let test = || match place {
-        Place::Future => run(LIMIT, work),
-        Place::Task => run(LIMIT, async { loopwatch::spawn(work).await.unwrap() }),
-        Place::TokioFuture => run_on_tokio(LIMIT, work),
-        Place::TokioTask => run_on_tokio(LIMIT, async { tokio::spawn(work).await.unwrap() }),
+    let test = || match context {
+        Context::Future => run(LIMIT, work),
+        Context::Task => run(LIMIT, async { loopwatch::spawn(work).await.unwrap() }),
+        Context::TokioFuture => run_on_tokio(LIMIT, work),
+        Context::TokioTask => run_on_tokio(LIMIT, async { tokio::spawn(work).await.unwrap() }),
     };
     catch_unwind(AssertUnwindSafe(test)).err().map(|panic| *panic.downcast().unwrap())
 }
@@ -37,8 +38,8 @@ fn verdict(place: Place, work: fn()) -> Option<String> {
 #[test]
 fn blocking_fails_with_the_line_and_the_stack() {
     static LINE: AtomicU32 = AtomicU32::new(0);
-    for place in PLACES {
-        let failure = verdict(place, || LINE.store(line_of!(sleep(LONG)), Relaxed)).unwrap();
+    for context in CONTEXTS {
+        let failure = verdict(context, || LINE.store(line_of!(sleep(LONG)), Relaxed)).unwrap();
         let location = format!("({}:{})", file!(), LINE.load(Relaxed));
         assert!(
             failure.contains("the limit is 20 ms") && failure.contains("sleeping"),
@@ -50,17 +51,17 @@ fn blocking_fails_with_the_line_and_the_stack() {
 
 #[test]
 fn computing_fails() {
-    for place in PLACES {
-        let failure = verdict(place, || spin(ms(100))).unwrap();
+    for context in CONTEXTS {
+        let failure = verdict(context, || spin(ms(100))).unwrap();
         assert!(failure.contains("computing") && !failure.contains("suspected"), "{failure}");
     }
 }
 
 #[test]
 fn expected_blocking_passes() {
-    for place in PLACES {
+    for context in CONTEXTS {
         let work = || loopwatch::expect_blocking("a fixture", || sleep(ms(60)));
-        assert_eq!(verdict(place, work), None);
+        assert_eq!(verdict(context, work), None);
     }
 }
 
@@ -96,12 +97,12 @@ fn beside_hogs(rounds: usize) {
             });
         }
         let kinds: [(fn(), bool); 2] = [(|| spin(ms(2)), false), (|| sleep(ms(50)), true)];
-        let testers = PLACES.map(|place| {
+        let testers = CONTEXTS.map(|context| {
             kinds.map(|(work, should_fail)| {
                 scope.spawn(move || {
-                    let verdicts = (0..rounds).map(|_| verdict(place, work));
+                    let verdicts = (0..rounds).map(|_| verdict(context, work));
                     let wrong = verdicts.filter(|verdict| verdict.is_some() != should_fail);
-                    wrong.map(|verdict| format!("{place:?}: {verdict:?}")).collect::<Vec<_>>()
+                    wrong.map(|verdict| format!("{context:?}: {verdict:?}")).collect::<Vec<_>>()
                 })
             })
         });
