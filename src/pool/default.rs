@@ -5,18 +5,21 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::handle::Pool;
+use super::job::Job;
+use super::scheduler::Phase;
 use super::settings::Settings;
-use super::shared::Phase;
-use super::{Job, Pool};
 
 pub const NAME: &str = "default";
 
 /// How long dropping the last runtime waits for the default pool's jobs.
-const DRAIN_FOR: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::open(NAME, Settings::default()));
+/// How many [`DefaultPoolGuard`]s exist, which is one for each live runtime.
 static GUARDS: Mutex<usize> = Mutex::new(0);
-static KEPT: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
+/// The library's other pools, such as the resolver's, which close with the last runtime.
+static LIBRARY_POOLS: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
 
 pub fn pool() -> &'static Pool {
     &POOL
@@ -24,7 +27,7 @@ pub fn pool() -> &'static Pool {
 
 /// Holds `pool` open until the last runtime is dropped.
 pub(crate) fn keep_for_the_runtimes(pool: Pool) {
-    let mut kept = KEPT.lock();
+    let mut kept = LIBRARY_POOLS.lock();
     kept.retain(|other| other.name() != pool.name());
     kept.push(pool);
 }
@@ -43,18 +46,19 @@ pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     pool().spawn(work)
 }
 
-/// A runtime's share in the default pool, whose threads go when the last share is dropped.
+/// Keeps the default pool open for one runtime. Its threads exit when the last guard is dropped.
 #[derive(Debug)]
 pub(crate) struct DefaultPoolGuard(());
 
 impl DefaultPoolGuard {
-    /// `adjust` changes and checks the default settings, or those in force if other runtimes are alive.
+    /// Opens the default pool. `adjust` changes and checks its settings. It starts from the
+    /// defaults, or from the current settings if another runtime is alive.
     pub fn hold<E>(adjust: impl FnOnce(&mut Settings) -> Result<(), E>) -> Result<Self, E> {
-        let (mut guards, shared) = (GUARDS.lock(), pool().shared());
-        let mut settings = if *guards == 0 { Settings::default() } else { shared.settings() };
+        let (mut guards, scheduler) = (GUARDS.lock(), pool().scheduler());
+        let mut settings = if *guards == 0 { Settings::default() } else { scheduler.settings() };
         adjust(&mut settings)?;
-        shared.configure(settings);
-        shared.set_phase(Phase::Open);
+        scheduler.configure(settings);
+        scheduler.set_phase(Phase::Open);
         *guards += 1;
         Ok(Self(()))
     }
@@ -65,11 +69,11 @@ impl Drop for DefaultPoolGuard {
         let mut guards = GUARDS.lock();
         *guards -= 1;
         if *guards == 0 {
-            pool().shared().set_phase(Phase::Unheld);
-            KEPT.lock().clear();
+            pool().scheduler().set_phase(Phase::NoRuntime);
+            LIBRARY_POOLS.lock().clear();
             drop(guards);
-            // Jobs that outlast this are not cancelled: their threads go when they are done.
-            pool().shared().wait_for_threads(DRAIN_FOR);
+            // Jobs that outlast the timeout are not cancelled. Their threads exit when they finish.
+            pool().scheduler().await_termination(DRAIN_TIMEOUT);
         }
     }
 }

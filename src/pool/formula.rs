@@ -1,4 +1,5 @@
-//! The two sizing formulas, plain. The advice and `loopwatch size` both use them.
+//! The two formulas for a pool's size, with no headroom added. The advice and `loopwatch size` both
+//! use them.
 
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ pub fn threads_for_demand(rate: f64, held: Duration) -> usize {
     round_up(rate * held.as_secs_f64())
 }
 
-/// In floating point 100 × 0.07 is a hair over 7, which must not become 8.
+/// Rounds up, but ignores floating-point error: 100 × 0.07 is slightly over 7, and must not become
+/// 8.
 pub(super) fn round_up(threads: f64) -> usize {
     ((threads * (1.0 - 1e-12)).ceil() as usize).max(1)
 }

@@ -1,15 +1,16 @@
-//! A pool, as its users hold it.
+//! The public handle to a pool.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::job::Job;
 use super::queue::Key;
 use super::report::Report;
-use super::settings::{Builder, Settings};
-use super::shared::{Phase, Shared};
-use super::{Job, registry, survey};
+use super::reporting;
+use super::scheduler::{Phase, Scheduler};
+use super::settings::Settings;
 use crate::heartbeat::HandlerName;
 use crate::runtime::{JoinHandle, time};
 use crate::sys::task;
@@ -19,16 +20,18 @@ use crate::sys::task;
 /// It is cheap to clone, and works from any thread. When the last clone is dropped, the jobs already
 /// given still run, and then the threads go.
 #[derive(Clone)]
-pub struct Pool(pub(super) Arc<Owner>);
+pub struct Pool(pub(super) Arc<PoolInner>);
 
-pub(super) struct Owner {
-    shared: Arc<Shared>,
+/// What the clones of a [`Pool`] share. Workers and jobs hold only the scheduler, so this is
+/// dropped with the last clone, and that closes the pool.
+pub(super) struct PoolInner {
+    scheduler: Arc<Scheduler>,
     keys: RandomState,
 }
 
-impl Drop for Owner {
+impl Drop for PoolInner {
     fn drop(&mut self) {
-        self.shared.set_phase(Phase::Closed);
+        self.scheduler.set_phase(Phase::Closed);
     }
 }
 
@@ -50,27 +53,20 @@ impl Shutdown {
 }
 
 impl Pool {
-    /// The settings for a new pool. Its name labels its metrics and its slow jobs.
-    pub fn builder(name: impl Into<String>) -> Builder {
-        Builder::new(name.into())
-    }
-
-    /// The open pool with this name. There is always one named "default".
-    pub fn named(name: &str) -> Option<Self> {
-        registry::find(name)
-    }
-
     pub(super) fn open(name: &str, settings: Settings) -> Self {
-        Self(Arc::new(Owner { shared: Shared::new(name, settings), keys: RandomState::new() }))
+        Self(Arc::new(PoolInner {
+            scheduler: Scheduler::new(name, settings),
+            keys: RandomState::new(),
+        }))
     }
 
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+    pub(super) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.0.scheduler
     }
 
     /// The pool's name.
     pub fn name(&self) -> &str {
-        &self.shared().name
+        &self.scheduler().name
     }
 
     /// Runs `work` on one of the pool's threads, named by the caller's file and line.
@@ -118,11 +114,11 @@ impl Pool {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<T> {
         let (task, joiner) = task::movable(|| std::future::ready(work()));
-        let admission = self.shared().submit(task, name, key);
-        Job::new(JoinHandle(joiner), self.shared().clone(), admission)
+        let admission = self.scheduler().submit(task, name, key);
+        Job::new(JoinHandle(joiner), self.scheduler().clone(), admission)
     }
 
-    /// The pool's figures, and how big it should be.
+    /// Returns the pool's figures, and advice on its size.
     ///
     /// ```
     /// let report = loopwatch::pool::Pool::builder("unused").build()?.report();
@@ -131,14 +127,14 @@ impl Pool {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn report(&self) -> Report {
-        survey::report(self.shared())
+        reporting::report(self.scheduler())
     }
 
-    /// Changes the most threads that the pool may have. Surplus threads go as their jobs end. A
-    /// pool that follows its advice stays within its bounds.
+    /// Changes the maximum number of threads. Surplus threads exit as their jobs end. A pool that
+    /// follows its advice stays within its bounds.
     pub fn resize(&self, threads: usize) -> io::Result<()> {
-        let settings = Settings { threads, ..self.shared().settings() };
-        self.shared().configure(settings.checked(self.name())?);
+        let settings = Settings { threads, ..self.scheduler().settings() };
+        self.scheduler().configure(settings.checked(self.name())?);
         Ok(())
     }
 
@@ -146,19 +142,25 @@ impl Pool {
     /// started by then are cancelled.
     ///
     /// # Panics
-    /// Off a loop. Other threads call [`shutdown_blocking`](Self::shutdown_blocking).
+    /// If it is not awaited on a loop. Other threads call
+    /// [`shutdown_blocking`](Self::shutdown_blocking).
     pub async fn shutdown(&self, deadline: Duration) -> Shutdown {
-        self.shared().set_phase(Phase::Closed);
-        let gone = std::future::poll_fn(|cx| self.shared().poll_threads_gone(cx));
-        let _ = time::timeout(deadline, gone).await;
-        self.shared().abandon()
+        self.scheduler().set_phase(Phase::Closed);
+        let terminated = std::future::poll_fn(|cx| self.scheduler().poll_terminated(cx));
+        let _ = time::timeout(deadline, terminated).await;
+        self.finish_shutdown()
     }
 
     /// As [`shutdown`](Self::shutdown), but blocks the calling thread.
     pub fn shutdown_blocking(&self, deadline: Duration) -> Shutdown {
-        self.shared().set_phase(Phase::Closed);
-        self.shared().wait_for_threads(deadline);
-        self.shared().abandon()
+        self.scheduler().set_phase(Phase::Closed);
+        self.scheduler().await_termination(deadline);
+        self.finish_shutdown()
+    }
+
+    fn finish_shutdown(&self) -> Shutdown {
+        let (cancelled, still_running) = self.scheduler().cancel_queued();
+        Shutdown { cancelled, still_running }
     }
 }
 

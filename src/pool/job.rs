@@ -1,31 +1,31 @@
-//! A caller's hold on one job.
+//! The handle through which a caller awaits or cancels one job.
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::queue::Ticket;
-use super::shared::{Admission, Shared};
+use super::queue::JobId;
+use super::scheduler::{Admission, Scheduler};
 use crate::runtime::{JoinError, JoinHandle};
 
 /// Awaits a job's output. The job runs whether or not this is awaited, and dropping this lets it
 /// run on.
 pub struct Job<T> {
     result: JoinHandle<T>,
-    pool: Arc<Shared>,
+    pool: Arc<Scheduler>,
     admission: Admission,
     cancel_on_drop: bool,
 }
 
 impl<T> Job<T> {
-    pub(super) fn new(result: JoinHandle<T>, pool: Arc<Shared>, admission: Admission) -> Self {
+    pub(super) fn new(result: JoinHandle<T>, pool: Arc<Scheduler>, admission: Admission) -> Self {
         Self { result, pool, admission, cancel_on_drop: false }
     }
 
-    fn ticket(&self) -> Option<Ticket> {
+    fn id(&self) -> Option<JobId> {
         match self.admission {
-            Admission::Queued(ticket) | Admission::Waiting(ticket) => Some(ticket),
+            Admission::Queued(id) | Admission::Waiting(id) => Some(id),
             Admission::Refused => None,
         }
     }
@@ -33,7 +33,7 @@ impl<T> Job<T> {
     /// Takes the job out of the queue, and returns whether it was still there. Awaiting it then
     /// gives an error that [`is_cancelled`](JoinError::is_cancelled). A running job runs on.
     pub fn cancel(&self) -> bool {
-        !self.is_finished() && self.ticket().is_some_and(|ticket| self.pool.cancel(ticket))
+        !self.is_finished() && self.id().is_some_and(|id| self.pool.cancel(id))
     }
 
     /// Makes dropping this cancel the job, so that a request that has timed out costs no thread.
@@ -63,7 +63,7 @@ impl<T> Job<T> {
         std::future::poll_fn(|cx| {
             std::task::ready!(crate::runtime::budget::spend(cx));
             match self.admission {
-                Admission::Waiting(ticket) => self.pool.poll_place(ticket, cx),
+                Admission::Waiting(id) => self.pool.poll_queued(id, cx),
                 Admission::Queued(_) | Admission::Refused => Poll::Ready(()),
             }
         })
@@ -76,7 +76,8 @@ impl<T> Future for Job<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // A task that retries a refused job at once must not keep its loop.
+        // Each poll spends budget, so a task that retries a refused job at once still yields to its
+        // loop.
         std::task::ready!(crate::runtime::budget::spend(cx));
         Pin::new(&mut self.result).poll(cx)
     }

@@ -12,26 +12,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Who owns what: a `Pool` (`handle`) owns a `Scheduler`, which owns the queue, the statistics and
+// the tuner. Each worker thread and each `Job` holds the scheduler too, but only a `Pool` keeps it
+// open. `default` owns the default pool. `registry` refers weakly to the others, so that listing a
+// pool never keeps it alive.
+
+mod builder;
 mod default;
 pub mod formula;
 mod handle;
 mod job;
-mod ledger;
 mod meter;
 pub(crate) mod metrics;
+mod overview;
+mod parker;
 mod queue;
 mod registry;
 pub mod report;
+mod reporting;
+mod scheduler;
 mod settings;
-mod shared;
 mod sizing;
-mod survey;
+mod stats;
 mod worker;
 
+pub use builder::Builder;
 pub use default::spawn_blocking;
 pub(crate) use default::{DefaultPoolGuard, keep_for_the_runtimes};
 pub use handle::{Pool, Shutdown};
 pub use job::Job;
+pub use overview::overview;
 pub(crate) use settings::Settings;
-pub use settings::{Builder, MOST_THREADS, WhenFull};
-pub use survey::overview;
+pub use settings::{MOST_THREADS, WhenFull};

@@ -1,95 +1,114 @@
-//! The jobs that have not started, oldest first, and the order that their keys impose.
+//! The queue of jobs that have not started, oldest first.
 //!
-//! A key is *taken* while one of its jobs is ready or running. Its other jobs are held until then.
+//! A key is *active* while one of its jobs is ready or running. Later jobs with that key wait
+//! behind it, and become ready one at a time.
 
 use std::collections::{BTreeMap, HashSet};
+
+use crate::heartbeat::HandlerName;
+use crate::sys::clock::Stamp;
+use crate::sys::task::Unstarted;
 
 /// Jobs with equal keys run one at a time, in the order given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub u64);
 
-/// Finds a job in its queue. No number is used twice.
+/// Identifies a job within its pool. A sequence number is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub number: u64,
+pub struct JobId {
+    pub sequence: u64,
     pub key: Option<Key>,
+}
+
+/// A job that has not started.
+pub struct QueuedJob {
+    pub task: Unstarted,
+    pub name: HandlerName,
+    pub arrived: Stamp,
 }
 
 pub struct Queue<J> {
     ready: BTreeMap<u64, (Option<Key>, J)>,
-    held: BTreeMap<(Key, u64), J>,
-    taken: HashSet<Key, foldhash::fast::FixedState>,
-    issued: u64,
+    behind_keys: BTreeMap<(Key, u64), J>,
+    active_keys: HashSet<Key, foldhash::fast::FixedState>,
+    last_sequence: u64,
 }
 
 impl<J> Queue<J> {
     pub fn new() -> Self {
-        Self { ready: BTreeMap::new(), held: BTreeMap::new(), taken: HashSet::default(), issued: 0 }
+        Self {
+            ready: BTreeMap::new(),
+            behind_keys: BTreeMap::new(),
+            active_keys: HashSet::default(),
+            last_sequence: 0,
+        }
     }
 
-    /// Jobs that need only a thread.
+    /// Counts the jobs that need only a thread.
     pub fn ready(&self) -> usize {
         self.ready.len()
     }
 
-    /// Jobs behind another with their key.
-    pub fn held(&self) -> usize {
-        self.held.len()
+    /// Counts the jobs that wait for an earlier job with the same key.
+    pub fn behind_keys(&self) -> usize {
+        self.behind_keys.len()
     }
 
     pub fn len(&self) -> usize {
-        self.ready() + self.held()
+        self.ready() + self.behind_keys()
     }
 
-    pub fn push(&mut self, key: Option<Key>, job: J) -> Ticket {
-        self.issued += 1;
+    pub fn push(&mut self, key: Option<Key>, job: J) -> JobId {
+        self.last_sequence += 1;
         match key {
-            Some(key) if !self.taken.insert(key) => drop(self.held.insert((key, self.issued), job)),
-            _ => drop(self.ready.insert(self.issued, (key, job))),
+            Some(key) if !self.active_keys.insert(key) => {
+                drop(self.behind_keys.insert((key, self.last_sequence), job))
+            }
+            _ => drop(self.ready.insert(self.last_sequence, (key, job))),
         }
-        Ticket { number: self.issued, key }
+        JobId { sequence: self.last_sequence, key }
     }
 
-    /// A ticket for a job that starts at once, when no other is queued or running.
-    pub fn bypass(&mut self, key: Option<Key>) -> Ticket {
-        self.issued += 1;
+    /// Gives an id to a job that skips the queue. No other job may be queued or running.
+    pub fn bypass(&mut self, key: Option<Key>) -> JobId {
+        self.last_sequence += 1;
         if let Some(key) = key {
-            self.taken.insert(key);
+            self.active_keys.insert(key);
         }
-        Ticket { number: self.issued, key }
+        JobId { sequence: self.last_sequence, key }
     }
 
-    /// The oldest ready job. Its key stays taken until [`Self::release`].
-    pub fn pop(&mut self) -> Option<(Ticket, J)> {
-        let (number, (key, job)) = self.ready.pop_first()?;
-        Some((Ticket { number, key }, job))
+    /// Takes the oldest ready job. Its key stays active until [`Self::release`].
+    pub fn pop(&mut self) -> Option<(JobId, J)> {
+        let (sequence, (key, job)) = self.ready.pop_first()?;
+        Some((JobId { sequence, key }, job))
     }
 
-    /// Says that a job has ended, which makes the next one with its key ready.
-    pub fn release(&mut self, ended: Ticket) {
+    /// Records that a job has ended, which makes the next one with its key ready.
+    pub fn release(&mut self, ended: JobId) {
         let Some(key) = ended.key else { return };
-        match self.held.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).next() {
-            Some(((_, number), job)) => drop(self.ready.insert(number, (Some(key), job))),
-            None => drop(self.taken.remove(&key)),
+        match self.behind_keys.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).next() {
+            Some(((_, sequence), job)) => drop(self.ready.insert(sequence, (Some(key), job))),
+            None => drop(self.active_keys.remove(&key)),
         }
     }
 
     /// Takes a job out, unless it has started.
-    pub fn remove(&mut self, ticket: Ticket) -> Option<J> {
-        match self.ready.remove(&ticket.number) {
+    pub fn remove(&mut self, id: JobId) -> Option<J> {
+        match self.ready.remove(&id.sequence) {
             Some((_, job)) => {
-                self.release(ticket);
+                self.release(id);
                 Some(job)
             }
-            None => self.held.remove(&(ticket.key?, ticket.number)),
+            None => self.behind_keys.remove(&(id.key?, id.sequence)),
         }
     }
 
     /// Takes every job out.
     pub fn drain(&mut self) -> Vec<J> {
-        let mut jobs: Vec<J> = std::mem::take(&mut self.held).into_values().collect();
-        while let Some((ticket, job)) = self.pop() {
-            self.release(ticket);
+        let mut jobs: Vec<J> = std::mem::take(&mut self.behind_keys).into_values().collect();
+        while let Some((id, job)) = self.pop() {
+            self.release(id);
             jobs.push(job);
         }
         jobs
@@ -115,16 +134,16 @@ mod tests {
         queue.release(started[0].0);
         let (last, job) = queue.pop().unwrap();
         queue.release(last);
-        assert_eq!((job, queue.len(), queue.taken.len()), ("a2", 0, 0));
+        assert_eq!((job, queue.len(), queue.active_keys.len()), ("a2", 0, 0));
     }
 
     #[test]
     fn removing_a_job_passes_its_key_on() {
         let mut queue = Queue::new();
-        let tickets = [1, 2, 3].map(|job| queue.push(A, job));
-        assert_eq!((queue.remove(tickets[1]), queue.remove(tickets[0])), (Some(2), Some(1)));
-        assert_eq!(queue.pop(), Some((tickets[2], 3)));
-        assert_eq!(queue.remove(tickets[2]), None);
+        let ids = [1, 2, 3].map(|job| queue.push(A, job));
+        assert_eq!((queue.remove(ids[1]), queue.remove(ids[0])), (Some(2), Some(1)));
+        assert_eq!(queue.pop(), Some((ids[2], 3)));
+        assert_eq!(queue.remove(ids[2]), None);
     }
 
     #[test]
@@ -134,6 +153,6 @@ mod tests {
             queue.push(key, ());
         }
         queue.pop();
-        assert_eq!((queue.drain().len(), queue.taken.len()), (3, 1));
+        assert_eq!((queue.drain().len(), queue.active_keys.len()), (3, 1));
     }
 }

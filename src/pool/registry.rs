@@ -1,4 +1,4 @@
-//! The process's pools, by name.
+//! The list of the process's pools, by name.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,24 +7,25 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::default;
-use super::handle::{Owner, Pool};
+use super::handle::{Pool, PoolInner};
+use super::scheduler::Scheduler;
 use super::settings::Settings;
-use super::shared::Shared;
 
-/// Pools open at once, besides the default one. Each is a dozen series of metrics.
+/// How many pools may be open besides the default one. There is a limit because each adds a dozen
+/// metric series.
 const MAX_POOLS: usize = 1024;
 
 /// A pool is listed for as long as it has a handle or a thread.
 struct Entry {
-    owner: Weak<Owner>,
-    shared: Weak<Shared>,
+    inner: Weak<PoolInner>,
+    scheduler: Weak<Scheduler>,
 }
 
 static POOLS: Mutex<BTreeMap<Arc<str>, Entry>> = Mutex::new(BTreeMap::new());
 
 impl Entry {
     fn is_open(&self) -> bool {
-        self.shared.upgrade().is_some_and(|shared| !shared.is_closed())
+        self.scheduler.upgrade().is_some_and(|scheduler| !scheduler.is_closed())
     }
 }
 
@@ -43,22 +44,26 @@ pub fn add(name: &str, settings: Settings) -> io::Result<Pool> {
         )));
     }
     let pool = Pool::open(name, settings);
-    let entry = Entry { owner: Arc::downgrade(&pool.0), shared: Arc::downgrade(pool.shared()) };
-    pools.insert(pool.shared().name.clone(), entry);
+    let entry =
+        Entry { inner: Arc::downgrade(&pool.0), scheduler: Arc::downgrade(pool.scheduler()) };
+    pools.insert(pool.scheduler().name.clone(), entry);
     Ok(pool)
 }
 
-pub fn find(name: &str) -> Option<Pool> {
-    if name == default::NAME {
-        return Some(default::pool().clone());
+impl Pool {
+    /// Finds the open pool with this name. There is always one named "default".
+    pub fn named(name: &str) -> Option<Self> {
+        if name == default::NAME {
+            return Some(default::pool().clone());
+        }
+        let inner = POOLS.lock().get(name)?.inner.upgrade();
+        inner.map(Pool).filter(|pool| !pool.scheduler().is_closed())
     }
-    let owner = POOLS.lock().get(name)?.owner.upgrade();
-    owner.map(Pool).filter(|pool| !pool.shared().is_closed())
 }
 
-/// The default pool, and then the others by name.
-pub fn all() -> Vec<Arc<Shared>> {
-    let mut all = vec![default::pool().shared().clone()];
-    all.extend(POOLS.lock().values().filter_map(|entry| entry.shared.upgrade()));
+/// Returns the default pool, and then the others in order of name.
+pub fn all() -> Vec<Arc<Scheduler>> {
+    let mut all = vec![default::pool().scheduler().clone()];
+    all.extend(POOLS.lock().values().filter_map(|entry| entry.scheduler.upgrade()));
     all
 }

@@ -29,17 +29,17 @@ data! {
         pub name: String,
         /// The threads that it has now.
         pub threads: usize,
-        /// The most that it may have: its size.
+        /// The pool's size: the maximum number of threads.
         pub max_threads: usize,
         /// The threads that are running a job.
         pub busy_threads: usize,
         /// Jobs in the queue.
         pub queue_depth: usize,
-        /// The most that the queue holds.
+        /// The maximum number of jobs in the queue.
         pub queue_limit: usize,
         /// Jobs whose callers wait for a place in the full queue.
         pub waiting_callers: usize,
-        /// The least and most threads, if the pool follows its advice.
+        /// The minimum and maximum size, if the pool follows its advice.
         pub follows_advice: Option<[usize; 2]>,
         /// Sums since the pool was built.
         pub totals: Totals,
@@ -70,13 +70,13 @@ data! {
 
     /// How big a pool should be, and why.
     pub struct Advice {
-        /// The advised size: the least of the bounds. None with too little data.
+        /// The advised size, which is the lowest of the bounds. None with too little data.
         pub threads: Option<usize>,
-        /// Which bound that is.
+        /// The bound that decided the advised size.
         pub binding: Option<Binding>,
-        /// What else there is to know.
+        /// Observations that a number of threads cannot express.
         pub findings: Vec<Finding>,
-        /// All of it in sentences.
+        /// The advice and its reasons, in sentences.
         pub explanation: String,
         /// Each bound. None with too little data.
         pub bounds: Option<Bounds>,
@@ -88,11 +88,12 @@ data! {
 
     /// The limits on a useful number of threads.
     pub struct Bounds {
-        /// What demand needs. None while the queue never empties, which hides the demand.
+        /// The threads that demand needs. None while the queue never empties, which hides the
+        /// demand.
         pub demand: Option<usize>,
-        /// What the CPUs can feed.
+        /// The threads that the CPUs can keep busy.
         pub cpu: usize,
-        /// How many of those are over the plain formula, to keep several cores from idling.
+        /// How many of `cpu` were added to the formula's result, so that no core idles.
         pub cpu_spare: usize,
         /// The declared downstream limit.
         pub downstream: Option<usize>,
@@ -146,9 +147,9 @@ data! {
         pub loops: usize,
         /// The advised number. None with too little data.
         pub advised: Option<usize>,
-        /// Demand or CPU.
+        /// The bound that decided the advised number: demand or CPU.
         pub binding: Option<Binding>,
-        /// All of it in sentences.
+        /// The advice and its reasons, in sentences.
         pub explanation: String,
         /// How long the window is.
         pub window_seconds: f64,
@@ -176,7 +177,7 @@ pub enum Binding {
     Contention,
 }
 
-/// Something that a number of threads does not say.
+/// An observation about a pool that a number of threads cannot express.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

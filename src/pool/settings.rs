@@ -1,17 +1,16 @@
-//! What can be chosen for a pool.
+//! A pool's settings, their defaults and their valid ranges.
 
 use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Pool, registry};
 use crate::heartbeat::MIN_THRESHOLD;
 
 /// The most threads that one pool may have, or be advised.
 pub const MOST_THREADS: usize = 4096;
-/// The most jobs that one pool holds, in its queue and waiting for a place there.
+/// The maximum number of jobs in one pool, counting those whose callers wait for a place in the
+/// queue.
 pub(super) const MAX_JOBS: usize = 1 << 22;
-const LONGEST_NAME: usize = 128;
 const MIN_STACK: usize = 64 << 10;
 
 /// What happens to a job that finds its pool's queue full.
@@ -33,6 +32,7 @@ pub(crate) struct Settings {
     pub job_limit: Duration,
     pub stack_size: usize,
     pub downstream_limit: Option<usize>,
+    /// The bounds within which the pool resizes itself, if it follows its advice.
     pub follow: Option<RangeInclusive<usize>>,
 }
 
@@ -44,7 +44,7 @@ impl Default for Settings {
             when_full: WhenFull::Wait,
             idle_timeout: Duration::from_secs(10),
             job_limit: Duration::from_secs(60),
-            // As much as a loop has, so that work moved off a loop still fits.
+            // This matches a loop's stack, so work that is moved off a loop still fits.
             stack_size: 8 << 20,
             downstream_limit: None,
             follow: None,
@@ -53,7 +53,9 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Following starts from its lower bound: growing is judged at each step, and shrinking is not.
+    /// Sets the bounds for following the advice. New bounds reset the size to the lower one,
+    /// because the tuner checks that each step of growth helps, and has no such check for
+    /// shrinking.
     pub fn follow(&mut self, bounds: Option<RangeInclusive<usize>>) {
         if let Some(new) = bounds.as_ref().filter(|_| bounds != self.follow) {
             self.threads = (*new.start()).clamp(1, MOST_THREADS);
@@ -61,11 +63,11 @@ impl Settings {
         self.follow = bounds;
     }
 
-    /// Checks each setting, and brings the size within the bounds of following.
+    /// Checks each setting, and clamps the size to the bounds for following the advice.
     pub fn check(&mut self) -> Result<(), String> {
-        let within = |what: &str, value: usize, least: usize, most: usize| {
-            let fits = (least..=most).contains(&value).then_some(());
-            fits.ok_or_else(|| format!("{what} must be {least} to {most}, not {value}"))
+        let within = |what: &str, value: usize, min: usize, max: usize| {
+            let fits = (min..=max).contains(&value).then_some(());
+            fits.ok_or_else(|| format!("{what} must be {min} to {max}, not {value}"))
         };
         within("the number of threads", self.threads, 1, MOST_THREADS)?;
         within("the queue limit", self.queue_limit, 1, MAX_JOBS)?;
@@ -73,10 +75,10 @@ impl Settings {
         if let Some(limit) = self.downstream_limit {
             within("the downstream limit", limit, 1, u32::MAX as usize)?;
         }
-        if let Some((least, most)) = self.follow.clone().map(RangeInclusive::into_inner) {
-            within("the lower bound for following advice", least, 1, MOST_THREADS)?;
-            within("the upper bound for following advice", most, least, MOST_THREADS)?;
-            self.threads = self.threads.clamp(least, most);
+        if let Some((min, max)) = self.follow.clone().map(RangeInclusive::into_inner) {
+            within("the lower bound for following advice", min, 1, MOST_THREADS)?;
+            within("the upper bound for following advice", max, min, MOST_THREADS)?;
+            self.threads = self.threads.clamp(min, max);
         }
         if self.job_limit < MIN_THRESHOLD {
             let limit = self.job_limit;
@@ -91,84 +93,6 @@ impl Settings {
     }
 }
 
-fn invalid(message: String) -> io::Error {
+pub(super) fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
-}
-
-/// The settings of a [`Pool`].
-#[derive(Clone, Debug)]
-#[must_use = "there is no pool until `build` is called"]
-pub struct Builder {
-    name: String,
-    settings: Settings,
-    threads: Option<usize>,
-}
-
-impl Builder {
-    pub(super) fn new(name: String) -> Self {
-        Self { name, settings: Settings::default(), threads: None }
-    }
-
-    /// The most threads that the pool has at once: 128 by default. They start as jobs need them.
-    pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
-        self
-    }
-
-    /// How many jobs may be queued for a thread: 65,536 by default.
-    pub fn queue_limit(mut self, jobs: usize) -> Self {
-        self.settings.queue_limit = jobs;
-        self
-    }
-
-    /// What happens to a job that finds the queue full. By default its caller waits.
-    pub fn when_full(mut self, choice: WhenFull) -> Self {
-        self.settings.when_full = choice;
-        self
-    }
-
-    /// How long a thread with no work stays: 10 s by default.
-    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.idle_timeout = timeout;
-        self
-    }
-
-    /// How long a job may run before the watch reports it: 60 s by default. It is not stopped.
-    pub fn job_limit(mut self, limit: Duration) -> Self {
-        self.settings.job_limit = limit;
-        self
-    }
-
-    /// The bytes of each thread's stack: 8 MiB by default, of which only what is used takes memory.
-    pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.settings.stack_size = bytes;
-        self
-    }
-
-    /// Declares how many jobs at once whatever they call can serve: a database's connections, say.
-    /// The advice never exceeds it.
-    pub fn downstream_limit(mut self, jobs: usize) -> Self {
-        self.settings.downstream_limit = Some(jobs);
-        self
-    }
-
-    /// Lets the pool resize itself towards its advice, within these bounds. It starts from
-    /// [`threads`](Self::threads) if that is given, and otherwise from the lower bound.
-    pub fn follow_advice(mut self, bounds: RangeInclusive<usize>) -> Self {
-        self.settings.follow(Some(bounds));
-        self
-    }
-
-    /// Makes the pool. It fails on a setting out of range, or a name that an open pool has.
-    pub fn build(self) -> io::Result<Pool> {
-        let Self { name, mut settings, threads } = self;
-        settings.threads = threads.unwrap_or(settings.threads);
-        if name.is_empty() || name.len() > LONGEST_NAME {
-            let length = name.len();
-            return Err(invalid(format!(
-                "a pool's name must be 1 to {LONGEST_NAME} bytes long, not {length}"
-            )));
-        }
-        registry::add(&name, settings.checked(&name)?)
-    }
 }

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
-use crate::pool::ledger::Window;
+use crate::pool::formula;
 use crate::pool::report::{Binding, Bounds, Inputs};
-use crate::pool::{MOST_THREADS, formula};
+use crate::pool::settings::MOST_THREADS;
+use crate::pool::stats::Window;
 use crate::sys::clock::Ticks;
 use crate::sys::cpus::Allowance;
 
 pub const MIN_JOBS: u64 = 8;
 pub const MIN_WINDOW: Duration = Duration::from_secs(1);
-/// Threads are then busy 80% of the time, which leaves room for bursts.
+/// With this factor threads are busy 80% of the time, which leaves room for bursts.
 const HEADROOM: f64 = 1.25;
-/// A queue that has jobs for this share of the time never empties, as near as matters.
+/// A queue that has jobs for this share of the time is treated as never emptying.
 const NEARLY_ALWAYS: f64 = 0.9;
 
-/// What bears on the advice besides the jobs.
+/// The inputs to the advice that do not come from measuring jobs.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub size: usize,
@@ -24,25 +25,27 @@ pub struct Limits {
     pub contention: Option<usize>,
 }
 
-/// None if the window is too short, or has too few jobs.
+/// Turns a window's counters into rates and means. Returns None if the window is too short or has
+/// too few jobs.
 pub fn inputs(window: &Window, cores: f64) -> Option<Inputs> {
-    let (totals, seconds) = (&window.totals, window.length.seconds());
-    if totals.measured < MIN_JOBS || window.length < MIN_WINDOW.into() {
+    let (counters, seconds) = (&window.counters, window.length.seconds());
+    if counters.measured < MIN_JOBS || window.length < MIN_WINDOW.into() {
         return None;
     }
-    let mean = |total: Duration| total.as_secs_f64() / totals.measured as f64;
+    let mean = |total: Duration| total.as_secs_f64() / counters.measured as f64;
     Some(Inputs {
         window_seconds: seconds,
-        jobs: totals.measured,
-        arrival_rate: totals.arrivals as f64 / seconds,
-        completion_rate: totals.completed as f64 / seconds,
-        cpu_seconds: mean(totals.cpu),
-        wait_seconds: mean(totals.wait),
-        run_queue_seconds: mean(totals.run_queue),
-        queue_wait_seconds: totals.queue_wait * Ticks(1).seconds() / totals.started.max(1) as f64,
-        busy_threads: totals.busy / window.length.0 as f64,
-        backlog_share: totals.short_of_threads.seconds() / seconds,
-        ordered_share: totals.held_by_keys.seconds() / seconds,
+        jobs: counters.measured,
+        arrival_rate: counters.arrivals as f64 / seconds,
+        completion_rate: counters.completed as f64 / seconds,
+        cpu_seconds: mean(counters.cpu),
+        wait_seconds: mean(counters.wait),
+        run_queue_seconds: mean(counters.run_queue),
+        queue_wait_seconds: counters.queue_wait * Ticks(1).seconds()
+            / counters.started.max(1) as f64,
+        busy_threads: counters.busy / window.length.0 as f64,
+        backlog_share: counters.short_of_threads.seconds() / seconds,
+        ordered_share: counters.waiting_for_keys.seconds() / seconds,
         cores,
         headroom: HEADROOM,
     })
@@ -57,7 +60,8 @@ pub fn bounds(inputs: &Inputs, limits: Limits) -> Bounds {
     );
     let plain = cpu.map_or(MOST_THREADS, |cpu| cpu.min(MOST_THREADS));
     let cpu = (plain + spare_threads(inputs, limits.allowance)).min(MOST_THREADS);
-    let demand = formula::threads_for_demand(inputs.demand() * HEADROOM, time(inputs.held()));
+    let demand =
+        formula::threads_for_demand(inputs.demand() * HEADROOM, time(inputs.service_time()));
     Bounds {
         demand: (!inputs.is_backlogged()).then_some(demand),
         cpu,
@@ -67,10 +71,13 @@ pub fn bounds(inputs: &Inputs, limits: Limits) -> Bounds {
     }
 }
 
-/// The formula has a thread wake just as a core falls free. On several cores they do not keep step:
-/// two queue for one core while another idles, which costs up to a quarter of the throughput. The
-/// number that are waiting wanders by about its square root, so that sets the number to spare.
-/// Under a quota there are CPUs over, and no need.
+/// Returns how many threads to add to the CPU formula's result.
+///
+/// The formula assumes that a thread wakes just as a core becomes free. On several cores the
+/// threads do not keep step: two queue for one core while another idles, which costs up to a
+/// quarter of the throughput. The number of blocked threads varies by about its square root, so
+/// that sets the number to add. Under a cgroup quota there are more CPUs than the pool may use, so
+/// none is needed.
 fn spare_threads(inputs: &Inputs, allowance: Allowance) -> usize {
     if allowance.cpus == 1 || allowance.cores < allowance.cpus.into() {
         return 0;
@@ -80,9 +87,9 @@ fn spare_threads(inputs: &Inputs, allowance: Allowance) -> usize {
 }
 
 impl Inputs {
-    /// The seconds for which a job needs a thread. Run-queue time is left out: it grows with the
-    /// pool, so counting it would have every oversized pool confirm its own size.
-    pub(super) fn held(&self) -> f64 {
+    /// Returns the seconds for which a job needs a thread. Run-queue time is left out because it
+    /// grows with the pool, so counting it would make every oversized pool confirm its own size.
+    pub(super) fn service_time(&self) -> f64 {
         self.cpu_seconds + self.wait_seconds
     }
 
@@ -91,15 +98,15 @@ impl Inputs {
     }
 
     /// Whether jobs nearly always wait, and mostly for their keys rather than for threads.
-    pub(super) fn is_held_by_keys(&self) -> bool {
+    pub(super) fn is_waiting_for_keys(&self) -> bool {
         self.backlog_share + self.ordered_share >= NEARLY_ALWAYS
             && self.ordered_share > self.backlog_share
     }
 
-    /// The jobs a second that threads could serve. Those that arrived before the window count, and
-    /// those that their keys hold back do not.
+    /// Returns the jobs a second that threads could serve. This includes jobs that arrived before
+    /// the window, and excludes those that wait for their keys.
     pub(super) fn demand(&self) -> f64 {
-        match self.is_held_by_keys() {
+        match self.is_waiting_for_keys() {
             true => self.completion_rate,
             false => self.arrival_rate.max(self.completion_rate),
         }
@@ -107,8 +114,8 @@ impl Inputs {
 }
 
 impl Bounds {
-    /// Of equal bounds, the one that is simplest to understand.
-    pub(super) fn least(&self) -> (usize, Binding) {
+    /// Returns the lowest bound. In a tie, it picks the one that is simplest to explain.
+    pub(super) fn lowest(&self) -> (usize, Binding) {
         let all = [
             (self.demand, Binding::Demand),
             (self.downstream, Binding::Downstream),

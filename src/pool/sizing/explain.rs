@@ -1,21 +1,21 @@
-//! The advice in sentences.
+//! Writes the advice as sentences.
 
 use super::bounds::{MIN_JOBS, MIN_WINDOW};
-use crate::pool::ledger::Window;
 use crate::pool::report::{Binding, Bounds, Finding, Inputs, Kind};
+use crate::pool::stats::Window;
 
 pub fn no_data(window: &Window) -> String {
     format!(
         "Too little data: advice needs {MIN_JOBS} jobs and {} of recent work, and there has been \
          {} in {}.",
         time(MIN_WINDOW.as_secs_f64()),
-        count(window.totals.measured as f64, "job"),
+        count(window.counters.measured as f64, "job"),
         time(window.length.seconds()),
     )
 }
 
 pub fn advice(inputs: &Inputs, bounds: &Bounds, findings: &[Finding], kinds: &[Kind]) -> String {
-    let (threads, binding) = bounds.least();
+    let (threads, binding) = bounds.lowest();
     let limit = match binding {
         Binding::Demand => "demand needs no more",
         Binding::Cpu => "the CPUs can feed no more",
@@ -23,7 +23,7 @@ pub fn advice(inputs: &Inputs, bounds: &Bounds, findings: &[Finding], kinds: &[K
         Binding::Contention => "when it had more they only waited for each other",
     };
     let mut sentences = vec![format!("Use {}: {limit}.", count(threads as f64, "thread"))];
-    if inputs.is_held_by_keys() {
+    if inputs.is_waiting_for_keys() {
         sentences.push("More threads will not help: jobs wait for others with their keys.".into());
     } else if findings.contains(&Finding::MoreThreadsWillNotHelp) {
         sentences.push("More threads will not help.".into());
@@ -32,7 +32,7 @@ pub fn advice(inputs: &Inputs, bounds: &Bounds, findings: &[Finding], kinds: &[K
         Some(demand) => format!(
             "Demand needs {demand}: {} a second, each holding a thread for {}, and {:.0}% to spare.",
             count(inputs.demand(), "job"),
-            time(inputs.held()),
+            time(inputs.service_time()),
             (inputs.headroom - 1.0) * 100.0,
         ),
         None => "The queue never empties, so demand is not the limit.".into(),
@@ -80,7 +80,7 @@ pub fn count(amount: f64, noun: &str) -> String {
     format!("{amount} {noun}{}", if amount == "1" { "" } else { "s" })
 }
 
-/// About three figures, with no trailing zeroes.
+/// Formats about three significant figures, with no trailing zeroes.
 fn number(value: f64) -> String {
     let scale = match value {
         100.0.. => 1.0,

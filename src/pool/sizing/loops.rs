@@ -1,7 +1,7 @@
-//! How many event loops the process should have.
+//! Advises how many event loops the process should have.
 //!
-//! A loop ought never to wait, so more loops than cores gain nothing, and demand is the CPU time
-//! that the loops use. Time for which they are blocked is for a pool to take, not for more loops.
+//! A loop should never block, so more loops than cores gain nothing, and demand is the CPU time
+//! that the loops use. Time spent blocked calls for a pool, not for more loops.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -17,24 +17,25 @@ use crate::pool::report::{Binding, LoopAdvice};
 use crate::sys::clock::Stamp;
 use crate::sys::cpus;
 
-/// Past about this much, a loop's queue and so its lag grow steeply.
+/// Above about this utilisation, a loop's queue and its lag grow steeply.
 const TARGET_UTILISATION: f64 = 0.7;
 /// A loop that is this busy has work waiting, which hides the demand.
 const SATURATED: f64 = 0.9;
 const WINDOW: Duration = Duration::from_secs(10);
-const MARK_EVERY: Duration = Duration::from_secs(1);
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A loop's running totals, in seconds.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct Snapshot {
     at: Stamp,
     busy: f64,
     cpu: f64,
 }
 
-/// Marks are made only when advice is asked for, so that an idle process never wakes for them. The
-/// window reaches back to the newest that is old enough, or to the loop's start.
-static MARKS: Mutex<Vec<(Weak<Heartbeat>, VecDeque<Mark>)>> = Mutex::new(Vec::new());
+/// Each loop's recent snapshots. They are taken only when advice is asked for, so that an idle
+/// process never wakes for them. The window starts at the newest one that is at least `WINDOW` old,
+/// or else at the loop's start.
+static SNAPSHOTS: Mutex<Vec<(Weak<Heartbeat>, VecDeque<Snapshot>)>> = Mutex::new(Vec::new());
 
 /// One loop's window: its length, and the shares of it spent busy and computing.
 #[derive(Clone, Copy)]
@@ -47,42 +48,42 @@ pub struct Usage {
 pub fn advise_on_loops() -> LoopAdvice {
     let mut loops = registry::all();
     loops.retain(|it| matches!(it.role, Role::Loop(_)) && !it.is_retired());
-    let mut marks = MARKS.lock();
-    let mut known = std::mem::take(&mut *marks);
+    let mut snapshots = SNAPSHOTS.lock();
+    let mut known = std::mem::take(&mut *snapshots);
     let mut usage = Vec::new();
     for heartbeat in &loops {
-        let place = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(heartbeat));
-        let mut history = match place {
-            Some(place) => known.swap_remove(place).1,
-            None => [Mark { at: heartbeat.born, ..Mark::default() }].into(),
+        let index = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(heartbeat));
+        let mut history = match index {
+            Some(index) => known.swap_remove(index).1,
+            None => [Snapshot { at: heartbeat.born, ..Snapshot::default() }].into(),
         };
         usage.push(measure(heartbeat, &mut history));
-        marks.push((Arc::downgrade(heartbeat), history));
+        snapshots.push((Arc::downgrade(heartbeat), history));
     }
     advise(&usage, cpus::available(loops.iter().filter_map(|it| Some(it.thread()?.tid))).cores)
 }
 
-fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Mark>) -> Usage {
+fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Snapshot>) -> Usage {
     let now = Stamp::now();
     while history.get(1).is_some_and(|next| now - next.at >= WINDOW.into()) {
         history.pop_front();
     }
     let (first, last) = (history[0], history[history.len() - 1]);
     let cpu = heartbeat.thread().and_then(|thread| thread.tid.cpu_time().ok());
-    let mark = match (heartbeat.lag(), cpu) {
+    let snapshot = match (heartbeat.lag(), cpu) {
         (Some(lag), Some(cpu)) => {
-            Mark { at: now, busy: lag.at(now).busy().seconds(), cpu: cpu.as_secs_f64() }
+            Snapshot { at: now, busy: lag.at(now).busy().seconds(), cpu: cpu.as_secs_f64() }
         }
         _ => last,
     };
-    if mark.at - last.at >= MARK_EVERY.into() {
-        history.push_back(mark);
+    if snapshot.at - last.at >= SNAPSHOT_INTERVAL.into() {
+        history.push_back(snapshot);
     }
-    let seconds = (mark.at - first.at).seconds();
+    let seconds = (snapshot.at - first.at).seconds();
     let share = |time: f64| (time / seconds.max(1e-9)).clamp(0.0, 1.0);
-    let busy = share(mark.busy - first.busy);
-    // Loop 0's thread also computes outside `block_on`.
-    Usage { seconds, busy, computing: share(mark.cpu - first.cpu).min(busy) }
+    let busy = share(snapshot.busy - first.busy);
+    // Loop 0's thread also computes outside `block_on`, so CPU time is capped at busy time.
+    Usage { seconds, busy, computing: share(snapshot.cpu - first.cpu).min(busy) }
 }
 
 pub fn advise(usage: &[Usage], cores: f64) -> LoopAdvice {

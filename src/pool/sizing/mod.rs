@@ -1,4 +1,5 @@
-//! From measurements to a size. Nothing here touches a pool, so all of it runs on a virtual clock.
+//! Turns measurements into an advised size. Nothing here touches a pool, so the tests run it all on
+//! a virtual clock.
 
 mod bounds;
 mod explain;
@@ -12,8 +13,8 @@ pub use bounds::Limits;
 pub use loops::advise_on_loops;
 pub use tuner::Tuner;
 
-use super::ledger::Window;
 use super::report::{Advice, Binding, Finding};
+use super::stats::Window;
 
 pub fn advise(window: &Window, limits: Limits) -> Advice {
     let Some(inputs) = bounds::inputs(window, limits.allowance.cores) else {
@@ -21,11 +22,11 @@ pub fn advise(window: &Window, limits: Limits) -> Advice {
         return Advice { findings, explanation, ..Advice::default() };
     };
     let bounds = bounds::bounds(&inputs, limits);
-    let (threads, binding) = bounds.least();
+    let (threads, binding) = bounds.lowest();
     let kinds = kinds::two_kinds(&window.samples).map_or_else(Vec::new, Vec::from);
     let at_a_limit = binding != Binding::Demand && limits.size >= threads;
     let findings = [
-        (at_a_limit || inputs.is_held_by_keys()).then_some(Finding::MoreThreadsWillNotHelp),
+        (at_a_limit || inputs.is_waiting_for_keys()).then_some(Finding::MoreThreadsWillNotHelp),
         (!kinds.is_empty()).then_some(Finding::SplitThePool),
     ];
     let findings: Vec<_> = findings.into_iter().flatten().collect();

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::loops::{self, Usage};
 use super::*;
-use crate::pool::ledger::{Ledger, Load};
 use crate::pool::meter::{Batch, Split};
+use crate::pool::stats::{Load, PoolStats};
 use crate::sys::clock::Stamp;
 use crate::sys::cpus::Allowance;
 
@@ -15,17 +15,17 @@ const STEP: Duration = Duration::from_millis(100);
 struct Model {
     cpu: f64,
     wait: f64,
-    /// Jobs a second. None keeps the queue full.
+    /// Arriving jobs a second. None keeps the queue full.
     rate: Option<f64>,
-    /// How many jobs what they wait for serves at once.
+    /// How many jobs at once the service that they wait for can handle.
     serves: f64,
     /// Each step's speed is off by up to this share.
     noise: f64,
     limits: Limits,
-    ledger: Ledger,
+    stats: PoolStats,
     tuner: Tuner,
     now: Stamp,
-    owed: f64,
+    unfinished_jobs: f64,
     random: fastrand::Rng,
 }
 
@@ -43,10 +43,10 @@ impl Model {
                 downstream: None,
                 contention: None,
             },
-            ledger: Ledger::default(),
+            stats: PoolStats::default(),
             tuner: Tuner::default(),
             now: Stamp(1 << 40),
-            owed: 0.0,
+            unfinished_jobs: 0.0,
             random: fastrand::Rng::with_seed(size as u64),
         }
     }
@@ -57,38 +57,38 @@ impl Model {
     }
 
     fn step(&mut self, follow: Option<(usize, usize)>) -> usize {
-        let (size, held) = (self.limits.size as f64, self.cpu + self.wait);
+        let (size, service_time) = (self.limits.size as f64, self.cpu + self.wait);
         let (by_cpu, by_server) = (self.limits.allowance.cores / self.cpu, self.serves / self.wait);
-        let most = (size / held).min(by_cpu).min(by_server);
-        let wobble = 1.0 + self.noise * (self.random.f64() * 2.0 - 1.0);
+        let most = (size / service_time).min(by_cpu).min(by_server);
+        let jitter = 1.0 + self.noise * (self.random.f64() * 2.0 - 1.0);
         let offered = self.rate.map_or(f64::INFINITY, |rate| rate / 1e3);
-        let (speed, backlogged) = (offered.min(most) * wobble, offered > most);
-        let excess = if backlogged { (size / speed - held).max(0.0) } else { 0.0 };
+        let (speed, backlogged) = (offered.min(most) * jitter, offered > most);
+        let excess = if backlogged { (size / speed - service_time).max(0.0) } else { 0.0 };
         let (wait, run_queue) =
             if most == by_cpu { (self.wait, excess) } else { (self.wait + excess, 0.0) };
 
-        self.owed += speed * STEP.as_millis() as f64;
-        let jobs = self.owed as u64;
-        self.owed -= jobs as f64;
-        let busy = if backlogged { size } else { (speed * held).ceil() } as usize;
-        let load = Load { busy, short_of_threads: backlogged, held_by_keys: false };
-        self.ledger.note_load(self.now, load);
+        self.unfinished_jobs += speed * STEP.as_millis() as f64;
+        let jobs = self.unfinished_jobs as u64;
+        self.unfinished_jobs -= jobs as f64;
+        let busy = if backlogged { size } else { (speed * service_time).ceil() } as usize;
+        let load = Load { busy, short_of_threads: backlogged, waiting_for_keys: false };
+        self.stats.record_load(self.now, load);
         for _ in 0..jobs {
-            self.ledger.note_arrival(self.now);
-            self.ledger.note_completion();
+            self.stats.record_arrival(self.now);
+            self.stats.record_completion();
         }
         self.now = self.now + STEP.into();
         let [cpu, wait, run_queue] = [self.cpu, wait, run_queue].map(|it| ms(it * jobs as f64));
         let batch = Batch { jobs, time: Split { cpu, wait, run_queue }, ..Batch::default() };
-        self.ledger.note_batch(self.now, &batch);
-        let (totals, follow) = (self.ledger.totals(self.now), follow.map(|it| it.0..=it.1));
-        self.limits.size = self.tuner.review(self.now, totals, self.limits, follow);
+        self.stats.record_batch(self.now, &batch);
+        let (counters, follow) = (self.stats.counters(self.now), follow.map(|it| it.0..=it.1));
+        self.limits.size = self.tuner.review(self.now, counters, self.limits, follow);
         self.limits.size
     }
 
     fn advice(&mut self) -> Advice {
         let limits = Limits { contention: self.tuner.ceiling(), ..self.limits };
-        advise(&self.ledger.window(self.now).unwrap_or_default(), limits)
+        advise(&self.stats.window(self.now).unwrap_or_default(), limits)
     }
 
     fn verdict_after(&mut self, seconds: usize) -> (usize, Binding, Vec<Finding>) {
@@ -159,7 +159,7 @@ fn advice_comes_with_work_tracks_it_and_goes_a_minute_after_it() {
     assert_eq!(model.verdict_after(6).0, 2);
     (model.cpu, model.wait) = (1.0, 9.0);
     assert_eq!(model.verdict_after(11).0, 10);
-    model.ledger.note_load(model.now, Load::default());
+    model.stats.record_load(model.now, Load::default());
     for (idle, expected) in [(55, Some(10)), (10, None)] {
         model.now = model.now + Duration::from_secs(idle).into();
         assert_eq!(model.advice().threads, expected);
@@ -206,7 +206,7 @@ fn a_ceiling_is_lifted_when_the_contention_goes() {
 }
 
 #[test]
-fn a_resize_by_hand_teaches_the_advice_until_the_work_changes() {
+fn a_manual_resize_sets_a_ceiling_until_the_work_changes() {
     let mut model = Model { serves: 1.0, ..Model::new(2.0, 4, 0.1, 5.0) };
     assert_eq!(model.verdict_after(3).1, Binding::Cpu);
     model.limits.size = 16;
@@ -219,8 +219,8 @@ fn a_resize_by_hand_teaches_the_advice_until_the_work_changes() {
 fn splits(seed: u64, job: impl Fn(f64) -> (f64, f64)) -> bool {
     let mut random = fastrand::Rng::with_seed(seed);
     let samples = [(); 200].map(|()| {
-        let ((cpu, wait), wobble) = (job(random.f64()), 0.7 + 0.6 * random.f64());
-        Split { cpu: ms(cpu * wobble), wait: ms(wait * wobble), run_queue: ms(random.f64() * 50.0) }
+        let ((cpu, wait), jitter) = (job(random.f64()), 0.7 + 0.6 * random.f64());
+        Split { cpu: ms(cpu * jitter), wait: ms(wait * jitter), run_queue: ms(random.f64() * 50.0) }
     });
     kinds::two_kinds(&samples).is_some()
 }
