@@ -5,8 +5,17 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 /// A series' labels: names and values.
 pub type Labels = Vec<(&'static str, String)>;
 
+/// Adds the series of one part of the library, such as the pools, to a scrape.
+pub type Collector = fn(&mut Families);
+
+/// The metric families of one scrape.
 #[derive(Default)]
-pub struct Families(pub Vec<MetricFamily>);
+pub struct Families {
+    pub all: Vec<MetricFamily>,
+    /// The loops that the watch reported in this scrape, in the form that [`loop_label`] takes.
+    /// A collector with a series for each loop uses these, so that all series have the same labels.
+    pub loops: Vec<Option<usize>>,
+}
 
 impl Families {
     pub fn counter(
@@ -57,7 +66,7 @@ impl Families {
             family.set_help(help.to_owned());
             family.set_field_type(kind);
             family.set_metric(metrics);
-            self.0.push(family);
+            self.all.push(family);
         }
     }
 }

@@ -4,13 +4,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Error;
+use super::parse::{duration, or_off};
 use super::setting;
-use super::typed::{bounds, count, duration, or_off, when_full};
 use crate::pool::{DefaultPoolGuard, Settings, WhenFull};
 
 /// What the builder was told.
 #[derive(Clone, Debug, Default)]
-pub struct GivenPool {
+pub struct PoolOptions {
     pub threads: Option<usize>,
     pub queue_limit: Option<usize>,
     pub when_full: Option<WhenFull>,
@@ -20,7 +20,7 @@ pub struct GivenPool {
     pub follow_advice: Option<RangeInclusive<usize>>,
 }
 
-impl GivenPool {
+impl PoolOptions {
     /// Applies each setting that was given, or none if one is bad.
     pub fn hold(self) -> Result<DefaultPoolGuard, Error> {
         DefaultPoolGuard::hold(|pool| {
@@ -53,4 +53,23 @@ fn set<T: std::fmt::Debug>(
     let Some(found) = setting::read(method, given, parse)? else { return Ok(()) };
     apply(pool, found.value);
     pool.check().map_err(|why| Error::invalid(found.origin, why))
+}
+
+pub fn count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| "expected a whole number, in digits alone".to_owned())
+}
+
+fn bounds(text: &str) -> Result<RangeInclusive<usize>, String> {
+    let ends = ["..=", "..", "-", ","].iter().find_map(|between| text.split_once(between));
+    let ends = ends.and_then(|(least, most)| count(least.trim()).ok().zip(count(most.trim()).ok()));
+    let (least, most) = ends.ok_or("expected the least and most threads, as in 2-64, or off")?;
+    Ok(least..=most)
+}
+
+fn when_full(text: &str) -> Result<WhenFull, String> {
+    match text.to_lowercase().as_str() {
+        "wait" => Ok(WhenFull::Wait),
+        "fail" => Ok(WhenFull::Fail),
+        _ => Err("expected wait or fail".to_owned()),
+    }
 }

@@ -2,31 +2,36 @@
 
 mod abort;
 mod callbacks;
+#[cfg(feature = "prometheus")]
 mod collector;
-mod default_pool;
+#[cfg(feature = "runtime")]
+pub mod default_pool;
+#[cfg(feature = "endpoint")]
+mod endpoint;
 mod error;
+pub mod parse;
+#[cfg(any(feature = "runtime", feature = "tokio"))]
 mod private;
 mod process;
 pub mod setting;
 mod settings;
-pub mod typed;
+mod systemd;
 mod variables;
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "prometheus")]
 pub use collector::Metrics;
-pub use default_pool::GivenPool;
 pub use error::Error;
-pub use settings::Given;
+pub use settings::WatchOptions;
 
-use crate::export::{self, Feeder};
 use crate::heartbeat::WatchGroup;
 use crate::watch::record::{Report, SiteSummary};
 use crate::watch::{Listener, Policy};
-use process::Share;
+use process::WatchdogGuard;
+use systemd::SystemdNotifier;
 
 /// The watch over one runtime or one set of threads. It is cheap to clone, and stops when the last
 /// clone is dropped. All the watches of a process share one watchdog, one store and one endpoint.
@@ -41,76 +46,71 @@ use process::Share;
 /// # Ok::<(), loopwatch::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Watch(Option<Arc<Active>>);
+pub struct Watch(Option<Arc<RunningWatch>>);
 
-struct Active {
+struct RunningWatch {
     watch_group: Arc<WatchGroup>,
     /// False if the watch_group is to have no threads.
     is_on: bool,
-    share: Share,
-    _registries: Vec<Arc<prometheus::Registry>>,
-    _feeder: Option<Feeder>,
+    /// Declared before `watchdog`, so that the endpoint closes before the watchdog stops.
+    #[cfg(feature = "endpoint")]
+    endpoint: endpoint::EndpointGuard,
+    watchdog: WatchdogGuard,
+    _notifier: Option<SystemdNotifier>,
 }
 
 impl Watch {
-    pub(crate) fn start(given: Given) -> Result<Self, Error> {
-        let settings = given.resolve()?;
-        // Whatever probes the service would restart it, if turning the watch off ended its answers.
-        if !settings.watch && settings.listen.is_none() && !settings.systemd_watchdog {
+    pub(crate) fn start(options: WatchOptions) -> Result<Self, Error> {
+        let settings = options.resolve()?;
+        if !settings.need_watchdog() {
             return Ok(Self(None));
         }
-        let mut share = Share::take(settings.perf)?;
-        settings.registries.iter().for_each(export::serve_registry);
-        if let Some(address) = &settings.listen {
-            share.listen(address, settings.token)?;
-        }
+        let watchdog = WatchdogGuard::acquire(settings.perf)?;
+        #[cfg(feature = "endpoint")]
+        let endpoint = settings.endpoint.start(&watchdog.watch)?;
         if let Some(own_code) = &settings.own_code {
-            share.watch.set_own_code(own_code);
+            watchdog.watch.set_own_code(own_code);
         }
         let callbacks = settings
             .callbacks
-            .start(&share.watch)
+            .start(&watchdog.watch)
             .map_err(|cause| Error::new("starting the callbacks' thread", cause))?;
-        let feeder = if settings.systemd_watchdog {
-            let watch = share.watch.clone();
-            Feeder::start(move || watch.hung_loops().is_empty())
+        let notifier = if settings.systemd_watchdog {
+            let watch = watchdog.watch.clone();
+            SystemdNotifier::start(move || watch.hung_loops().is_empty())
                 .map_err(|cause| Error::new("feeding systemd's watchdog", cause))?
         } else {
             None
         };
-        let log = settings.log.then(|| share.log.listener());
+        let log = settings.log.then(|| watchdog.log.listener());
         let abort = settings
             .abort_after
             .map(|limit| Arc::new(abort::AbortAfter(limit)) as Arc<dyn Listener>);
         let listeners = [log, callbacks, abort].into_iter().flatten().collect();
         let watch_group = WatchGroup::new(settings.threshold);
         let policy = Policy { hang_after: settings.hang_after, listeners };
-        share.watch.set_policy(&watch_group, settings.watch.then_some(policy));
-        Ok(Self(Some(Arc::new(Active {
+        watchdog.watch.set_policy(&watch_group, settings.watch.then_some(policy));
+        Ok(Self(Some(Arc::new(RunningWatch {
             watch_group,
             is_on: settings.watch,
-            share,
-            _registries: settings.registries,
-            _feeder: feeder,
+            #[cfg(feature = "endpoint")]
+            endpoint,
+            watchdog,
+            _notifier: notifier,
         }))))
     }
 
     /// None with the watch off.
     pub(crate) fn watch_group(&self) -> Option<&Arc<WatchGroup>> {
-        self.0.as_ref().filter(|active| active.is_on).map(|active| &active.watch_group)
+        self.0.as_ref().filter(|running| running.is_on).map(|running| &running.watch_group)
     }
 
     /// Changes the threshold from now on. The least is 1 ms.
     pub fn set_threshold(&self, threshold: Duration) -> Result<(), Error> {
-        settings::at_least_the_least(&threshold)
+        settings::check_minimum(&threshold)
             .map_err(|why| Error::invalid(format_args!("set_threshold({threshold:?})"), why))?;
         self.watch_group().inspect(|watch_group| watch_group.set_threshold(threshold));
         Ok(())
-    }
-
-    /// The address that the endpoint listens on, which tells the port that was picked for port 0.
-    pub fn endpoint(&self) -> Option<SocketAddr> {
-        self.0.as_ref()?.share.endpoint()
     }
 
     /// The process's newest stalls, as `/api/stalls` gives them.
@@ -127,7 +127,7 @@ impl Watch {
     }
 
     fn flushed(&self) -> Option<&crate::watch::WatchHandle> {
-        self.0.as_ref().map(|active| &active.share.watch).inspect(|watch| watch.flush())
+        self.0.as_ref().map(|running| &running.watchdog.watch).inspect(|watch| watch.flush())
     }
 }
 
@@ -143,19 +143,21 @@ impl fmt::Debug for Watch {
 }
 
 /// A runtime's hold on its watch. Dropping it tells of the last stalls, though a clone lives on.
-pub struct Hold(pub Watch);
+#[cfg(any(feature = "runtime", feature = "tokio"))]
+pub struct FlushOnDrop(pub Watch);
 
-impl Drop for Hold {
+#[cfg(any(feature = "runtime", feature = "tokio"))]
+impl Drop for FlushOnDrop {
     fn drop(&mut self) {
-        let shared = self.0.0.as_ref().filter(|active| Arc::strong_count(active) > 1);
-        shared.inspect(|active| active.share.watch.flush_listeners());
+        let shared = self.0.0.as_ref().filter(|running| Arc::strong_count(running) > 1);
+        shared.inspect(|running| running.watchdog.watch.flush_listeners());
     }
 }
 
-impl Drop for Active {
+impl Drop for RunningWatch {
     /// A program that stalls and then exits still gets its log record.
     fn drop(&mut self) {
-        self.share.watch.flush_listeners();
-        self.share.watch.set_policy(&self.watch_group, None);
+        self.watchdog.watch.flush_listeners();
+        self.watchdog.watch.set_policy(&self.watch_group, None);
     }
 }

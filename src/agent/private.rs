@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Active, Error, Share, Watch, settings};
+use super::{Error, RunningWatch, Watch, WatchdogGuard, settings};
 use crate::heartbeat::WatchGroup;
 use crate::watch::{Listener, Policy};
 
@@ -11,19 +11,20 @@ impl Watch {
     /// A watch with no endpoint, log, callbacks or abort. Of the variables, only those that hold
     /// for the whole process apply.
     pub(crate) fn private(threshold: Duration, listener: Arc<dyn Listener>) -> Result<Self, Error> {
-        let (share, watch_group) =
-            (Share::take(settings::perf(None)?)?, WatchGroup::new(threshold));
+        let (watchdog, watch_group) =
+            (WatchdogGuard::acquire(settings::perf(None)?)?, WatchGroup::new(threshold));
         if let Some(own_code) = settings::own_code(None)? {
-            share.watch.set_own_code(&own_code);
+            watchdog.watch.set_own_code(&own_code);
         }
         let policy = Policy { hang_after: Duration::MAX, listeners: vec![listener] };
-        share.watch.set_policy(&watch_group, Some(policy));
-        Ok(Self(Some(Arc::new(Active {
+        watchdog.watch.set_policy(&watch_group, Some(policy));
+        Ok(Self(Some(Arc::new(RunningWatch {
             watch_group,
             is_on: true,
-            share,
-            _registries: Vec::new(),
-            _feeder: None,
+            #[cfg(feature = "endpoint")]
+            endpoint: Default::default(),
+            watchdog,
+            _notifier: None,
         }))))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::typed::tidy;
+use super::parse::tidy;
 use super::{Error, variables};
 
 /// A setting's value, and how to name its origin in an error.

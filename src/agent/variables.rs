@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use super::Error;
+use super::{Error, parse, setting};
 use crate::export;
 use crate::warning::Plain;
 
@@ -28,6 +28,18 @@ const SETTINGS: [&str; 18] = [
     "watch",
 ];
 
+/// Returns the feature that a setting needs, if this build lacks it.
+fn missing_feature(method: &str) -> Option<&'static str> {
+    let (feature, is_built) = match method {
+        "listen" | "token" => ("endpoint", cfg!(feature = "endpoint")),
+        _ if method == "loops" || method.starts_with("pool_") => {
+            ("runtime", cfg!(feature = "runtime"))
+        }
+        _ => return None,
+    };
+    (!is_built).then_some(feature)
+}
+
 /// The variable that goes with a builder's method.
 pub fn of(method: &str) -> String {
     debug_assert!(SETTINGS.contains(&method), "{method} is not listed");
@@ -51,12 +63,25 @@ pub fn check() -> Result<(), Error> {
         }
         unknown.extend(name.starts_with(PREFIX).then_some(name));
     }
+    let mut warnings = Vec::from_iter(SETTINGS.into_iter().filter_map(missing_feature_warning));
     if !unknown.is_empty() {
         let (unknown, known) = (unknown.join(", "), known.join(", "));
-        let text = format!("ignoring {}: loopwatch's settings are {known}", Plain(&unknown));
-        LOGGED.call_once(|| export::warn(&text));
+        warnings.push(format!("ignoring {}: loopwatch's settings are {known}", Plain(&unknown)));
+    }
+    if !warnings.is_empty() {
+        LOGGED.call_once(|| warnings.iter().for_each(|text| export::warn(text)));
     }
     Ok(())
+}
+
+/// A variable for a feature that is not built is a warning and not an error, because services with
+/// different features often share one deployment manifest. The value is left out: it may be a token.
+fn missing_feature_warning(method: &str) -> Option<String> {
+    let feature = missing_feature(method)?;
+    // A variable that turns its part off asks for what this build does anyway.
+    setting::variable(method).filter(|text| !parse::is_off(text))?;
+    let name = of(method);
+    Some(format!("ignoring {name}: this program was built without loopwatch's `{feature}` feature"))
 }
 
 /// The known name that is one slip away, or two if it is a long one.

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use axum::body::{Body, HttpBody};
 use axum::extract::MatchedPath;
 use axum::response::{IntoResponse, Response};
-use hyper::Request;
+use http::Request;
 use tower_service::Service;
 
 use super::naming::{NameLayer, NameService, NamedBody, NamedResponse};
@@ -47,7 +47,7 @@ where
     }
 }
 
-fn name_of(method: &hyper::Method, route: Option<&MatchedPath>) -> HandlerName {
+fn name_of(method: &http::Method, route: Option<&MatchedPath>) -> HandlerName {
     thread_local! {
         static TEXT: RefCell<String> = const { RefCell::new(String::new()) };
     }

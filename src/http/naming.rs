@@ -4,9 +4,9 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use hyper::body::{Body, Frame, SizeHint};
-use hyper::http::request::Parts;
-use hyper::{Request, Response};
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::{Body, Frame, SizeHint};
 use tower_layer::Layer;
 use tower_service::Service;
 

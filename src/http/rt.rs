@@ -42,8 +42,10 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
         // An HTTP/2 stream has the same tokio beside it as its connection has.
         #[cfg(feature = "axum")]
-        let future =
-            super::beside::WithTokio::new(tokio::runtime::Handle::try_current().ok(), future);
+        let future = crate::http::tokio_compat::WithTokio::new(
+            tokio::runtime::Handle::try_current().ok(),
+            future,
+        );
         spawn_named(self.0, future);
     }
 }

@@ -8,10 +8,10 @@ use crate::sys::socket::AcceptQueue;
 /// Listeners with a label of their own. The rest add up under `other`.
 const MAX_LISTENERS: usize = 256;
 
-pub fn collect(labels: &[Option<usize>], families: &mut Families) {
+pub fn collect(families: &mut Families) {
     collect_traffic(families);
     collect_queues(families);
-    collect_loops(labels, families);
+    collect_loops(families);
 }
 
 fn collect_traffic(families: &mut Families) {
@@ -61,8 +61,8 @@ fn collect_queues(families: &mut Families) {
     );
 }
 
-fn collect_loops(labels: &[Option<usize>], families: &mut Families) {
-    // The same loops, under the same labels, as the other series have.
+fn collect_loops(families: &mut Families) {
+    let labels = families.loops.clone();
     let labelled = labels.iter().flatten().max().map_or(0, |last| last + 1);
     let all = stats::by_loop_number();
     let each = |value: fn(&LoopStats) -> f64| -> Vec<_> {

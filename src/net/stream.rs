@@ -100,6 +100,7 @@ impl<T: Transport> Stream<T> {
     /// Waits until a read is worth trying, so that no buffer need be held meanwhile. The read may
     /// still be pending.
     #[inline]
+    #[cfg(feature = "channel")]
     pub(crate) fn poll_read_ready(&self, cx: &Context<'_>) -> Poll<io::Result<()>> {
         self.source.poll_ready(Direction::Read, cx)
     }

@@ -71,6 +71,7 @@ impl<T: AsFd> Source<T> {
 
     /// Waits until an operation is worth trying, so that a buffer need not be held meanwhile.
     #[inline]
+    #[cfg(feature = "channel")]
     pub fn poll_ready(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<()>> {
         self.joined()?.poll(direction, cx).map_ok(drop)
     }

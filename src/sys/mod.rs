@@ -3,22 +3,28 @@
 #![allow(unsafe_code)]
 
 pub mod arch;
+#[cfg(feature = "runtime")]
 pub mod catch;
 pub mod cgroup;
 pub mod clock;
 pub mod cpu_timer;
+#[cfg(feature = "runtime")]
 pub mod cpus;
+#[cfg(feature = "runtime")]
 pub mod descriptors;
+#[cfg(feature = "runtime")]
 pub mod epoll;
 pub mod foreign;
 pub mod memory;
 pub mod perf;
 pub mod procfs;
 mod recycle;
+#[cfg(feature = "channel")]
 pub mod send_queue;
 pub mod signal_stack;
 mod slot;
 pub mod snapshot;
+#[cfg(feature = "runtime")]
 pub mod socket;
 pub mod sync;
 pub mod task;

@@ -34,7 +34,6 @@ use parking_lot::Mutex;
 use crate::agent::Watch;
 use crate::export::text::{self, Seconds};
 use crate::heartbeat::{HandlerName, HeartbeatWriter, MIN_THRESHOLD, named};
-use crate::runtime::Group;
 use crate::sys::foreign::RawStderr;
 use crate::watch::record::{Cause, Stall};
 use crate::watch::{Event, Listener};
@@ -50,11 +49,12 @@ const HANG_SECONDS: f64 = 5.0;
 /// # Panics
 /// If one poll of the future, or of a task that it starts, blocks or computes for longer than
 /// `limit`; if `limit` is less than 1 ms; or if the watch cannot be started.
+#[cfg(feature = "runtime")]
 #[track_caller]
 pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = named(HandlerName::here(), future);
     judge(limit, limit, |watch| {
-        let group = Group::start(1, watch.watch_group())?;
+        let group = crate::runtime::Group::start(1, watch.watch_group())?;
         catch_up(watch);
         Ok(stopwatch::during(|| group.block_on(future)))
     })

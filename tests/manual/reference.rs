@@ -53,9 +53,15 @@ fn serving() -> Runtime {
 /// A scrape could not show a metric that only some other state brings out.
 #[test]
 fn the_metrics_are_those_that_the_code_names() {
-    let code = ["export/metrics", "channel/metrics.rs", "net/metrics.rs", "pool/metrics.rs"]
-        .map(|path| files(format!("src/{path}"), "rs"))
-        .concat();
+    let code = [
+        "export/metrics",
+        "endpoint/registries.rs",
+        "channel/metrics.rs",
+        "net/metrics.rs",
+        "pool/metrics.rs",
+    ]
+    .map(|path| files(format!("src/{path}"), "rs"))
+    .concat();
     let named = code.iter().flat_map(|(_, text)| words(text, "\"", "loopwatch_"));
     let named: BTreeSet<_> = named.map(String::from).collect();
     assert_eq!(documented_metrics().into_keys().collect::<BTreeSet<_>>(), named);
@@ -86,7 +92,7 @@ fn the_routes_are_those_that_the_code_names_and_each_answers() {
         let answer = http_get(runtime.watch().endpoint().unwrap(), &route.replace("ID", &id));
         assert_eq!(answer.0, 200, "{route}");
     }
-    let lines = include_str!("../../src/export/routes.rs").lines();
+    let lines = include_str!("../../src/endpoint/routes.rs").lines();
     let arms = lines.filter_map(|line| line.trim().strip_prefix("\"/")?.split_once("\" =>"));
     let are_listed = arms.map(|(route, _)| REFERENCE.contains(&format!("`/{route}`")));
     assert_eq!(
@@ -99,7 +105,8 @@ fn the_routes_are_those_that_the_code_names_and_each_answers() {
 #[test]
 fn the_settings_are_the_builders_methods_each_with_its_variable() {
     let takes_code = ["on_stall_start", "on_stall_end", "serve_registry"];
-    let lines = include_str!("../../src/builder.rs").lines();
+    let code = files("src/builder", "rs");
+    let lines = code.iter().flat_map(|(_, text)| text.lines());
     let methods = lines.filter(|it| it.contains("(mut self")).flat_map(|it| words(it, "fn ", ""));
     let settings = methods.filter(|method| !takes_code.contains(method));
     let settings = settings.map(|it| (it, format!("`LOOPWATCH_{}`", it.to_uppercase())));
@@ -112,6 +119,6 @@ fn the_settings_are_the_builders_methods_each_with_its_variable() {
 fn the_features_are_those_of_the_manifest() {
     let table = include_str!("../../Cargo.toml").split("\n[").find(|it| it.starts_with("features"));
     let features = table.unwrap().lines().filter_map(|line| Some(line.split_once(" = [")?.0));
-    let documented = rows("Features").into_iter().map(|row| row.0).chain(["full"]);
+    let documented = rows("Features").into_iter().map(|row| row.0).chain(["default", "full"]);
     assert_eq!(documented.collect::<BTreeSet<_>>(), features.collect());
 }

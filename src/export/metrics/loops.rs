@@ -2,8 +2,8 @@
 
 use prometheus::proto::{Bucket, Histogram, MetricType};
 
-use super::{Families, loop_label};
 use crate::heartbeat::lag::BOUNDS;
+use crate::metrics::{Families, loop_label};
 use crate::watch::{LoopFigures, Totals, WatchHandle};
 
 /// The lag histogram holds one observation for each millisecond.

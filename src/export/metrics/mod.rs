@@ -1,24 +1,20 @@
-//! The metrics, made afresh for each scrape from what the threads have published.
+//! The metrics. Each scrape builds them afresh from what the threads have published.
 
-mod application;
 mod loops;
 mod stalls;
 
 use prometheus::proto::MetricFamily;
 
-pub use application::{Application, serve_registry};
-
-use crate::metrics::{Families, Labels, loop_label};
+use crate::metrics::{Collector, Families};
 use crate::watch::WatchHandle;
 
-/// Every family that has a series.
-pub fn gather(watch: &WatchHandle) -> Vec<MetricFamily> {
+/// Returns the watch's own families, followed by those of the other parts' `collectors`.
+pub fn gather(watch: &WatchHandle, collectors: &[Collector]) -> Vec<MetricFamily> {
     let mut families = Families::default();
     let loops = watch.loops();
-    crate::channel::metrics::collect(&mut families);
     loops::collect(watch, &loops, &mut families);
-    crate::pool::metrics::collect(&mut families);
-    crate::net::metrics::collect(&Vec::from_iter(loops.iter().map(|it| it.number)), &mut families);
     stalls::collect(watch, &mut families);
-    families.0
+    families.loops = loops.iter().map(|it| it.number).collect();
+    collectors.iter().for_each(|collect| collect(&mut families));
+    families.all
 }

@@ -1,6 +1,6 @@
 //! Stalled time by cause and by site, and the health of the watch itself.
 
-use super::{Families, Labels};
+use crate::metrics::{Families, Labels};
 use crate::watch::record::Cause;
 use crate::watch::{SiteRow, WatchHandle};
 

@@ -4,25 +4,21 @@ pub mod folded;
 pub mod json;
 pub mod pprof;
 
-use std::time::Duration;
+use std::collections::HashMap;
 
-use crate::runtime::time::sleep;
-use crate::watch::{ProfileKey, WatchHandle};
-
-pub const LONGEST_WINDOW: Duration = Duration::from_secs(300);
+use crate::watch::ProfileKey;
 
 /// A stack and its seconds.
 pub type Sample = (ProfileKey, f64);
 
-/// The time lost in the `window` that starts now or, if that is zero, since the process started.
-/// The heaviest stack comes first.
-pub async fn take(watch: &WatchHandle, window: Duration) -> Vec<Sample> {
-    let mut profile = watch.profile();
-    if !window.is_zero() {
-        sleep(window).await;
-        for (key, before) in std::mem::replace(&mut profile, watch.profile()) {
-            profile.entry(key).and_modify(|seconds| *seconds -= before);
-        }
+/// Returns the time that each stack has gained since `before`, with the heaviest stack first.
+pub fn since(
+    before: impl IntoIterator<Item = Sample>,
+    now: impl IntoIterator<Item = Sample>,
+) -> Vec<Sample> {
+    let mut profile = HashMap::<_, _>::from_iter(now);
+    for (key, earlier) in before {
+        profile.entry(key).and_modify(|seconds| *seconds -= earlier);
     }
     let mut samples: Vec<_> = profile.into_iter().filter(|sample| sample.1 > 0.0).collect();
     samples.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -8,8 +8,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::{Sample, root_of};
-use crate::export::reply::gzip;
-use crate::export::{program_name, unix_time};
+use crate::export::json::{program_name, unix_time};
 
 #[derive(Message)]
 struct Profile {
@@ -155,7 +154,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The gzipped profile of the `window` that ends now, or of the process's life if that is zero.
+/// Encodes the `window` that ends now, or the whole run if that is zero. The caller gzips it.
 pub fn encode(samples: &[Sample], window: Duration) -> Vec<u8> {
     let mut writer = Writer::default();
     writer.profile.strings.push(String::new());
@@ -169,5 +168,5 @@ pub fn encode(samples: &[Sample], window: Duration) -> Vec<u8> {
         duration_nanos: window.as_nanos() as u64,
         ..writer.profile
     };
-    gzip(&profile.encode_to_vec())
+    profile.encode_to_vec()
 }

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use super::hooks::{Installed, Turns};
 use super::seat;
 use super::worker::Worker;
-use crate::agent::{Hold, Watch};
+use crate::agent::{FlushOnDrop, Watch};
 use crate::heartbeat::registry::{self, Registered};
 use crate::heartbeat::{Activity, Heartbeat, WatchGroup};
 
@@ -38,7 +38,7 @@ struct Place {
 /// Lives in a task that never ends, and so is dropped when the runtime shuts down.
 struct Lease {
     crew: Arc<Crew>,
-    _watch: Hold,
+    _watch: FlushOnDrop,
 }
 
 impl Drop for Lease {
@@ -68,7 +68,7 @@ impl Crew {
             }
             crews.push(crew.clone());
         }
-        let lease = Lease { crew: crew.clone(), _watch: Hold(watch.clone()) };
+        let lease = Lease { crew: crew.clone(), _watch: FlushOnDrop(watch.clone()) };
         handle.spawn(async move {
             let _lease = lease;
             std::future::pending::<()>().await;

@@ -54,9 +54,7 @@ pub fn describe(
 
 /// The same on every host and in every release.
 pub fn checksum(text: &str) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(text.as_bytes());
-    crc.sum()
+    crc32fast::hash(text.as_bytes())
 }
 
 /// Drops each `::<…>`, so that a generic function has one name.

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use prometheus::Registry;
 use prometheus::proto::{MetricFamily, MetricType};
 
-use super::{Families, Labels};
-use crate::export::errand::Errand;
+use super::single_flight::SingleFlight;
+use crate::metrics::{Families, Labels};
 
 /// Prometheus gives a scrape no longer than its interval, which is often 5 s.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -25,11 +25,11 @@ pub fn serve_registry(registry: &Arc<Registry>) {
 
 /// Gathers on another thread: a collector may want the very lock that a hung loop holds, and that
 /// is when our metrics matter most.
-pub struct Application(Errand<Vec<MetricFamily>>);
+pub struct Registries(SingleFlight<Vec<MetricFamily>>);
 
-impl Application {
+impl Registries {
     pub fn new() -> Self {
-        Self(Errand::new("gather", Duration::ZERO, PATIENCE))
+        Self(SingleFlight::new("gather", Duration::ZERO, PATIENCE))
     }
 
     pub async fn add_to(&self, ours: &mut Vec<MetricFamily>) {
@@ -45,7 +45,7 @@ impl Application {
             "Whether the application's registries were gathered in time and without a panic.",
             [(Labels::new(), f64::from(theirs.is_ok()))],
         );
-        ours.extend(up.0);
+        ours.extend(up.all);
         // A registry may hold our collector too, and the encoder panics on an untyped family.
         let mut names: HashSet<_> = ours.iter().map(|family| family.name().to_owned()).collect();
         ours.extend(theirs.into_iter().flatten().filter(|family| {

@@ -1,14 +1,26 @@
-//! What the page asks for each second: the loops, and the stalls without their stacks.
+//! The JSON documents that are more than a serialised record.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::export::{program_name, unix_time};
-use crate::watch::record::{Cause, Stall};
+use crate::watch::record::{Cause, REPORT_VERSION, Stall};
 use crate::watch::{LoopFigures, WatchHandle};
 
+/// The stalls of the whole run, by site.
+pub fn sites(watch: &WatchHandle) -> Value {
+    json!({"version": REPORT_VERSION, "sites": watch.sites()})
+}
+
+/// The stack of every thread. This blocks while it takes them and resolves their symbols.
+pub fn threads(watch: &WatchHandle) -> Value {
+    let (taken_at, groups) = (unix_time().as_secs_f64(), watch.dump_threads());
+    json!({"version": REPORT_VERSION, "taken_at": taken_at, "groups": groups})
+}
+
+/// What the page asks for each second: the loops, and the stalls without their stacks.
 pub fn overview(watch: &WatchHandle) -> Value {
     let (loops, hung, report) = (watch.loops(), watch.hung_loops(), watch.report());
     let one_loop = |it: &LoopFigures| {
@@ -56,4 +68,14 @@ fn brief(stall: &Arc<Stall>) -> Value {
         "duration_seconds": stall.duration_seconds,
         "site": stall.site,
     })
+}
+
+pub(super) fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// Returns the file name that the process was started with.
+pub(super) fn program_name() -> String {
+    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -16,9 +16,9 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 
 use super::head_timer::HeadTimer;
-use super::link::{Line, Link};
 use super::{BoxError, Peer};
 use crate::heartbeat::{HandlerName, named};
+use crate::http::link::{Line, Link};
 #[cfg(feature = "tls")]
 use crate::net::tls::Session;
 use crate::net::{Phase, ShutdownGuard, Stream, Transport};
@@ -37,7 +37,7 @@ pub struct Settings<T: Transport> {
     pub header_timeout: Duration,
     pub http1: http1::Builder,
     #[cfg(feature = "http2")]
-    pub http2: http2::Builder<super::Executor>,
+    pub http2: http2::Builder<crate::http::Executor>,
     #[cfg(feature = "tls")]
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub describers: Vec<Describe<T>>,

@@ -14,8 +14,7 @@ use hyper::body::Body;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
-use super::profile::LONGEST_WINDOW;
-use super::routes::Routes;
+use super::routes::{MAX_WINDOW, Routes};
 use crate::http::Timer;
 use crate::net::{TcpListener, TcpStream};
 use crate::runtime::time::timeout_at;
@@ -29,7 +28,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head to arrive, which is also how long an idle connection is kept.
 const HEAD_TIME: Duration = Duration::from_secs(5);
 /// For an answer to be made and read.
-const ANSWER_TIME: Duration = LONGEST_WINDOW.saturating_add(Duration::from_secs(60));
+const ANSWER_TIME: Duration = MAX_WINDOW.saturating_add(Duration::from_secs(60));
 
 struct Usage {
     last_request: Cell<Instant>,

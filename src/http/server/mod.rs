@@ -1,5 +1,10 @@
 //! Serving HTTP on a listener.
 
+mod connection;
+mod head_timer;
+#[cfg(feature = "tower")]
+pub(super) mod tower;
+
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,11 +17,12 @@ use hyper::server::conn::http1;
 use hyper::server::conn::http2;
 use hyper::{Request, Response};
 
-use super::BoxError;
-use super::connection::{self, Settings};
 use super::link::Link;
 use crate::heartbeat::HandlerName;
 use crate::net::{Listener, Shutdown, Stream, Tcp, Transport};
+use connection::Settings;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than the minute for which load balancers commonly keep an idle connection, so that they
@@ -71,14 +77,14 @@ pub struct Server<T: Transport = Tcp> {
     shutdown: Shutdown,
     settings: Settings<T>,
     #[cfg(feature = "axum")]
-    pub(super) tokio: Option<tokio::runtime::Handle>,
+    tokio: Option<tokio::runtime::Handle>,
 }
 
 /// The client of a connection. See [`Server::extension`].
 #[derive(Debug)]
 pub struct Peer<'a, T: Transport = Tcp> {
-    pub(super) address: &'a T::Address,
-    pub(super) link: &'a Link<T>,
+    address: &'a T::Address,
+    link: &'a Link<T>,
 }
 
 impl<T: Transport> Peer<'_, T> {
@@ -222,7 +228,7 @@ impl<T: Transport> Server<T> {
     }
 
     /// `responder` is called for each connection, on its loop.
-    pub(super) fn serve_with<M, R, F, B, E>(
+    fn serve_with<M, R, F, B, E>(
         self,
         responder: M,
     ) -> impl Future<Output = io::Result<()>> + Send + use<T, M, R, F, B, E>
@@ -237,7 +243,8 @@ impl<T: Transport> Server<T> {
         self.listener.serve_guarded(settings.name, &self.shutdown, move |stream, peer, guard| {
             let connection = connection::serve(settings.clone(), stream, peer, guard, responder());
             #[cfg(feature = "axum")]
-            let connection = super::beside::WithTokio::new(self.tokio.clone(), connection);
+            let connection =
+                crate::http::tokio_compat::WithTokio::new(self.tokio.clone(), connection);
             connection
         })
     }

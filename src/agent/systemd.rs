@@ -14,11 +14,11 @@ use crate::sys::thread::{self, Manner};
 const FEEDS_PER_PERIOD: u32 = 4;
 
 /// Feeds until it is dropped.
-pub struct Feeder {
+pub struct SystemdNotifier {
     _stop: mpsc::Sender<()>,
 }
 
-impl Feeder {
+impl SystemdNotifier {
     /// None if no service manager has set a watchdog on this process.
     pub fn start(is_healthy: impl Fn() -> bool + Send + 'static) -> io::Result<Option<Self>> {
         let is_anothers =

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::link::Line;
+use crate::http::link::Line;
 use crate::net::Transport;
 use crate::runtime::time::{Sleep, sleep_until};
 

@@ -8,17 +8,20 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, StatusCode, Uri, header};
 use prometheus::TextEncoder;
-use serde_json::json;
 
 use super::access::{Access, Refusal};
-use super::errand::Errand;
-use super::metrics::{self, Application};
-use super::profile::{self, LONGEST_WINDOW, folded, pprof};
-use super::reply::{BINARY, JSON, Reply, TEXT};
-use super::{page, unix_time};
+use super::page;
+use super::registries::Registries;
+use super::reply::{BINARY, JSON, Reply, TEXT, gzip};
+use super::single_flight::SingleFlight;
+use crate::export::profile::{self, Sample, folded, pprof};
+use crate::export::{json, metrics};
+use crate::metrics::Collector;
+use crate::runtime::time::sleep;
 use crate::watch::WatchHandle;
-use crate::watch::record::REPORT_VERSION;
 
+/// The longest window that a profile's `?seconds=` may ask for.
+pub const MAX_WINDOW: Duration = Duration::from_secs(300);
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Within this time of a thread dump, the same one is given again.
 const DUMP_EVERY: Duration = Duration::from_secs(1);
@@ -27,14 +30,15 @@ const DUMP_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Routes {
     access: Access,
     watch: WatchHandle,
-    application: Application,
-    dump: Errand<Bytes>,
+    collectors: &'static [Collector],
+    registries: Registries,
+    dump: SingleFlight<Bytes>,
 }
 
 impl Routes {
-    pub fn new(access: Access, watch: WatchHandle) -> Self {
-        let dump = Errand::new("dump", DUMP_EVERY, DUMP_TIMEOUT);
-        Self { access, watch, application: Application::new(), dump }
+    pub fn new(access: Access, watch: WatchHandle, collectors: &'static [Collector]) -> Self {
+        let dump = SingleFlight::new("dump", DUMP_EVERY, DUMP_TIMEOUT);
+        Self { access, watch, collectors, registries: Registries::new(), dump }
     }
 
     pub async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
@@ -60,14 +64,12 @@ impl Routes {
             "/metrics" => self.scrape().await,
             "/healthz" => self.health(),
             "/api/stalls" => Reply::json(&watch.report()),
-            "/api/sites" => {
-                Reply::json(&json!({"version": REPORT_VERSION, "sites": watch.sites()}))
-            }
+            "/api/sites" => Reply::json(&json::sites(watch)),
             "/api/threads" => self.threads().await,
             "/api/pools" => Reply::json(&crate::pool::overview()),
-            "/api/overview" => Reply::json(&page::overview(watch)),
+            "/api/overview" => Reply::json(&json::overview(watch)),
             "/api/profile" => {
-                let mut samples = profile::take(watch, Duration::ZERO).await;
+                let mut samples = self.profile(Duration::ZERO).await;
                 if let Some(site) = parameter(uri, "site") {
                     samples.retain(|(key, _)| key.site.as_ref() == Some(&site));
                 }
@@ -75,11 +77,11 @@ impl Routes {
             }
             "/debug/pprof/stalls" => {
                 let window = window(uri)?;
-                Reply::new(BINARY, pprof::encode(&profile::take(watch, window).await, window))
+                Reply::new(BINARY, gzip(&pprof::encode(&self.profile(window).await, window)))
                     .header(header::CONTENT_DISPOSITION, r#"attachment; filename="stalls.pb.gz""#)
             }
             "/debug/folded/stalls" => {
-                Reply::new(TEXT, folded::encode(&profile::take(watch, window(uri)?).await))
+                Reply::new(TEXT, folded::encode(&self.profile(window(uri)?).await))
             }
             path if let Some(id) = path.strip_prefix("/api/stalls/") => self.stall(id),
             path => page::file(path).unwrap_or_else(|| {
@@ -92,12 +94,22 @@ impl Routes {
     }
 
     async fn scrape(&self) -> Reply {
-        let mut families = metrics::gather(&self.watch);
-        self.application.add_to(&mut families).await;
+        let mut families = metrics::gather(&self.watch, self.collectors);
+        self.registries.add_to(&mut families).await;
         match TextEncoder::new().encode_to_string(&families) {
             Ok(text) => Reply::new(EXPOSITION, text),
             Err(error) => Reply::message(StatusCode::INTERNAL_SERVER_ERROR, error),
         }
+    }
+
+    /// Returns the time lost in the `window` that starts now, or in the whole run if that is zero.
+    async fn profile(&self, window: Duration) -> Vec<Sample> {
+        if window.is_zero() {
+            return profile::since([], self.watch.profile());
+        }
+        let before = self.watch.profile();
+        sleep(window).await;
+        profile::since(before, self.watch.profile())
     }
 
     fn health(&self) -> Reply {
@@ -122,11 +134,7 @@ impl Routes {
 
     async fn threads(&self) -> Reply {
         let watch = self.watch.clone();
-        let dump = self.dump.run(move || {
-            let (taken_at, groups) = (unix_time().as_secs_f64(), watch.dump_threads());
-            let dump = json!({"version": REPORT_VERSION, "taken_at": taken_at, "groups": groups});
-            dump.to_string().into()
-        });
+        let dump = self.dump.run(move || json::threads(&watch).to_string().into());
         match dump.await {
             Ok(body) => Reply::new(JSON, body),
             Err(why) => {
@@ -145,8 +153,8 @@ fn parameter(uri: &Uri, name: &str) -> Option<String> {
 fn window(uri: &Uri) -> Result<Duration, Box<Reply>> {
     let Some(text) = parameter(uri, "seconds") else { return Ok(Duration::ZERO) };
     let window = f64::from_str(&text).ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    window.filter(|&window| !window.is_zero() && window <= LONGEST_WINDOW).ok_or_else(|| {
-        let most = LONGEST_WINDOW.as_secs();
+    window.filter(|&window| !window.is_zero() && window <= MAX_WINDOW).ok_or_else(|| {
+        let most = MAX_WINDOW.as_secs();
         let text = format!("`seconds` must be a number above 0, and at most {most}.");
         Box::new(Reply::message(StatusCode::BAD_REQUEST, text))
     })

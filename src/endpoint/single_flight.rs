@@ -11,7 +11,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 /// Runs one piece of work at a time on a thread of its own. Callers who overlap share its result,
 /// and work that never ends costs one thread however often it is asked for.
-pub struct Errand<T> {
+pub struct SingleFlight<T> {
     thread_name: &'static str,
     /// How long a result is given out again, which limits how often the work is done.
     fresh_for: Duration,
@@ -26,7 +26,7 @@ struct Run<T> {
     thread: JoinHandle<(Instant, T)>,
 }
 
-impl<T: Clone + Send + 'static> Errand<T> {
+impl<T: Clone + Send + 'static> SingleFlight<T> {
     pub fn new(thread_name: &'static str, fresh_for: Duration, patience: Duration) -> Self {
         Self { thread_name, fresh_for, patience, running: None.into(), latest: None.into() }
     }

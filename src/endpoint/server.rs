@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::access::{Access, Token};
 use super::connections;
 use super::routes::Routes;
+use crate::metrics::Collector;
 use crate::net::{Shutdown, TcpListener};
 use crate::runtime::{self, Group};
 use crate::sys::thread::{self, Manner};
@@ -26,13 +27,17 @@ impl Endpoint {
         address: SocketAddr,
         token: Option<Token>,
         watch: WatchHandle,
+        collectors: &'static [Collector],
     ) -> io::Result<Self> {
         let (listener, group) = (TcpListener::bind(address)?, Group::start(1, None)?);
         let (address, stop) = (listener.local_addr()?, Shutdown::new());
         let (access, stopped) = (Access::new(address.ip(), token.clone()), stop.clone());
         let thread = thread::spawn("endpoint", Manner::Prompt, move || {
             group.block_on(async {
-                runtime::spawn(connections::serve(listener, Routes::new(access, watch)));
+                runtime::spawn(connections::serve(
+                    listener,
+                    Routes::new(access, watch, collectors),
+                ));
                 stopped.begun().await;
             });
         })?;

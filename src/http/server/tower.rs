@@ -68,8 +68,8 @@ impl<T: Transport> Server<T> {
     #[cfg(feature = "axum")]
     pub fn serve_axum(self, router: axum::Router) -> impl Future<Output = io::Result<()>> + Send {
         // Giving the state builds each route now, and not again for every request.
-        let router = router.layer(super::NameLayer::by_route()).with_state::<()>(());
-        let tokio = self.tokio.clone().map_or_else(super::beside::shared_tokio, Ok);
+        let router = router.layer(crate::http::NameLayer::by_route()).with_state::<()>(());
+        let tokio = self.tokio.clone().map_or_else(crate::http::tokio_compat::shared_tokio, Ok);
         let server = tokio.map(|tokio| self.tokio(tokio).serve_tower(router));
         async { server?.await }
     }

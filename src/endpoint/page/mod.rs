@@ -1,9 +1,5 @@
 //! The built-in page. Its files are served as they are written, and need nothing from elsewhere.
 
-mod live;
-
-pub use live::overview;
-
 use super::reply::Reply;
 
 macro_rules! files {
