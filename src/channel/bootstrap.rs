@@ -1,4 +1,4 @@
-//! Making channels: a server's, one for each connection that it accepts, and a client's.
+//! Creates channels: one for each connection that a server accepts, or that a client makes.
 
 use std::any::Any;
 use std::net::SocketAddr;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::core::Core;
-use super::crew::Crew;
 use super::driver::Driver;
-use super::transport::{Dialer, Other, Transport};
+use super::shutdown_group::ShutdownGroup;
+use super::transport::{OtherTransport, PendingConnect, Transport};
 use super::{Channel, Error, Options, Pipeline, Result};
 use crate::heartbeat::HandlerName;
 use crate::net::{self, Listener, Shutdown, Stream, Target};
@@ -103,9 +103,10 @@ impl ServerBootstrap {
             if let Some(&peer) = (&peer as &dyn Any).downcast_ref() {
                 core.set_peer_addr(peer);
             }
-            let crew = Crew::join(&own_shutdown, &core, guard);
-            // The task that brought the socket here is several times the size of this one.
-            spawn_named(name, Driver::start(core, crew, &*init));
+            let shutdown_group = ShutdownGroup::join(&own_shutdown, &core, guard);
+            // The channel gets a task of its own, because the task that brought the socket here is
+            // several times larger.
+            spawn_named(name, Driver::start(core, shutdown_group, &*init));
             std::future::ready(())
         })
     }
@@ -168,19 +169,21 @@ impl Bootstrap {
     }
 
     async fn connect_to(&self, address: SocketAddr) -> Result<Channel> {
-        let channel = Unclaimed(Some(self.register().await?));
+        let channel = AbortOnDrop(Some(self.register().await?));
         if let Some(local) = self.local {
             channel.get().bind(local).await?;
         }
         channel.get().connect(address).await?;
-        Ok(channel.claim())
+        Ok(channel.into_inner())
     }
 
     /// Makes a channel that is not yet connected.
     pub async fn register(&self) -> Result<Channel> {
-        let patience = self.connect_timeout;
-        self.start(move || Transport::Other(Box::new(Other::Unconnected(Dialer::new(patience)))))
-            .await
+        let timeout = self.connect_timeout;
+        self.start(move || {
+            Transport::Other(Box::new(OtherTransport::Unconnected(PendingConnect::new(timeout))))
+        })
+        .await
     }
 
     /// Makes a channel of a TCP or Unix connection that already exists.
@@ -189,39 +192,39 @@ impl Bootstrap {
     }
 
     async fn start(&self, make: impl FnOnce() -> Transport + Send + 'static) -> Result<Channel> {
-        let home = self.group.as_ref().map(|group| group.next_loop().clone());
-        let home = home.or_else(LoopHandle::current).ok_or(
+        let event_loop = self.group.as_ref().map(|group| group.next_loop().clone());
+        let event_loop = event_loop.or_else(LoopHandle::current).ok_or(
             "a channel needs a loop: await this on a loopwatch loop, or give the bootstrap a `group`",
         )?;
         let Self { init, options, name, .. } = self.clone();
-        let started = home.spawn_with(name, move || {
+        let started = event_loop.spawn_with(name, move || {
             let core = Core::new(make(), options);
             if let Transport::Tcp(stream) = &*core.transport.borrow() {
                 stream.peer_addr().into_iter().for_each(|peer| core.set_peer_addr(peer));
             }
             let driver = Driver::start(core.clone(), None, &*init);
-            let channel = Unclaimed(Some(core.handle().clone()));
+            let channel = AbortOnDrop(Some(Channel::new(&core)));
             spawn_named(name, driver);
             std::future::ready(core.extras().cause.get().cloned().map_or(Ok(channel), Err))
         });
-        Ok(started.await.map_err(Error::other)??.claim())
+        Ok(started.await.map_err(Error::other)??.into_inner())
     }
 }
 
-/// Closes a channel that its maker gave up waiting for.
-struct Unclaimed(Option<Channel>);
+/// Aborts a new channel if the future that was to return it is dropped first.
+struct AbortOnDrop(Option<Channel>);
 
-impl Unclaimed {
+impl AbortOnDrop {
     fn get(&self) -> &Channel {
-        self.0.as_ref().expect("only claiming takes the channel")
+        self.0.as_ref().expect("only `into_inner` takes the channel")
     }
 
-    fn claim(mut self) -> Channel {
-        self.0.take().expect("only claiming takes the channel")
+    fn into_inner(mut self) -> Channel {
+        self.0.take().expect("only `into_inner` takes the channel")
     }
 }
 
-impl Drop for Unclaimed {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.iter().for_each(Channel::abort);
     }

@@ -1,4 +1,5 @@
-//! Byte buffers that a channel borrows from its thread only while it has bytes to hold.
+//! Pooled byte buffers. A channel borrows one from its thread only while it has bytes to hold, so
+//! an idle channel holds none.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -10,29 +11,29 @@ use bytes::Bytes;
 
 use super::stats;
 
-/// Capacities are powers of two from this up.
-const SMALLEST: usize = 256;
-/// Spare capacity that one thread keeps for reuse. The rest goes back to the allocator.
+/// Every capacity is a power of two, and at least this.
+const MIN_CAPACITY: usize = 256;
+/// How many bytes of spare buffers one thread keeps for reuse. The rest go back to the allocator.
 const MAX_SPARE: usize = 8 << 20;
-const CLASSES: usize = (MAX_SPARE / SMALLEST).ilog2() as usize;
+const SIZE_CLASSES: usize = (MAX_SPARE / MIN_CAPACITY).ilog2() as usize;
 
-struct Pool {
-    spare: [Vec<Vec<u8>>; CLASSES],
+struct BufferPool {
+    spare: [Vec<Vec<u8>>; SIZE_CLASSES],
     spare_bytes: usize,
 }
 
 thread_local! {
-    static POOL: RefCell<Pool> =
-        const { RefCell::new(Pool { spare: [const { Vec::new() }; CLASSES], spare_bytes: 0 }) };
+    static POOL: RefCell<BufferPool> =
+        const { RefCell::new(BufferPool { spare: [const { Vec::new() }; SIZE_CLASSES], spare_bytes: 0 }) };
 }
 
-/// Tells the calling thread's pool from the others.
-fn this_pool() -> Option<usize> {
+/// Returns a number that identifies the calling thread's pool, or None if the thread is exiting.
+fn current_pool_id() -> Option<usize> {
     POOL.try_with(|pool| pool.as_ptr().addr()).ok()
 }
 
-fn class(capacity: usize) -> usize {
-    (capacity / SMALLEST).ilog2() as usize
+fn size_class(capacity: usize) -> usize {
+    (capacity / MIN_CAPACITY).ilog2() as usize
 }
 
 /// A growable buffer that returns to its thread's pool when dropped.
@@ -40,18 +41,18 @@ fn class(capacity: usize) -> usize {
 pub struct Buffer(Vec<u8>, PhantomData<*const ()>);
 
 impl Buffer {
-    pub fn with_capacity(least: usize) -> Self {
-        let capacity = least.max(SMALLEST).next_power_of_two();
+    pub fn with_capacity(min_capacity: usize) -> Self {
+        let capacity = min_capacity.max(MIN_CAPACITY).next_power_of_two();
         let reused = POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
-            let spare = pool.spare.get_mut(class(capacity))?.pop()?;
+            let spare = pool.spare.get_mut(size_class(capacity))?.pop()?;
             pool.spare_bytes -= spare.capacity();
             Some(spare)
         });
-        Self::holding(reused.ok().flatten().unwrap_or_else(|| Vec::with_capacity(capacity)))
+        Self::from_vec(reused.ok().flatten().unwrap_or_else(|| Vec::with_capacity(capacity)))
     }
 
-    fn holding(bytes: Vec<u8>) -> Self {
+    fn from_vec(bytes: Vec<u8>) -> Self {
         stats::adjust(|gauges| &gauges.held_bytes, bytes.capacity() as isize);
         Self(bytes, PhantomData)
     }
@@ -60,7 +61,7 @@ impl Buffer {
         self.0.capacity()
     }
 
-    /// Bytes that can be added without growing.
+    /// Returns how many bytes can be added without growing.
     #[inline]
     pub fn room(&self) -> usize {
         self.0.capacity() - self.0.len()
@@ -81,16 +82,17 @@ impl Buffer {
         *self = larger;
     }
 
-    /// For a socket to fill. It must not be grown.
+    /// Exposes the vector for a socket to fill. The caller must not grow it, since the gauge of
+    /// held bytes has already counted its capacity.
     pub fn as_vec(&mut self) -> &mut Vec<u8> {
         &mut self.0
     }
 
-    pub fn freeze(mut self) -> Frozen {
-        Frozen(Arc::new(Kept::new(self.let_go())), this_pool())
+    pub fn freeze(mut self) -> FrozenBuffer {
+        FrozenBuffer(Arc::new(CountedBytes::new(self.take_vec())), current_pool_id())
     }
 
-    fn let_go(&mut self) -> Vec<u8> {
+    fn take_vec(&mut self) -> Vec<u8> {
         stats::adjust(|gauges| &gauges.held_bytes, -(self.0.capacity() as isize));
         std::mem::take(&mut self.0)
     }
@@ -127,17 +129,17 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         if self.0.capacity() > 0 {
-            give_back(self.let_go());
+            recycle(self.take_vec());
         }
     }
 }
 
-fn give_back(mut bytes: Vec<u8>) {
+fn recycle(mut bytes: Vec<u8>) {
     let capacity = bytes.capacity();
     bytes.clear();
     let _ = POOL.try_with(|pool| {
         let pool = &mut *pool.borrow_mut();
-        if let Some(spare) = pool.spare.get_mut(class(capacity))
+        if let Some(spare) = pool.spare.get_mut(size_class(capacity))
             && pool.spare_bytes + capacity <= MAX_SPARE
         {
             pool.spare_bytes += capacity;
@@ -146,68 +148,71 @@ fn give_back(mut bytes: Vec<u8>) {
     });
 }
 
-/// Bytes that count as held until they are dropped, on whichever thread.
-struct Kept(Vec<u8>);
+/// Bytes that count towards the gauge of held bytes until they are dropped, on any thread.
+struct CountedBytes(Vec<u8>);
 
-impl Kept {
+impl CountedBytes {
     fn new(bytes: Vec<u8>) -> Self {
         stats::KEPT_BYTES.fetch_add(bytes.capacity() as u64, Ordering::Relaxed);
         Self(bytes)
     }
 
-    fn let_go(&mut self) -> Vec<u8> {
+    fn take_vec(&mut self) -> Vec<u8> {
         stats::KEPT_BYTES.fetch_sub(self.0.capacity() as u64, Ordering::Relaxed);
         std::mem::take(&mut self.0)
     }
 }
 
-impl AsRef<[u8]> for Kept {
+impl AsRef<[u8]> for CountedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Kept {
+impl Drop for CountedBytes {
     fn drop(&mut self) {
-        drop(self.let_go());
+        drop(self.take_vec());
     }
 }
 
-/// A copy of `bytes`, to keep or share.
-pub fn keep(bytes: &[u8]) -> Bytes {
-    Bytes::from_owner(Kept::new(bytes.to_vec()))
+/// Copies `bytes` into memory that the caller can keep or share, and that counts as held.
+pub fn counted_copy(bytes: &[u8]) -> Bytes {
+    Bytes::from_owner(CountedBytes::new(bytes.to_vec()))
 }
 
-/// A buffer whose parts can be shared without a copy, and the pool that it came from.
+/// A read-only buffer whose slices can be shared without a copy. The second field identifies the
+/// pool that it came from.
 #[derive(Clone)]
-pub struct Frozen(Arc<Kept>, Option<usize>);
+pub struct FrozenBuffer(Arc<CountedBytes>, Option<usize>);
 
-impl Frozen {
-    /// None unless `part` lies in this, and is enough of it to be worth keeping the rest for.
+impl FrozenBuffer {
+    /// Shares `part` without copying it. Returns None if `part` is outside this buffer, or is too
+    /// small a share of it to justify keeping the whole buffer alive.
     pub fn share(&self, part: &[u8]) -> Option<Bytes> {
-        let (whole, ends) = (self.as_ref().as_ptr_range(), part.as_ptr_range());
-        let is_within = whole.start <= ends.start && ends.end <= whole.end;
+        let (whole, range) = (self.as_ref().as_ptr_range(), part.as_ptr_range());
+        let is_within = whole.start <= range.start && range.end <= whole.end;
         (is_within && part.len() >= self.0.0.capacity() / 4)
             .then(|| Bytes::from_owner(self.clone()).slice_ref(part))
     }
 
-    /// The buffer again, unless a part of it is still shared.
-    pub fn thaw(&mut self) -> Option<Buffer> {
-        Arc::get_mut(&mut self.0).map(|kept| Buffer::holding(kept.let_go()))
+    /// Takes the buffer back for writing, unless a slice of it is still shared.
+    pub fn try_unfreeze(&mut self) -> Option<Buffer> {
+        Arc::get_mut(&mut self.0).map(|counted| Buffer::from_vec(counted.take_vec()))
     }
 }
 
-impl AsRef<[u8]> for Frozen {
+impl AsRef<[u8]> for FrozenBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.0.0
     }
 }
 
-impl Drop for Frozen {
-    /// A thread with no channel, such as a pool's, would keep the buffer and never use it.
+impl Drop for FrozenBuffer {
+    /// Returns the buffer to a pool only on the thread that it came from. A thread with no
+    /// channels, such as a worker, would keep it and never use it.
     fn drop(&mut self) {
-        if self.1 == this_pool() {
-            drop(self.thaw());
+        if self.1 == current_pool_id() {
+            drop(self.try_unfreeze());
         }
     }
 }
@@ -218,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_shared_buffer_is_kept_for_reuse_only_by_the_thread_that_it_came_from() {
-        let spare_after_dropping = |frozen: Frozen| {
+        let spare_after_dropping = |frozen: FrozenBuffer| {
             drop(frozen);
             POOL.with_borrow(|pool| pool.spare_bytes)
         };

@@ -1,6 +1,7 @@
-//! A channel's state, which stays on its loop.
+//! The state of one channel, which never leaves its loop.
 //!
-//! No borrow of a `RefCell` here is held across a call of user code, since that code may come back.
+//! No `RefCell` here stays borrowed across a call to user code, because that code may call back
+//! into the channel.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -8,14 +9,13 @@ use std::rc::Rc;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::event::Inbound;
-use super::handle::Attachment;
+use super::mailbox::MailboxReceiver;
 use super::node::Links;
-use super::outbox::Outbox;
 use super::promise::Waiters;
 use super::timers::Timers;
 use super::transport::Transport;
-use super::{Error, Options, dispatch, stats};
+use super::write_queue::WriteQueue;
+use super::{Error, Options};
 use crate::heartbeat::HeartbeatWriter;
 use crate::net::ShutdownGuard;
 use crate::runtime::time::Deadline;
@@ -24,73 +24,79 @@ use crate::runtime::time::Deadline;
 pub enum Phase {
     Unconnected,
     Active,
-    /// Sending what is left. Nothing more is read or accepted for writing.
+    /// The channel is sending what is left. It reads nothing more and accepts no more writes.
     Closing,
-    /// Done with the socket. The last events are still to fire, from the channel's own task.
+    /// The channel has finished with its socket. Its task has yet to fire the last events.
     Closed,
     /// The handlers are being removed, or have been.
-    Gone,
+    Terminated,
 }
 
 #[derive(Clone, Copy)]
 pub enum Flag {
+    /// `registered` has fired, and `unregistered` has not.
     Registered = 1,
-    /// `active` has fired, so `inactive` is owed.
-    Announced = 1 << 1,
+    /// `active` has fired, so `inactive` must fire too.
+    ActiveFired = 1 << 1,
+    /// Pending writes have passed the high water mark, and not yet fallen below the low one.
     Unwritable = 1 << 2,
+    /// A handler has asked for a read, which matters while auto-read is off.
     ReadRequested = 1 << 3,
     InputClosed = 1 << 4,
+    /// No more writes are accepted.
     OutputClosing = 1 << 5,
+    /// The socket's sending half has been shut down.
     OutputClosed = 1 << 6,
     Deregistered = 1 << 7,
     Draining = 1 << 8,
-    /// Some handler holds input back.
+    /// A decoder has stopped between frames, and still holds input.
     InputHeld = 1 << 9,
-    /// A flush is under way further up the stack.
+    /// `send` is running further up the stack.
     Sending = 1 << 10,
-    /// Flushed bytes wait for the socket.
-    Blocked = 1 << 11,
-    /// The channel's task is running.
-    Driving = 1 << 12,
-    /// It must run again.
-    Stirred = 1 << 13,
+    /// Flushed bytes are waiting for room in the socket.
+    SocketFull = 1 << 11,
+    /// The channel's task is being polled.
+    Polling = 1 << 12,
+    /// The channel's task must be polled again.
+    Notified = 1 << 13,
     Embedded = 1 << 14,
-    /// Some handler pauses reads.
+    /// At least one handler has paused reads.
     Paused = 1 << 15,
 }
 
-/// Every connection has one of these, so it is kept small.
+/// The state of one channel. Every connection has one, so it is kept small.
 pub struct Core {
     pub links: Links,
     pub transport: RefCell<Transport>,
-    pub outbox: Cell<Option<Box<Outbox>>>,
-    /// Bytes in the outbox, and those of writes that wait at a handler.
+    pub write_queue: Cell<Option<Box<WriteQueue>>>,
+    /// Bytes in the write queue, plus those of writes that wait at a handler.
     pub pending: Cell<usize>,
     pub extras: OnceCell<Box<Extras>>,
     pub waker: OnceCell<Waker>,
-    /// The loop's, if it is watched.
-    pub writer: Option<Rc<HeartbeatWriter>>,
+    /// The loop's heartbeat, if the loop is watched.
+    pub heartbeat: Option<Rc<HeartbeatWriter>>,
     pub options: Cell<Options>,
     pub phase: Cell<Phase>,
     flags: Cell<u16>,
-    /// The kernel forgets the peer at a reset, just when a handler wants to log it. Port 0 is none.
+    /// A copy of the peer's address. The kernel forgets it at a reset, just when a handler wants to
+    /// log it. Port 0 means that there is none.
     peer: Cell<(Ipv6Addr, u16)>,
 }
 
-/// What a plain connection never needs.
+/// State that most connections never need, so it is allocated on first use.
 #[derive(Default)]
 pub struct Extras {
     pub timers: RefCell<Timers>,
-    pub attachment: OnceCell<Attachment>,
+    pub receiver: OnceCell<MailboxReceiver>,
     /// Keeps a shutdown that has begun waiting for this channel.
     pub guard: RefCell<Option<ShutdownGuard>>,
-    /// When a closing channel stops waiting for its peer.
-    pub give_up_at: Cell<Option<Deadline>>,
-    /// When the socket last took bytes, if anyone has asked.
+    /// When a closing channel will stop waiting for its peer.
+    pub linger_deadline: Cell<Option<Deadline>>,
+    /// When the socket last accepted bytes. It is tracked only once an idle timeout has set it.
     pub last_sent: Cell<Option<Instant>>,
     /// Whether a message that reached the tail has been logged.
     pub has_warned: Cell<bool>,
-    /// Why the channel closed, if by an error.
+    /// The error that closed the channel, if one did.
     pub cause: OnceCell<Error>,
     pub await_close: RefCell<Waiters>,
     pub await_output_close: RefCell<Waiters>,
@@ -100,13 +106,14 @@ pub struct Extras {
 
 impl Core {
     pub fn new(mut transport: Transport, options: Options) -> Rc<Self> {
-        let phase = if transport.dialer().is_some() { Phase::Unconnected } else { Phase::Active };
+        let phase =
+            if transport.pending_connect().is_some() { Phase::Unconnected } else { Phase::Active };
         Rc::new(Self {
             links: Links::default(),
             flags: Cell::new(transport.simulated().map_or(0, |_| Flag::Embedded as u16)),
-            writer: HeartbeatWriter::current(),
+            heartbeat: HeartbeatWriter::current(),
             transport: RefCell::new(transport),
-            outbox: Cell::new(None),
+            write_queue: Cell::new(None),
             pending: Cell::new(0),
             extras: OnceCell::new(),
             waker: OnceCell::new(),
@@ -121,7 +128,7 @@ impl Core {
         self.flags.get() & flag as u16 != 0
     }
 
-    /// Returns what the flag was.
+    /// Sets or clears a flag, and returns its previous value.
     #[inline]
     pub fn set(&self, flag: Flag, on: bool) -> bool {
         let (was, others) = (self.is(flag), self.flags.get() & !(flag as u16));
@@ -133,14 +140,14 @@ impl Core {
         self.extras.get_or_init(Box::default)
     }
 
-    /// Has the channel's task look at everything again.
+    /// Schedules the channel's task. If the task is being polled, it will be polled again.
     pub fn wake(&self) {
-        if !self.set(Flag::Stirred, true) && !self.is(Flag::Driving) {
+        if !self.set(Flag::Notified, true) && !self.is(Flag::Polling) {
             self.waker.get().into_iter().for_each(Waker::wake_by_ref);
         }
     }
 
-    pub fn enter(&self, phase: Phase) {
+    pub fn set_phase(&self, phase: Phase) {
         self.phase.set(phase);
         self.publish_status();
         self.wake();
@@ -167,24 +174,25 @@ impl Core {
     }
 
     #[inline]
-    fn pushes_back(&self) -> bool {
+    fn applies_back_pressure(&self) -> bool {
         self.is(Flag::Unwritable) && self.options.get().pause_when_unwritable == Some(true)
     }
 
     /// Whether a decoder should keep its remaining frames for later.
     #[inline]
     pub fn wants_input_held(&self) -> bool {
-        self.is(Flag::Paused) || self.pushes_back()
+        self.is(Flag::Paused) || self.applies_back_pressure()
     }
 
-    /// Writes that were never flushed stop nothing: the flush may wait for more input.
+    /// Whether the channel may read. Being unwritable stops it only if the socket is also full,
+    /// because writes that are not yet flushed may be waiting for more input.
     #[inline]
     pub fn takes_input(&self) -> bool {
-        let is_backed_up = self.pushes_back() && self.is(Flag::Blocked);
+        let is_backed_up = self.applies_back_pressure() && self.is(Flag::SocketFull);
         self.is_active() && !(self.is(Flag::Paused) || self.is(Flag::Deregistered) || is_backed_up)
     }
 
-    pub fn review_pauses(&self) {
+    pub fn update_paused(&self) {
         let paused = self.links.nodes().any(|node| node.pauses_reads.get());
         self.set(Flag::Paused, paused);
         if !paused {
@@ -207,55 +215,5 @@ impl Core {
             IpAddr::V6(ip) => ip,
         };
         self.peer.set((ip, peer.port()));
-    }
-
-    pub fn set_options(self: &Rc<Self>, mut options: Options) {
-        let pauses = self.options.get().pause_when_unwritable;
-        options.pause_when_unwritable = options.pause_when_unwritable.or(pauses);
-        if self.options.replace(options) != options {
-            self.publish_status();
-            self.wake();
-            self.add_pending(0);
-            self.remove_pending(0);
-        }
-    }
-
-    #[inline]
-    pub fn add_pending(self: &Rc<Self>, bytes: usize) {
-        self.pending.set(self.pending.get() + bytes);
-        if self.pending.get() > self.options.get().high_mark as usize && !self.is(Flag::Unwritable)
-        {
-            self.change_writability(false);
-        }
-    }
-
-    /// Lowers the count without looking at the water marks.
-    #[inline]
-    pub fn forget_pending(&self, bytes: usize) {
-        self.pending.set(self.pending.get() - bytes);
-    }
-
-    #[inline]
-    pub fn remove_pending(self: &Rc<Self>, bytes: usize) {
-        self.forget_pending(bytes);
-        if self.is(Flag::Unwritable) && self.pending.get() < self.options.get().low_mark as usize {
-            self.change_writability(true);
-        }
-    }
-
-    #[cold]
-    fn change_writability(self: &Rc<Self>, writable: bool) {
-        self.set(Flag::Unwritable, !writable);
-        stats::adjust(|gauges| &gauges.unwritable, if writable { -1 } else { 1 });
-        self.publish_status();
-        if writable {
-            self.wake();
-        }
-        if self.takes_writes() {
-            dispatch::inbound(self, &self.links, Inbound::Writability(writable));
-        }
-        if let Some(extras) = self.extras.get().filter(|_| self.is_writable()) {
-            extras.await_writable.take().complete(&Ok(()));
-        }
     }
 }

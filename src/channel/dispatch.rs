@@ -1,20 +1,23 @@
 //! Carries an event to the next handler, or queues it there if that handler is still running.
 //!
-//! Reads, writes and the end of a batch have paths of their own, which build no event value and allocate nothing.
+//! Reads, writes and `read_complete` have fast paths of their own, which build no event value and
+//! allocate nothing.
 
 use std::rc::Rc;
 
+use super::boxed_handler::BoxedHandler;
 use super::core::Core;
-use super::error::guarded;
+use super::error::catch_panic;
 use super::event::{Deferred, Inbound, Operation};
+use super::handler::StatelessEncoder;
+use super::hook_names::Hook;
 use super::message::Content;
-use super::names::Hook;
-use super::node::{Encoder, Links, Reader, Side};
-use super::parts::Part;
+use super::node::{BoxedInbound, HandlerSlot, Links};
 use super::{Context, Error, InboundHandler, Message, Promise, Result};
 use crate::heartbeat::label;
 
-/// A borrowed slice travels in registers, and becomes a message only where the hook is called.
+/// Passes a message to the next inbound handler. A borrowed slice takes a separate path so that it
+/// travels in registers, and becomes a `Message` only where the hook is called.
 #[inline(always)]
 pub fn read(core: &Rc<Core>, from: &Links, message: Message<'_>) {
     match message.0 {
@@ -39,25 +42,31 @@ fn read_any<'m>(core: &Rc<Core>, from: &Links, message: impl Into<Message<'m>>) 
         return core.reach_tail(Inbound::Read(message.into()));
     };
     let ctx = Context { core, node: &node };
-    match node.take_reader() {
-        Some(reader) => ctx.call_reader(reader, Hook::Read, |it| it.read(&ctx, message.into())),
+    match node.take_inbound() {
+        Some(inbound) => {
+            ctx.call_inbound_fast(inbound, Hook::Read, |it| it.read(&ctx, message.into()))
+        }
         None => ctx.deliver(Inbound::Read(message.into())),
     }
 }
 
-/// Each return after the flush's system call is mispredicted, so this takes one frame.
+/// Calls the next `read_complete` hook. That usually flushes, and the CPU mispredicts every return
+/// after a system call, so this path uses only one stack frame.
 #[inline(never)]
 pub fn read_complete(core: &Rc<Core>, from: &Links) {
     let Some(node) = from.inbound.get() else { return };
     let ctx = Context { core, node: &node };
-    match node.take_reader() {
-        Some(reader) => ctx.call_reader(reader, Hook::ReadComplete, |it| it.read_complete(&ctx)),
+    match node.take_inbound() {
+        Some(inbound) => {
+            ctx.call_inbound_fast(inbound, Hook::ReadComplete, |it| it.read_complete(&ctx))
+        }
         None => ctx.deliver(Inbound::ReadComplete),
     }
 }
 
-/// Passes on `first` and then the frames that `next` gives, in one turn of the next handler. It
-/// stops asking once anything else must happen first. `next` must run no user code.
+/// Passes `first`, and then each frame that `next` gives, to the next handler, which is taken out
+/// of its node only once. It stops early if an event is queued for that handler or the pipeline
+/// changes. `next` must not run user code.
 #[inline(always)]
 pub fn read_each<'m>(
     core: &Rc<Core>,
@@ -65,14 +74,14 @@ pub fn read_each<'m>(
     first: &'m [u8],
     mut next: impl FnMut() -> Option<&'m [u8]>,
 ) {
-    let Some((reader, node)) = from.inbound.get().and_then(|it| Some((it.take_reader()?, it)))
+    let Some((inbound, node)) = from.inbound.get().and_then(|it| Some((it.take_inbound()?, it)))
     else {
         return read_slice(core, from, first);
     };
     let ctx = Context { core, node: &node };
-    ctx.call_reader(reader, Hook::Read, |handler| {
+    ctx.call_inbound_fast(inbound, Hook::Read, |handler| {
         handler.read(&ctx, first.into())?;
-        while !node.has_deferred(Side::First)
+        while !node.has_deferred(HandlerSlot::First)
             && from.inbound.leads_to(&node)
             && let Some(frame) = next()
         {
@@ -90,20 +99,22 @@ pub fn write(core: &Rc<Core>, from: &Links, message: Message<'_>, promise: Promi
     }
 }
 
-/// Ok if all that lies between `from` and the head is at most one of the library's encoders. Its
-/// work can then be done without visiting it.
+/// Returns `Ok` if no outbound handler lies between `from` and the head, or only one of the
+/// library's stateless encoders. The caller can then do that encoder's work without calling it.
 #[inline(always)]
-fn only_encoder(from: &Links) -> std::result::Result<Option<Encoder>, ()> {
+fn skippable_encoder(from: &Links) -> std::result::Result<Option<StatelessEncoder>, ()> {
     from.outbound.peek(|node| match node {
         None => Ok(None),
-        Some(node) if node.has_deferred(Side::Second) || !node.links.outbound.is_none() => Err(()),
+        Some(node) if node.has_deferred(HandlerSlot::Second) || !node.links.outbound.is_none() => {
+            Err(())
+        }
         Some(node) => node.encoder.get().map(Some).ok_or(()),
     })
 }
 
 #[inline]
 pub fn flush(core: &Rc<Core>, from: &Links) {
-    match only_encoder(from) {
+    match skippable_encoder(from) {
         Ok(_) => core.flush(),
         Err(()) => outbound(core, from, Operation::Flush, Promise::NONE),
     }
@@ -111,11 +122,11 @@ pub fn flush(core: &Rc<Core>, from: &Links) {
 
 #[inline(never)]
 fn write_slice(core: &Rc<Core>, from: &Links, bytes: &[u8]) {
-    let queued = match only_encoder(from) {
-        Ok(None) => core.queue_quickly([bytes]),
-        Ok(Some(Encoder::Lf)) => core.queue_quickly([bytes, b"\n"]),
-        Ok(Some(Encoder::CrLf)) => core.queue_quickly([bytes, b"\r\n"]),
-        Ok(Some(Encoder::LengthField)) | Err(()) => false,
+    let queued = match skippable_encoder(from) {
+        Ok(None) => core.try_queue_fast([bytes]),
+        Ok(Some(StatelessEncoder::Lf)) => core.try_queue_fast([bytes, b"\n"]),
+        Ok(Some(StatelessEncoder::CrLf)) => core.try_queue_fast([bytes, b"\r\n"]),
+        Ok(Some(StatelessEncoder::LengthField)) | Err(()) => false,
     };
     if !queued {
         pass_slice(core, from, bytes);
@@ -135,17 +146,18 @@ fn write_other(core: &Rc<Core>, from: &Links, message: Message<'_>, promise: Pro
 #[inline(always)]
 fn write_any<'m>(core: &Rc<Core>, from: &Links, message: impl Into<Message<'m>>, promise: Promise) {
     let Some(node) = from.outbound.get() else { return core.queue(message.into(), promise) };
-    let (ctx, side) = (Context { core, node: &node }, node.outbound_side.unwrap_or(Side::Second));
-    let Some(mut part) = node.take(side) else {
-        return ctx.defer_operation(side, Operation::Write(message.into()), promise);
+    let (ctx, slot) =
+        (Context { core, node: &node }, node.outbound_slot.unwrap_or(HandlerSlot::Second));
+    let Some(mut boxed) = node.take(slot) else {
+        return ctx.defer_operation(slot, Operation::Write(message.into()), promise);
     };
-    let spare = promise.clone();
-    if let Some(handler) = part.outbound()
+    let promise_copy = promise.clone();
+    if let Some(handler) = boxed.outbound()
         && let Err(error) = ctx.run(Hook::Write, || handler.write(&ctx, message.into(), promise))
     {
-        core.fail(spare, error);
+        core.fail(promise_copy, error);
     }
-    ctx.release(side, part);
+    ctx.release(slot, boxed);
 }
 
 pub fn inbound(core: &Rc<Core>, from: &Links, event: Inbound<'_>) {
@@ -157,59 +169,64 @@ pub fn inbound(core: &Rc<Core>, from: &Links, event: Inbound<'_>) {
 
 pub fn outbound(core: &Rc<Core>, from: &Links, operation: Operation<'_>, promise: Promise) {
     let Some(node) = from.outbound.get() else { return core.reach_head(operation, promise) };
-    let (ctx, side) = (Context { core, node: &node }, node.outbound_side.unwrap_or(Side::Second));
-    match node.take(side) {
-        Some(mut part) => {
-            ctx.call_outbound(&mut part, operation, promise);
-            ctx.release(side, part);
+    let (ctx, slot) =
+        (Context { core, node: &node }, node.outbound_slot.unwrap_or(HandlerSlot::Second));
+    match node.take(slot) {
+        Some(mut boxed) => {
+            ctx.call_outbound(&mut boxed, operation, promise);
+            ctx.release(slot, boxed);
         }
-        None => ctx.defer_operation(side, operation, promise),
+        None => ctx.defer_operation(slot, operation, promise),
     }
 }
 
 impl Context<'_> {
-    /// Runs the handler's code under the name that a stall in it will have.
+    /// Runs a handler's code, and labels the heartbeat so that a stall there has the hook's name.
     #[inline(always)]
     pub(super) fn run<T>(&self, hook: Hook, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let _label =
-            self.core.writer.as_deref().and_then(|it| label(it, self.node.names.hook(hook)));
-        guarded(call)
+            self.core.heartbeat.as_deref().and_then(|it| label(it, self.node.names.hook(hook)));
+        catch_panic(call)
     }
 
     #[inline(always)]
-    fn call_reader(
+    fn call_inbound_fast(
         &self,
-        mut reader: Reader,
+        mut inbound: BoxedInbound,
         hook: Hook,
         call: impl FnOnce(&mut dyn InboundHandler) -> Result,
     ) {
-        match self.run(hook, || call(&mut *reader)) {
-            Ok(()) if !self.node.has_deferred(Side::First) => self.node.put_back_reader(reader),
-            outcome => self.follow_up(reader, outcome),
+        match self.run(hook, || call(&mut *inbound)) {
+            Ok(()) if !self.node.has_deferred(HandlerSlot::First) => {
+                self.node.put_back_inbound(inbound)
+            }
+            outcome => self.finish_inbound_slowly(inbound, outcome),
         }
     }
 
+    /// Delivers the error of a hook that `call_inbound_fast` ran, and any deferred events.
     #[cold]
-    fn follow_up(&self, reader: Reader, outcome: Result) {
-        let mut part = self.node.unwrap_reader(reader);
+    fn finish_inbound_slowly(&self, inbound: BoxedInbound, outcome: Result) {
+        let mut boxed = self.node.unwrap_inbound(inbound);
         if let Err(error) = outcome {
-            self.call_inbound(&mut part, Inbound::Error(error));
+            self.call_inbound(&mut boxed, Inbound::Error(error));
         }
-        self.release(Side::First, part);
+        self.release(HandlerSlot::First, boxed);
     }
 
     /// Gives an event to this context's own handler.
     pub(super) fn deliver(&self, event: Inbound<'_>) {
-        match self.node.take(Side::First) {
-            Some(mut part) => {
-                self.call_inbound(&mut part, event);
-                self.release(Side::First, part);
+        match self.node.take(HandlerSlot::First) {
+            Some(mut boxed) => {
+                self.call_inbound(&mut boxed, event);
+                self.release(HandlerSlot::First, boxed);
             }
-            None => self.node.defer(Side::First, Deferred::Inbound(event.into_owned())),
+            None => self.node.defer(HandlerSlot::First, Deferred::Inbound(event.into_owned())),
         }
     }
 
-    /// Gives an error to this handler's `error` hook, or to the next one's if it has none.
+    /// Gives an error to this handler's `error` hook, or to the next inbound handler's if this one
+    /// is outbound only.
     pub(super) fn raise(&self, error: Error) {
         if self.node.is_inbound {
             self.deliver(Inbound::Error(error));
@@ -218,94 +235,98 @@ impl Context<'_> {
         }
     }
 
-    fn call_inbound(&self, part: &mut Part, event: Inbound<'_>) {
-        let (Some(handler), hook) = (part.inbound(), event.hook()) else { return };
+    fn call_inbound(&self, boxed: &mut BoxedHandler, event: Inbound<'_>) {
+        let (Some(handler), hook) = (boxed.inbound(), event.hook()) else { return };
         match (self.run(hook, || event.call(handler, self)), hook) {
             (Ok(()), _) => {}
-            // Giving it to the same hook could go on for ever.
+            // An error from the `error` hook moves on, since the same hook could fail for ever.
             (Err(error), Hook::Error) => self.fire_error(error),
-            (Err(error), _) => self.call_inbound(part, Inbound::Error(error)),
+            (Err(error), _) => self.call_inbound(boxed, Inbound::Error(error)),
         }
     }
 
-    fn call_outbound(&self, part: &mut Part, operation: Operation<'_>, promise: Promise) {
-        let Some(handler) = part.outbound() else { return };
-        let (hook, spare) = (operation.hook(), promise.clone());
+    fn call_outbound(&self, boxed: &mut BoxedHandler, operation: Operation<'_>, promise: Promise) {
+        let Some(handler) = boxed.outbound() else { return };
+        let (hook, promise_copy) = (operation.hook(), promise.clone());
         match (self.run(hook, || operation.call(handler, self, promise)), hook) {
             (Ok(()), _) => {}
             // A faulty handler must not keep a socket open.
             (Err(error), Hook::Close) => {
-                spare.fail(error.clone());
-                self.core.report(error);
+                promise_copy.fail(error.clone());
+                self.core.report_unhandled(error);
                 self.core.begin_close(Promise::NONE);
             }
-            (Err(error), _) => self.core.fail(spare, error),
+            (Err(error), _) => self.core.fail(promise_copy, error),
         }
     }
 
     #[cold]
-    fn defer_operation(&self, side: Side, operation: Operation<'_>, promise: Promise) {
-        // A waiting write counts, or a handler that writes while writable would never stop.
-        let weight = operation.weight();
-        if weight > 0
+    fn defer_operation(&self, slot: HandlerSlot, operation: Operation<'_>, promise: Promise) {
+        // A deferred write counts as pending. Otherwise a handler that writes for as long as the
+        // channel is writable would never stop.
+        let queued_size = operation.queued_size();
+        if queued_size > 0
             && let Err(error) = self.core.admit_write()
         {
             return promise.fail(error);
         }
-        self.node.defer(side, Deferred::Operation(operation.into_owned(), promise, weight));
-        self.core.add_pending(weight);
+        self.node.defer(slot, Deferred::Operation(operation.into_owned(), promise, queued_size));
+        self.core.add_pending(queued_size);
     }
 
-    /// Ends a part's turn, once it has had the events that waited for it.
+    /// Puts a handler back in its slot, after delivering the events that were deferred while it
+    /// ran.
     #[inline(always)]
-    pub(super) fn release(&self, side: Side, part: Part) {
-        if self.node.has_deferred(side) {
-            self.catch_up(side, part);
+    pub(super) fn release(&self, slot: HandlerSlot, boxed: BoxedHandler) {
+        if self.node.has_deferred(slot) {
+            self.run_deferred(slot, boxed);
         } else {
-            self.node.put_back(part);
+            self.node.put_back(boxed);
         }
     }
 
     #[cold]
-    fn catch_up(&self, side: Side, mut part: Part) {
-        while let Some(event) = self.node.next_deferred(side) {
+    fn run_deferred(&self, slot: HandlerSlot, mut boxed: BoxedHandler) {
+        while let Some(event) = self.node.next_deferred(slot) {
             match event {
-                Deferred::Inbound(event) => self.call_inbound(&mut part, event),
-                Deferred::Operation(operation, promise, weight) => {
-                    self.call_outbound(&mut part, operation, promise);
-                    self.core.remove_pending(weight);
+                Deferred::Inbound(event) => self.call_inbound(&mut boxed, event),
+                Deferred::Operation(operation, promise, queued_size) => {
+                    self.call_outbound(&mut boxed, operation, promise);
+                    self.core.remove_pending(queued_size);
                 }
-                Deferred::Removal => self.call_removed(&mut part),
+                Deferred::Removal => self.call_removed(&mut boxed),
             }
         }
-        self.node.put_back(part);
-        if self.node.present.get() == 0 {
+        self.node.put_back(boxed);
+        if self.node.live_handlers.get() == 0 {
             self.pause_reads(false);
             self.core.links.unlink(self.node);
             self.core.cancel_timers_of(self.node);
         }
     }
 
-    fn call_removed(&self, part: &mut Part) {
-        let leaving = std::mem::replace(part, part.vacant());
-        if let Err(error) = self.run(Hook::Removed, || leaving.removed(self)) {
+    fn call_removed(&self, boxed: &mut BoxedHandler) {
+        let handler = std::mem::replace(boxed, boxed.vacant());
+        if let Err(error) = self.run(Hook::Removed, || handler.removed(self)) {
             self.fire_error(error);
         }
-        self.node.present.set(self.node.present.get() - 1);
+        self.node.live_handlers.set(self.node.live_handlers.get() - 1);
     }
 
-    /// Runs the `added` hooks. Neither part sees an event until both have.
-    pub(super) fn join(&self) -> Result {
-        let mut parts = [Side::Second, Side::First].map(|side| (side, self.node.take(side)));
-        let result = parts
+    /// Runs the `added` hooks. Both handlers of a combined pair stay out of their slots meanwhile,
+    /// so neither sees an event until both hooks have run.
+    pub(super) fn call_added(&self) -> Result {
+        let mut handlers =
+            [HandlerSlot::Second, HandlerSlot::First].map(|slot| (slot, self.node.take(slot)));
+        let result = handlers
             .iter_mut()
-            .filter_map(|(_, part)| part.as_mut())
-            .try_for_each(|part| self.run(Hook::Added, || part.added(self)));
+            .filter_map(|(_, boxed)| boxed.as_mut())
+            .try_for_each(|boxed| self.run(Hook::Added, || boxed.added(self)));
         if result.is_err() {
             self.remove();
         }
-        for (side, part) in parts {
-            part.into_iter().for_each(|part| self.release(side, part));
+        for (slot, boxed) in handlers {
+            boxed.into_iter().for_each(|boxed| self.release(slot, boxed));
         }
         result
     }
@@ -313,29 +334,29 @@ impl Context<'_> {
     /// Takes this handler out of the pipeline. If it is running, its `removed` hook runs when it
     /// has returned and has had the events that were already waiting for it.
     pub fn remove(&self) {
-        if self.node.leaving.replace(true) {
+        if self.node.removing.replace(true) {
             return;
         }
         self.node.encoder.set(None);
-        self.node.sides().for_each(|side| self.node.defer(side, Deferred::Removal));
-        for side in self.node.sides() {
-            if let Some(part) = self.node.take(side) {
-                self.release(side, part);
+        self.node.slots().for_each(|slot| self.node.defer(slot, Deferred::Removal));
+        for slot in self.node.slots() {
+            if let Some(boxed) = self.node.take(slot) {
+                self.release(slot, boxed);
             }
         }
     }
 
-    /// Lends this context's handler to `visit`, for a timer or another handler to reach its state.
-    /// None if it is running, has been removed or is not an `H`.
+    /// Lends this context's handler to `visit`, so that a timer or another handler can reach its
+    /// state. Returns None if the handler is running, has been removed or is not an `H`.
     pub fn with_handler<H: 'static, R>(&self, visit: impl FnOnce(&mut H) -> R) -> Option<R> {
         let mut visit = Some(visit);
-        let outcome = self.node.sides().find_map(|side| {
-            let mut part = self.node.take(side)?;
-            let outcome = part.as_any().downcast_mut().and_then(|handler| {
+        let outcome = self.node.slots().find_map(|slot| {
+            let mut boxed = self.node.take(slot)?;
+            let outcome = boxed.as_any().downcast_mut().and_then(|handler| {
                 let visit = visit.take()?;
                 Some(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(handler))))
             });
-            self.release(side, part);
+            self.release(slot, boxed);
             outcome
         })?;
         Some(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

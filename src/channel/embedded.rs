@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::core::{Core, Phase};
 use super::driver::Driver;
-use super::transport::{Other, Simulated, Transport};
+use super::transport::{OtherTransport, SimulatedPeer, Transport};
 use super::{Channel, Message, Options, Pipeline, Promise, Result};
 use crate::runtime::time::Deadline;
 
@@ -56,7 +56,7 @@ impl EmbeddedChannel {
         init: impl FnOnce(&Pipeline<'_>) -> Result,
     ) -> Result<Self> {
         options.pause_when_unwritable.get_or_insert(true);
-        let peer = Simulated {
+        let peer = SimulatedPeer {
             now: Cell::new(Deadline::now().instant()),
             inbound: RefCell::default(),
             outbound: RefCell::default(),
@@ -64,7 +64,7 @@ impl EmbeddedChannel {
             unhandled: RefCell::default(),
             errors: RefCell::default(),
         };
-        let core = Core::new(Transport::Other(Box::new(Other::Embedded(peer))), options);
+        let core = Core::new(Transport::Other(Box::new(OtherTransport::Embedded(peer))), options);
         let woken = Arc::new(Woken(AtomicBool::new(true)));
         let mut channel = Self { driver: Driver::start(core, None, init), woken };
         channel.run().map(|()| channel)
@@ -80,14 +80,15 @@ impl EmbeddedChannel {
         self.pipeline().channel()
     }
 
-    /// Has the peer send a message, which is one batch. It waits while the channel is not reading.
+    /// Makes the peer send a message, as one batch. The message waits while the channel is not
+    /// reading.
     pub fn write_inbound<'m>(&mut self, message: impl Into<Message<'m>>) -> Result {
         let message = message.into().into_owned();
         self.with_peer(|peer| peer.inbound.borrow_mut().push_back(Some(message)));
         self.run()
     }
 
-    /// Has the peer finish sending.
+    /// Makes the peer finish sending.
     pub fn close_input(&mut self) -> Result {
         self.with_peer(|peer| peer.inbound.borrow_mut().push_back(None));
         self.run()
@@ -171,7 +172,7 @@ impl EmbeddedChannel {
 
     /// Whether the channel has closed and its handlers have been removed.
     pub fn is_closed(&self) -> bool {
-        self.core().phase.get() == Phase::Gone
+        self.core().phase.get() == Phase::Terminated
     }
 
     /// Runs the channel until it has nothing left to do at this time.
@@ -197,7 +198,7 @@ impl EmbeddedChannel {
         &self.driver.core
     }
 
-    fn with_peer<R>(&self, visit: impl FnOnce(&Simulated) -> R) -> R {
+    fn with_peer<R>(&self, visit: impl FnOnce(&SimulatedPeer) -> R) -> R {
         visit(self.core().transport.borrow().simulated().expect("the transport never changes"))
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong on a channel.
+//! The error type of channels and handlers.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -79,9 +79,18 @@ impl Error {
     }
 }
 
+/// The error for a write that finds more than `limit` bytes pending.
+pub(super) fn overflow(limit: usize) -> Error {
+    let cause = format!(
+        "more than {limit} bytes of writes are pending: write only while the channel is writable, \
+         or raise `max_pending_bytes`"
+    );
+    Error::new(ErrorKind::Full, cause)
+}
+
 /// Runs user code, and turns its panic into an error.
 #[inline(always)]
-pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(call))
         .unwrap_or_else(|payload| Err(Error::panicked(payload)))
 }

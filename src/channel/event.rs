@@ -1,9 +1,8 @@
-//! Each hook's call as a value, so that it can wait in a queue.
+//! Represents each call of a hook as a value, so that it can wait in a queue.
 
 use std::net::SocketAddr;
 
-use super::names::Hook;
-use super::parts::Part;
+use super::hook_names::Hook;
 use super::{Context, Error, InboundHandler, Message, OutboundHandler, Promise, Result};
 
 pub enum Inbound<'a> {
@@ -20,7 +19,7 @@ pub enum Inbound<'a> {
     Unregistered,
 }
 
-/// An outbound event, less its promise.
+/// An outbound operation, without its promise.
 pub enum Operation<'a> {
     Bind(SocketAddr),
     Connect(SocketAddr),
@@ -33,10 +32,10 @@ pub enum Operation<'a> {
     Close,
 }
 
-/// What waits for a handler that is running.
+/// An event that waits for a running handler to return.
 pub enum Deferred {
     Inbound(Inbound<'static>),
-    /// With the bytes that count as pending meanwhile.
+    /// The number is how many bytes count as pending while the operation waits.
     Operation(Operation<'static>, Promise, usize),
     Removal,
 }
@@ -141,28 +140,16 @@ impl Operation<'_> {
         }
     }
 
-    /// The bytes that count as pending while this waits.
-    pub fn weight(&self) -> usize {
-        if let Self::Write(message) = self { message.weight() } else { 0 }
+    /// Returns how many bytes count as pending while this operation waits.
+    pub fn queued_size(&self) -> usize {
+        if let Self::Write(message) = self { message.queued_size() } else { 0 }
     }
 
-    /// How this ends on a channel that is already closed.
+    /// Returns the result of this operation on a channel that is already closed.
     pub fn result_when_closed(&self) -> Result {
         match self {
             Self::Close | Self::Disconnect | Self::Deregister => Ok(()),
             _ => Err(Error::closed()),
         }
-    }
-}
-
-impl Part {
-    pub fn added(&mut self, ctx: &Context<'_>) -> Result {
-        self.inbound().map_or(Ok(()), |handler| handler.added(ctx))?;
-        self.outbound().map_or(Ok(()), |handler| handler.added(ctx))
-    }
-
-    pub fn removed(mut self, ctx: &Context<'_>) -> Result {
-        let inbound = self.inbound().map_or(Ok(()), |handler| handler.removed(ctx));
-        inbound.and(self.outbound().map_or(Ok(()), |handler| handler.removed(ctx)))
     }
 }

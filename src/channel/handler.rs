@@ -56,8 +56,8 @@ pub trait InboundHandler: Any {
         Ok(())
     }
 
-    /// For the library's decoding: the buffer of an unfinished large frame, and how many bytes the
-    /// socket may add to it. An empty read then says that it has.
+    /// Used by the library's decoders. Returns the buffer of an unfinished large frame, and how
+    /// many bytes the socket may read straight into it. An empty read then announces those bytes.
     #[doc(hidden)]
     fn large_frame(&mut self) -> Option<(&mut Buffer, usize)> {
         None
@@ -75,7 +75,7 @@ pub trait InboundHandler: Any {
         Ok(())
     }
 
-    /// An earlier handler has something to say, such as [`Idle`](super::Idle).
+    /// An earlier handler has fired an event of its own, such as [`Idle`](super::Idle).
     fn user_event(&mut self, ctx: &Context<'_>, event: Message<'_>) -> Result {
         ctx.fire_user_event(event);
         Ok(())
@@ -89,7 +89,7 @@ pub trait InboundHandler: Any {
     }
 
     /// The server is shutting down. If this reaches the tail, the channel closes. A handler with
-    /// work in progress keeps it, and passes it on or closes when done.
+    /// work in progress holds the event back, and passes it on or closes when it is done.
     fn draining(&mut self, ctx: &Context<'_>) -> Result {
         ctx.fire_draining();
         Ok(())
@@ -161,6 +161,12 @@ pub trait OutboundHandler: Any {
         Ok(())
     }
 
+    /// Used by the library's encoders, to say which one they are.
+    #[doc(hidden)]
+    fn stateless_encoder(&self) -> Option<StatelessEncoder> {
+        None
+    }
+
     /// Sends what is queued.
     fn flush(&mut self, ctx: &Context<'_>) -> Result {
         ctx.flush();
@@ -196,4 +202,13 @@ pub trait OutboundHandler: Any {
         ctx.close_with(promise);
         Ok(())
     }
+}
+
+/// Identifies one of the library's encoders. They have no state and only pass a flush on, so
+/// dispatch can do their work without calling them.
+#[derive(Clone, Copy)]
+pub enum StatelessEncoder {
+    Lf,
+    CrLf,
+    LengthField,
 }

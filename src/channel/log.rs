@@ -1,7 +1,7 @@
-//! Warnings about what no handler took.
+//! Logs warnings about messages and errors that no handler consumed.
 //!
-//! A peer can cause these at will, so a thread of their own writes them, a few a second: a full
-//! stderr or a slow subscriber never blocks a loop.
+//! A peer can cause these at will, so a separate thread writes them, a few a second. That way a
+//! full stderr or a slow subscriber never blocks a loop.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,22 +14,23 @@ use crate::sys::thread::{self, Manner};
 use crate::warning::{self, Plain};
 
 const MAX_WAITING: usize = 8;
-const PAUSE: Duration = Duration::from_millis(200);
-/// An error may quote what a peer sent.
-const LONGEST: usize = 1024;
+const LOG_INTERVAL: Duration = Duration::from_millis(200);
+/// Warnings are cut to this length, because an error may quote what a peer sent.
+const MAX_LENGTH: usize = 1024;
 
 static SUPPRESSED: AtomicU64 = AtomicU64::new(0);
 
 static QUEUE: LazyLock<SyncSender<(Option<Dispatch>, String)>> = LazyLock::new(|| {
     let (queue, waiting) = sync_channel(MAX_WAITING);
-    // With no thread the queue is closed, and the counters still tell.
+    // If the thread cannot start, the queue closes and warnings are dropped. The metrics still
+    // count them.
     let _ = thread::spawn("channel-log", Manner::Background, || write(waiting));
     queue
 });
 
-/// Goes to the `tracing` subscriber, or to stderr if there is none.
+/// Queues a warning for the `tracing` subscriber, or for stderr if there is none.
 pub fn warn(mut text: String) {
-    text.truncate(text.floor_char_boundary(LONGEST));
+    text.truncate(text.floor_char_boundary(MAX_LENGTH));
     if QUEUE.try_send((warning::current_subscriber(), text)).is_err() {
         SUPPRESSED.fetch_add(1, Ordering::Relaxed);
     }
@@ -43,6 +44,6 @@ fn write(waiting: Receiver<(Option<Dispatch>, String)>) {
         }
         let emit = || tracing::warn!(target: "loopwatch::channel", "{line}");
         warning::write(&line, subscriber.as_ref(), emit);
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(LOG_INTERVAL);
     }
 }

@@ -1,4 +1,4 @@
-//! What travels through a pipeline.
+//! The messages that travel through a pipeline.
 
 use std::any::Any;
 use std::fmt;
@@ -25,18 +25,18 @@ pub struct Message<'a>(pub(super) Content<'a>);
 pub(super) enum Content<'a> {
     Slice(&'a [u8]),
     Shared(Bytes),
-    Lent(&'a mut (dyn Slot + 'static)),
-    Boxed(Box<dyn Slot>),
+    Borrowed(&'a mut (dyn ValueHolder + 'static)),
+    Boxed(Box<dyn ValueHolder>),
 }
 
 /// An `Option<T>` that holds a value until its receiver takes it.
-pub(super) trait Slot: Any + Send {
-    fn move_to_heap(&mut self) -> Box<dyn Slot>;
+pub(super) trait ValueHolder: Any + Send {
+    fn move_to_heap(&mut self) -> Box<dyn ValueHolder>;
     fn type_name(&self) -> &'static str;
 }
 
-impl<T: Any + Send> Slot for Option<T> {
-    fn move_to_heap(&mut self) -> Box<dyn Slot> {
+impl<T: Any + Send> ValueHolder for Option<T> {
+    fn move_to_heap(&mut self) -> Box<dyn ValueHolder> {
         Box::new(self.take())
     }
 
@@ -45,8 +45,8 @@ impl<T: Any + Send> Slot for Option<T> {
     }
 }
 
-/// What a queue is charged for a message whose size it cannot know, or for an entry of its own.
-pub(super) const ENTRY_WEIGHT: usize = 64;
+/// The bytes that a queue counts for a message of unknown size, or as the overhead of one entry.
+pub(super) const ENTRY_OVERHEAD: usize = 64;
 
 impl<'a> Message<'a> {
     /// A message that owns `value`. [`Context::fire_value`](super::Context::fire_value) and
@@ -57,8 +57,8 @@ impl<'a> Message<'a> {
 
     /// A message whose value stays on the caller's stack until it is taken.
     #[inline]
-    pub(super) fn lend<T: Any + Send>(slot: &'a mut Option<T>) -> Self {
-        Self(Content::Lent(slot))
+    pub(super) fn lend<T: Any + Send>(holder: &'a mut Option<T>) -> Self {
+        Self(Content::Borrowed(holder))
     }
 
     #[inline]
@@ -66,7 +66,7 @@ impl<'a> Message<'a> {
         match &self.0 {
             Content::Slice(bytes) => Some(bytes),
             Content::Shared(bytes) => Some(bytes),
-            Content::Lent(_) | Content::Boxed(_) => None,
+            Content::Borrowed(_) | Content::Boxed(_) => None,
         }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Message<'a> {
     /// The bytes, or an error that names the type that is here instead.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
-        self.as_slice().ok_or_else(|| self.is_not("bytes"))
+        self.as_slice().ok_or_else(|| self.wrong_type("bytes"))
     }
 
     /// The bytes, if they are UTF-8.
@@ -89,61 +89,61 @@ impl<'a> Message<'a> {
     /// The bytes, to keep or share. Borrowed ones are copied.
     pub fn into_bytes(self) -> Result<Bytes> {
         match self.0 {
-            Content::Slice(bytes) => Ok(buffer::keep(bytes)),
+            Content::Slice(bytes) => Ok(buffer::counted_copy(bytes)),
             Content::Shared(bytes) => Ok(bytes),
-            _ => Err(self.is_not("bytes")),
+            _ => Err(self.wrong_type("bytes")),
         }
     }
 
     /// The value, if it is a `T`.
     pub fn get<T: Any>(&self) -> Option<&T> {
-        (self.slot()? as &dyn Any).downcast_ref::<Option<T>>()?.as_ref()
+        (self.holder()? as &dyn Any).downcast_ref::<Option<T>>()?.as_ref()
     }
 
     /// Takes the value, or gives an error that names both types.
     pub fn take<T: Any>(self) -> Result<T> {
-        self.downcast().map_err(|other| other.is_not(std::any::type_name::<T>()))
+        self.downcast().map_err(|other| other.wrong_type(std::any::type_name::<T>()))
     }
 
     /// Takes the value if it is a `T`, and otherwise gives the message back, to be passed on.
     pub fn downcast<T: Any>(mut self) -> std::result::Result<T, Self> {
-        let slot: &mut dyn Any = match &mut self.0 {
-            Content::Lent(slot) => *slot,
-            Content::Boxed(slot) => &mut **slot,
+        let holder: &mut dyn Any = match &mut self.0 {
+            Content::Borrowed(holder) => *holder,
+            Content::Boxed(holder) => &mut **holder,
             _ => return Err(self),
         };
-        slot.downcast_mut::<Option<T>>().and_then(Option::take).ok_or(self)
+        holder.downcast_mut::<Option<T>>().and_then(Option::take).ok_or(self)
     }
 
     /// The same message, borrowing nothing.
     pub fn into_owned(self) -> Message<'static> {
         Message(match self.0 {
-            Content::Slice(bytes) => Content::Shared(buffer::keep(bytes)),
+            Content::Slice(bytes) => Content::Shared(buffer::counted_copy(bytes)),
             Content::Shared(bytes) => Content::Shared(bytes),
-            Content::Lent(slot) => Content::Boxed(slot.move_to_heap()),
-            Content::Boxed(slot) => Content::Boxed(slot),
+            Content::Borrowed(holder) => Content::Boxed(holder.move_to_heap()),
+            Content::Boxed(holder) => Content::Boxed(holder),
         })
     }
 
-    /// The memory that queueing this is taken to cost.
-    pub(super) fn weight(&self) -> usize {
-        self.as_slice().map_or(ENTRY_WEIGHT, |bytes| bytes.len().max(1))
+    /// Returns the bytes that this message counts for against a queue's limit.
+    pub(super) fn queued_size(&self) -> usize {
+        self.as_slice().map_or(ENTRY_OVERHEAD, |bytes| bytes.len().max(1))
     }
 
     pub(super) fn type_name(&self) -> &'static str {
-        self.slot().map_or("bytes", Slot::type_name)
+        self.holder().map_or("bytes", ValueHolder::type_name)
     }
 
-    fn slot(&self) -> Option<&dyn Slot> {
+    fn holder(&self) -> Option<&dyn ValueHolder> {
         match &self.0 {
-            Content::Lent(slot) => Some(&**slot),
-            Content::Boxed(slot) => Some(&**slot),
+            Content::Borrowed(holder) => Some(&**holder),
+            Content::Boxed(holder) => Some(&**holder),
             _ => None,
         }
     }
 
     #[cold]
-    pub(super) fn is_not(&self, expected: &str) -> Error {
+    pub(super) fn wrong_type(&self, expected: &str) -> Error {
         let found = self.type_name();
         Error::new(ErrorKind::WrongType, format!("expected {expected}, but the message is {found}"))
     }

@@ -19,40 +19,57 @@
 //! A stall in that closure is reported as `shout.read`. [`EmbeddedChannel`] tests handlers with no
 //! socket and a virtual clock.
 
+// Who owns what: a channel's task (`driver`) owns its `Core`. The core owns the `transport`, the
+// `write_queue`, the `timers` and the list of `node`s, and each node owns its handlers. `Context`
+// and `Pipeline` only borrow the core, for the length of a call. A `Channel` or `ContextHandle`
+// owns only the `mailbox`, through which it reaches the core from any thread.
+//
+// The imports among those form one circle, which the model requires: the core calls a handler
+// (through `dispatch`), the handler calls its context, and the context calls the core. The
+// bootstraps, the handles and the library's own `handlers` are above it, and the buffers, messages,
+// promises and transports below.
+//
+// The core's methods are in a file for each job: `receiving`, `sending`, `writability`,
+// `head_tail`, `timers`, `mailbox` and `driver`.
+
 mod bootstrap;
+mod boxed_handler;
 mod buffer;
 mod context;
 mod core;
-mod crew;
 mod dispatch;
 mod driver;
 mod embedded;
-mod ends;
 mod error;
 mod event;
 mod handle;
 mod handler;
 mod handlers;
+mod head_tail;
+mod hook_names;
+mod local_methods;
 mod log;
+mod mailbox;
 mod message;
 pub(crate) mod metrics;
-mod names;
 mod node;
 mod offload;
 mod options;
-mod outbox;
-mod parts;
+mod outbound;
 mod pipeline;
 mod promise;
 mod receiving;
 mod sending;
+mod shutdown_group;
 mod stats;
 mod tasks;
 mod timers;
 mod transport;
-mod verbs;
+mod writability;
+mod write_queue;
 
 pub use bootstrap::{Bootstrap, ServerBootstrap};
+pub use boxed_handler::{Handler, IntoHandler};
 pub use context::Context;
 pub use embedded::EmbeddedChannel;
 pub use error::{Error, ErrorKind, Result};
@@ -62,7 +79,6 @@ pub use handlers::*;
 pub use message::Message;
 pub use offload::on_pool;
 pub use options::Options;
-pub use parts::{Handler, IntoHandler};
 pub use pipeline::Pipeline;
 pub use promise::{Completion, Promise};
 pub use stats::{Stats, stats};

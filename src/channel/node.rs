@@ -1,4 +1,4 @@
-//! A handler's place in a pipeline, and the links between places.
+//! The linked list that holds a pipeline's handlers, one node for each name.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -6,36 +6,31 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
+use super::boxed_handler::{BoxedHandler, Handler};
 use super::event::Deferred;
-use super::names::Names;
-use super::parts::{Handler, Part};
-use super::{InboundHandler, LengthFieldEncoder, LineEncoder, OutboundHandler};
+use super::handler::StatelessEncoder;
+use super::hook_names::HookNames;
+use super::{InboundHandler, OutboundHandler};
 
-type Queue = ((*const Node, Side), VecDeque<Deferred>);
+type DeferredQueue = ((*const Node, HandlerSlot), VecDeque<Deferred>);
 
 thread_local! {
-    /// Events wait only for a handler that is on this thread's stack, so the queues are few, and an
-    /// idle handler needs no room for one. With no destructor this works while the thread exits.
-    static WAITING: RefCell<ManuallyDrop<Vec<Queue>>> =
+    /// The queues of deferred events. An event waits only for a handler that is on this thread's
+    /// stack, so there are few queues, and keeping them here saves room in every node. It has no
+    /// destructor, so it still works while the thread exits.
+    static DEFERRED: RefCell<ManuallyDrop<Vec<DeferredQueue>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// Which of a node's two parts. A duplex handler has only the first.
+/// One of a node's two places for a handler. The first holds an inbound or duplex handler, and the
+/// second an outbound one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum HandlerSlot {
     First = 1,
     Second = 2,
 }
 
-pub type Reader = Box<dyn InboundHandler>;
-
-/// One of the library's encoders, which have no state and only pass a flush on.
-#[derive(Clone, Copy)]
-pub enum Encoder {
-    Lf,
-    CrLf,
-    LengthField,
-}
+pub type BoxedInbound = Box<dyn InboundHandler>;
 
 #[derive(Default)]
 pub struct Link(Cell<Option<Rc<Node>>>);
@@ -59,7 +54,8 @@ impl Link {
         self.peek(|node| node.is_some_and(|node| std::ptr::eq(node, other)))
     }
 
-    /// `look` must not use this link.
+    /// Lends the next node without touching its reference count. The link is empty meanwhile, so
+    /// `look` must not use it.
     #[inline(always)]
     pub fn peek<R>(&self, look: impl FnOnce(Option<&Node>) -> R) -> R {
         let node = self.0.take();
@@ -74,10 +70,11 @@ impl Link {
     }
 }
 
-/// Where events go next. A channel has these too, for events that start at either end.
+/// A node's next neighbour in the list, and the next node that handles each direction. A channel
+/// has links too, for events that start at either end of its pipeline.
 ///
-/// A node that has left keeps its links, so its context still works. They lead only to nodes that
-/// leave later, so no cycle outlives the pipeline.
+/// A removed node keeps its inbound and outbound links, so that its context still works. They lead
+/// only to nodes that are removed later, so no reference cycle outlives the pipeline.
 #[derive(Default)]
 pub struct Links {
     next: Link,
@@ -85,122 +82,120 @@ pub struct Links {
     pub outbound: Link,
 }
 
-/// Every connection has several of these, so it is kept small.
+/// One named entry of a pipeline. Every connection has several, so it is kept small.
 pub struct Node {
     pub links: Links,
-    pub names: Rc<Names>,
-    /// A part is taken out while it runs, which is how another event knows to wait.
-    first: Cell<Option<Reader>>,
+    pub names: Rc<HookNames>,
+    /// A handler is taken out of its slot while it runs. An event that finds the slot empty waits.
+    first: Cell<Option<BoxedInbound>>,
     second: Cell<Option<Box<dyn OutboundHandler>>>,
-    /// A bit for each side.
+    /// One bit for each slot that has deferred events.
     deferring: Cell<u8>,
-    /// Set while the outbound part is one of these.
-    pub encoder: Cell<Option<Encoder>>,
+    /// Set while the outbound handler is one of the library's stateless encoders.
+    pub encoder: Cell<Option<StatelessEncoder>>,
     pub is_inbound: bool,
-    pub outbound_side: Option<Side>,
-    /// Parts whose `removed` hook is still to run.
-    pub present: Cell<u8>,
-    /// Its name is free, and it is unlinked once it has nothing left to do.
-    pub leaving: Cell<bool>,
+    pub outbound_slot: Option<HandlerSlot>,
+    /// How many of the node's handlers have yet to run their `removed` hook.
+    pub live_handlers: Cell<u8>,
+    /// Removal has begun. The name is free, and the node is unlinked once its hooks have run.
+    pub removing: Cell<bool>,
     pub pauses_reads: Cell<bool>,
-    /// It holds input back, and is to be given an empty read when reading resumes.
+    /// The node's decoder holds input, and must be given an empty read when reading resumes.
     pub holds_input: Cell<bool>,
 }
 
 impl Node {
-    pub fn new(name: &str, Handler(mut parts): Handler) -> Rc<Self> {
-        let outbound_side = match &parts {
-            [_, Some(_)] => Some(Side::Second),
-            [Some(Part::Duplex(_)), _] => Some(Side::First),
+    pub fn new(name: &str, Handler(mut handlers): Handler) -> Rc<Self> {
+        let outbound_slot = match &handlers {
+            [_, Some(_)] => Some(HandlerSlot::Second),
+            [Some(BoxedHandler::Duplex(_)), _] => Some(HandlerSlot::First),
             _ => None,
         };
-        let encoder = parts[1].as_mut().map(Part::as_any).and_then(|part| match part {
-            _ if part.is::<LineEncoder<false>>() => Some(Encoder::Lf),
-            _ if part.is::<LineEncoder<true>>() => Some(Encoder::CrLf),
-            _ => part.is::<LengthFieldEncoder>().then_some(Encoder::LengthField),
-        });
+        let encoder = handlers[1].as_mut().and_then(|it| it.outbound()?.stateless_encoder());
         let node = Rc::new(Self {
             links: Links::default(),
-            names: Names::of(name),
+            names: HookNames::of(name),
             first: Cell::new(None),
             second: Cell::new(None),
             deferring: Cell::new(0),
             encoder: Cell::new(encoder),
-            is_inbound: parts[0].is_some(),
-            outbound_side,
-            present: Cell::new(parts.iter().flatten().count() as u8),
-            leaving: Cell::new(false),
+            is_inbound: handlers[0].is_some(),
+            outbound_slot,
+            live_handlers: Cell::new(handlers.iter().flatten().count() as u8),
+            removing: Cell::new(false),
             pauses_reads: Cell::new(false),
             holds_input: Cell::new(false),
         });
-        parts.into_iter().flatten().for_each(|part| node.put_back(part));
+        handlers.into_iter().flatten().for_each(|boxed| node.put_back(boxed));
         node
     }
 
-    pub fn sides(&self) -> impl DoubleEndedIterator<Item = Side> + use<> {
-        let second = self.outbound_side.filter(|&side| side == Side::Second);
-        self.is_inbound.then_some(Side::First).into_iter().chain(second)
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = HandlerSlot> + use<> {
+        let second = self.outbound_slot.filter(|&slot| slot == HandlerSlot::Second);
+        self.is_inbound.then_some(HandlerSlot::First).into_iter().chain(second)
     }
 
-    /// None while that part is running.
+    /// Takes a handler out of its slot. Returns None while that handler is running.
     #[inline]
-    pub fn take(&self, side: Side) -> Option<Part> {
-        match side {
-            Side::First => self.take_reader().map(|reader| self.unwrap_reader(reader)),
-            Side::Second => self.second.take().map(Part::Outbound),
+    pub fn take(&self, slot: HandlerSlot) -> Option<BoxedHandler> {
+        match slot {
+            HandlerSlot::First => self.take_inbound().map(|inbound| self.unwrap_inbound(inbound)),
+            HandlerSlot::Second => self.second.take().map(BoxedHandler::Outbound),
         }
     }
 
-    /// The first part as it is kept, which is all that a read needs.
+    /// Takes the first slot's handler without unwrapping a duplex one, which is enough for a read.
     #[inline(always)]
-    pub fn take_reader(&self) -> Option<Reader> {
+    pub fn take_inbound(&self) -> Option<BoxedInbound> {
         self.first.take()
     }
 
     #[inline]
-    pub fn unwrap_reader(&self, reader: Reader) -> Part {
-        if self.outbound_side != Some(Side::First) {
-            return Part::Inbound(reader);
+    pub fn unwrap_inbound(&self, inbound: BoxedInbound) -> BoxedHandler {
+        if self.outbound_slot != Some(HandlerSlot::First) {
+            return BoxedHandler::Inbound(inbound);
         }
-        Part::Duplex((reader as Box<dyn Any>).downcast().expect("a duplex handler is wrapped"))
+        BoxedHandler::Duplex(
+            (inbound as Box<dyn Any>).downcast().expect("a duplex handler is wrapped"),
+        )
     }
 
     #[inline(always)]
-    pub fn put_back_reader(&self, reader: Reader) {
-        // A cell is empty while its part is out, so there is nothing to drop.
-        std::mem::forget(self.first.replace(Some(reader)));
+    pub fn put_back_inbound(&self, inbound: BoxedInbound) {
+        // The slot is empty while its handler is out, so there is nothing to drop.
+        std::mem::forget(self.first.replace(Some(inbound)));
     }
 
     #[inline]
-    pub fn put_back(&self, part: Part) {
-        match part {
-            Part::Inbound(handler) => self.put_back_reader(handler),
-            Part::Duplex(handler) => self.put_back_reader(handler),
-            Part::Outbound(handler) => std::mem::forget(self.second.replace(Some(handler))),
+    pub fn put_back(&self, boxed: BoxedHandler) {
+        match boxed {
+            BoxedHandler::Inbound(handler) => self.put_back_inbound(handler),
+            BoxedHandler::Duplex(handler) => self.put_back_inbound(handler),
+            BoxedHandler::Outbound(handler) => std::mem::forget(self.second.replace(Some(handler))),
         }
     }
 
     #[inline]
-    pub fn has_deferred(&self, side: Side) -> bool {
-        self.deferring.get() & side as u8 != 0
+    pub fn has_deferred(&self, slot: HandlerSlot) -> bool {
+        self.deferring.get() & slot as u8 != 0
     }
 
-    pub fn defer(&self, side: Side, event: Deferred) {
-        let part = (std::ptr::from_ref(self), side);
-        WAITING.with_borrow_mut(|waiting| match waiting.iter_mut().rfind(|it| it.0 == part) {
+    pub fn defer(&self, slot: HandlerSlot, event: Deferred) {
+        let key = (std::ptr::from_ref(self), slot);
+        DEFERRED.with_borrow_mut(|waiting| match waiting.iter_mut().rfind(|it| it.0 == key) {
             Some((_, queue)) => queue.push_back(event),
-            None => waiting.push((part, [event].into())),
+            None => waiting.push((key, [event].into())),
         });
-        self.deferring.update(|sides| sides | side as u8);
+        self.deferring.update(|slots| slots | slot as u8);
     }
 
-    pub fn next_deferred(&self, side: Side) -> Option<Deferred> {
-        let part = (std::ptr::from_ref(self), side);
-        WAITING.with_borrow_mut(|waiting| {
-            let index = waiting.iter().rposition(|it| it.0 == part)?;
+    pub fn next_deferred(&self, slot: HandlerSlot) -> Option<Deferred> {
+        let key = (std::ptr::from_ref(self), slot);
+        DEFERRED.with_borrow_mut(|waiting| {
+            let index = waiting.iter().rposition(|it| it.0 == key)?;
             let event = waiting[index].1.pop_front();
             if waiting[index].1.is_empty() {
-                self.deferring.update(|sides| sides & !(side as u8));
+                self.deferring.update(|slots| slots & !(slot as u8));
                 waiting.remove(index);
             }
             if waiting.is_empty() {
@@ -211,9 +206,9 @@ impl Node {
     }
 }
 
-/// These are for a channel's own links, where the list starts.
+/// These methods are for a channel's own links, where the list starts.
 impl Links {
-    /// The nodes from head to tail, those that are leaving included.
+    /// Iterates over the nodes from head to tail, including those that are being removed.
     pub fn nodes(&self) -> impl Iterator<Item = Rc<Node>> + use<> {
         std::iter::successors(self.next.get(), |node| node.links.next.get())
     }
@@ -239,7 +234,7 @@ impl Links {
         }
     }
 
-    /// Points each node past those that do not handle a direction.
+    /// Points each node's inbound and outbound links at the next node that handles that direction.
     fn reroute(&self) {
         let (mut inbound, mut outbound) = (self.nodes().find(|node| node.is_inbound), None);
         self.inbound.set(inbound.clone());
@@ -249,7 +244,7 @@ impl Links {
             }
             node.links.inbound.set(inbound.clone());
             node.links.outbound.set(outbound.clone());
-            if node.outbound_side.is_some() {
+            if node.outbound_slot.is_some() {
                 outbound = Some(node);
             }
         }

@@ -1,7 +1,7 @@
 //! Runs a handler's work on a worker pool: I/O threads in front, worker threads behind.
 //!
-//! A channel has one job on the pool at a time, and reads nothing meanwhile. That keeps its order,
-//! pushes back on its peer, and keeps one channel from taking more than one thread.
+//! A channel has at most one job on the pool, and reads nothing meanwhile. That keeps its messages
+//! in order, applies back-pressure to its peer, and limits it to one thread.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::error::guarded;
-use super::names::Hook;
+use super::error::catch_panic;
+use super::hook_names::Hook;
 use super::{
     Context, ContextHandle, Handler, InboundHandler, Message, OutboundHandler, Promise, Result,
 };
 use crate::pool::Pool;
 
-/// Messages that may wait behind a job. Only a handler that ignores the pause gives more than one.
+/// How many messages may wait behind a job. More than one waits only if an earlier handler ignores
+/// the pause.
 const MAX_WAITING: usize = 1 << 17;
 
 type Work = dyn FnMut(&ContextHandle, Message<'static>) -> Result + Send;
@@ -55,16 +56,18 @@ pub fn on_pool(
 
 struct Offload {
     pool: Pool,
-    /// Never contended. It is shared so that it survives a job that the pool refuses.
+    /// The lock is never contended. The closure is shared, not moved, so that it survives a job
+    /// that the pool refuses.
     work: Arc<Mutex<Work>>,
     running: bool,
-    waiting: VecDeque<Step>,
-    /// The next close is the channel's own, at the end of its input, and so cuts nothing short.
+    waiting: VecDeque<WaitingEvent>,
+    /// The next close is the automatic one at the end of input, so it must not discard the messages
+    /// that wait.
     input_is_ending: bool,
 }
 
-/// What must not overtake a job.
-enum Step {
+/// An event that must wait until the running job has ended.
+enum WaitingEvent {
     Read(Message<'static>),
     InputClosed,
     Draining,
@@ -72,7 +75,7 @@ enum Step {
     Close(Promise),
 }
 
-impl Step {
+impl WaitingEvent {
     fn pass_on(self, ctx: &Context<'_>) {
         match self {
             Self::Read(message) if ctx.is_active() => ctx.fire_read(message),
@@ -86,21 +89,21 @@ impl Step {
 }
 
 impl Offload {
-    fn push(&mut self, ctx: &Context<'_>, step: Step) -> Result {
-        if self.waiting.len() >= MAX_WAITING && matches!(step, Step::Read(_)) {
+    fn push(&mut self, ctx: &Context<'_>, event: WaitingEvent) -> Result {
+        if self.waiting.len() >= MAX_WAITING && matches!(event, WaitingEvent::Read(_)) {
             return Err(format!("{MAX_WAITING} messages already wait for the pool").into());
         }
-        self.waiting.push_back(step);
+        self.waiting.push_back(event);
         self.advance(ctx);
         Ok(())
     }
 
     fn advance(&mut self, ctx: &Context<'_>) {
         while !self.running
-            && let Some(step) = self.waiting.pop_front()
+            && let Some(event) = self.waiting.pop_front()
         {
-            match step {
-                Step::Read(message) if ctx.is_active() => self.start(ctx, message),
+            match event {
+                WaitingEvent::Read(message) if ctx.is_active() => self.start(ctx, message),
                 other => other.pass_on(ctx),
             }
         }
@@ -109,37 +112,39 @@ impl Offload {
 
     fn start(&mut self, ctx: &Context<'_>, message: Message<'static>) {
         self.running = true;
-        let (work, mut report) = (self.work.clone(), Report { to: ctx.handle(), outcome: None });
+        let (work, mut guard) =
+            (self.work.clone(), JobEndGuard { context: ctx.handle(), outcome: None });
         self.pool.spawn_named(ctx.node.names.hook(Hook::Read), move || {
-            let report = &mut report;
-            report.outcome = Some(guarded(|| work.lock()(&report.to, message)));
+            let guard = &mut guard;
+            guard.outcome = Some(catch_panic(|| work.lock()(&guard.context, message)));
         });
     }
 }
 
-/// Brings a job's end to the channel's loop, behind whatever the job wrote. It does so when
-/// dropped, which also covers a job that never runs.
-struct Report {
-    to: ContextHandle,
+/// Reports the end of a job to the channel's loop, after whatever the job wrote. It reports when it
+/// is dropped, which also covers a job that never runs.
+struct JobEndGuard {
+    context: ContextHandle,
     outcome: Option<Result>,
 }
 
-impl Drop for Report {
+impl Drop for JobEndGuard {
     fn drop(&mut self) {
         let refused = || Err("the handler's pool is full, or has shut down".into());
         let outcome = self.outcome.take().unwrap_or_else(refused);
-        self.to.execute(|ctx| finish(ctx, outcome));
+        self.context.execute(|ctx| finish(ctx, outcome));
     }
 }
 
 fn finish(ctx: &Context<'_>, outcome: Result) -> Result {
     if !ctx.is_removed() && ctx.with_handler(|_: &mut Offload| ()).is_none() {
-        // A refusal comes while the handler is still running.
+        // The pool refused the job at once, so the handler is still running. Try again after it
+        // returns.
         ctx.schedule(Duration::ZERO, |ctx| finish(ctx, outcome));
         return Ok(());
     }
     ctx.flush();
-    // If nobody takes the error the channel closes, before the next message is begun.
+    // If no handler consumes the error, the channel closes before the next message starts.
     outcome.unwrap_or_else(|error| ctx.fire_error(error));
     ctx.fire_read_complete();
     ctx.with_handler(|offload: &mut Offload| {
@@ -151,33 +156,33 @@ fn finish(ctx: &Context<'_>, outcome: Result) -> Result {
 
 impl InboundHandler for Offload {
     fn read(&mut self, ctx: &Context<'_>, message: Message<'_>) -> Result {
-        self.push(ctx, Step::Read(message.into_owned()))
+        self.push(ctx, WaitingEvent::Read(message.into_owned()))
     }
 
     fn input_closed(&mut self, ctx: &Context<'_>) -> Result {
         self.input_is_ending = !ctx.options().is_half_close();
-        self.push(ctx, Step::InputClosed)
+        self.push(ctx, WaitingEvent::InputClosed)
     }
 
     fn draining(&mut self, ctx: &Context<'_>) -> Result {
-        self.push(ctx, Step::Draining)
+        self.push(ctx, WaitingEvent::Draining)
     }
 
     fn removed(&mut self, ctx: &Context<'_>) -> Result {
-        self.waiting.drain(..).for_each(|step| step.pass_on(ctx));
+        self.waiting.drain(..).for_each(|event| event.pass_on(ctx));
         Ok(())
     }
 }
 
 impl OutboundHandler for Offload {
     fn close_output(&mut self, ctx: &Context<'_>, promise: Promise) -> Result {
-        self.push(ctx, Step::CloseOutput(promise))
+        self.push(ctx, WaitingEvent::CloseOutput(promise))
     }
 
     fn close(&mut self, ctx: &Context<'_>, promise: Promise) -> Result {
         if !std::mem::take(&mut self.input_is_ending) {
-            self.waiting.retain(|step| !matches!(step, Step::Read(_)));
+            self.waiting.retain(|event| !matches!(event, WaitingEvent::Read(_)));
         }
-        self.push(ctx, Step::Close(promise))
+        self.push(ctx, WaitingEvent::Close(promise))
     }
 }

@@ -59,8 +59,8 @@ impl Options {
 
     /// How long a closing channel waits for a peer that takes none of what is left to send. The
     /// default is 30 s. With zero, closing drops whatever the kernel will not take at once.
-    pub fn linger(self, patience: Duration) -> Self {
-        Self { linger_millis: saturate(patience.as_nanos().div_ceil(1_000_000)), ..self }
+    pub fn linger(self, timeout: Duration) -> Self {
+        Self { linger_millis: saturate(timeout.as_nanos().div_ceil(1_000_000)), ..self }
     }
 
     /// Whether the channel reads without being asked, as it does by default. When off, each
@@ -92,7 +92,7 @@ impl Options {
         self.half_close
     }
 
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn linger_timeout(&self) -> Duration {
         Duration::from_millis(self.linger_millis.into())
     }
 

@@ -5,14 +5,15 @@ use std::rc::Rc;
 
 use super::core::{Core, Phase};
 use super::event::{Inbound, Operation};
+use super::local_methods::local_methods;
 use super::node::{Links, Node};
-use super::verbs::{local_verbs, outbound_verbs};
+use super::outbound::outbound_methods;
 use super::{
-    Channel, Completion, Context, Error, ErrorKind, Handler, IntoHandler, Message, Options,
-    Promise, Result, dispatch,
+    Completion, Context, Error, ErrorKind, Handler, IntoHandler, Message, Options, Promise, Result,
+    dispatch,
 };
 
-/// Each handler is a frame or two of stack for a message that passes it.
+/// There is a limit because a message uses one or two stack frames for each handler that it passes.
 const MAX_HANDLERS: usize = 256;
 
 /// A channel's handlers, from the head by the socket to the tail. Events fired here start at the
@@ -40,7 +41,7 @@ impl Pipeline<'_> {
         &self.core.links
     }
 
-    local_verbs!();
+    local_methods!();
 
     /// Adds a handler next to the head.
     pub fn add_first<S>(&self, name: &str, handler: impl IntoHandler<S>) -> Result {
@@ -91,22 +92,22 @@ impl Pipeline<'_> {
 
     /// The handlers' names, from head to tail.
     pub fn names(&self) -> Vec<String> {
-        self.staying().map(|node| node.names.handler.to_string()).collect()
+        self.live_nodes().map(|node| node.names.handler.to_string()).collect()
     }
 
     /// Removes every handler, from tail to head.
     pub(super) fn clear(&self) {
-        while let Some(node) = self.staying().last() {
+        while let Some(node) = self.live_nodes().last() {
             Context { core: self.core, node: &node }.remove();
         }
     }
 
-    fn staying(&self) -> impl Iterator<Item = Rc<Node>> {
-        self.links().nodes().filter(|node| !node.leaving.get())
+    fn live_nodes(&self) -> impl Iterator<Item = Rc<Node>> {
+        self.links().nodes().filter(|node| !node.removing.get())
     }
 
     fn find(&self, name: &str) -> Option<Rc<Node>> {
-        self.staying().find(|node| *node.names.handler == *name)
+        self.live_nodes().find(|node| *node.names.handler == *name)
     }
 
     fn node(&self, name: &str) -> Result<Rc<Node>> {
@@ -126,7 +127,7 @@ impl Pipeline<'_> {
 
     fn insert(&self, previous: Option<Rc<Node>>, name: &str, handler: Handler) -> Result {
         self.check_unused(name)?;
-        if self.staying().count() >= MAX_HANDLERS {
+        if self.live_nodes().count() >= MAX_HANDLERS {
             let cause = format!("the pipeline already has {MAX_HANDLERS} handlers");
             return Err(Error::new(ErrorKind::Full, cause));
         }
@@ -134,12 +135,12 @@ impl Pipeline<'_> {
     }
 
     fn link(&self, previous: Option<Rc<Node>>, name: &str, handler: Handler) -> Result {
-        if self.core.phase.get() == Phase::Gone {
+        if self.core.phase.get() == Phase::Terminated {
             return Err(Error::closed());
         }
         let node = Node::new(name, handler);
         self.links().insert(previous.as_deref(), &node);
-        Context { core: self.core, node: &node }.join()
+        Context { core: self.core, node: &node }.call_added()
     }
 }
 

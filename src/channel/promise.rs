@@ -1,4 +1,4 @@
-//! The two ends of an operation's result.
+//! The result of an operation. A `Promise` sets it, and a `Completion` waits for it.
 
 use std::fmt;
 use std::pin::Pin;
@@ -7,13 +7,13 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::error::guarded;
+use super::error::catch_panic;
 use super::{Error, ErrorKind, Result};
 
 type Listener = Box<dyn FnOnce(Result) + Send>;
 
-/// The right to say how an operation ended. The first word counts, and dropping every clone
-/// without one fails the operation.
+/// Sets the result of an operation. Only the first result counts, and dropping every clone without
+/// setting one fails the operation.
 ///
 /// ```
 /// let (promise, done) = loopwatch::channel::Promise::new();
@@ -22,12 +22,13 @@ type Listener = Box<dyn FnOnce(Result) + Send>;
 /// assert!(done.is_done());
 /// ```
 #[derive(Default)]
-pub struct Promise(Option<Arc<Mutex<State>>>);
+pub struct Promise(Option<Arc<Mutex<PromiseState>>>);
 
-/// How an operation ended. Await it or listen to it, on any thread. Dropping it cancels nothing.
-pub struct Completion(Arc<Mutex<State>>);
+/// The result of an operation. Await it or listen to it, on any thread. Dropping it cancels
+/// nothing.
+pub struct Completion(Arc<Mutex<PromiseState>>);
 
-struct State {
+struct PromiseState {
     result: Option<Result>,
     promises: usize,
     waker: Option<Waker>,
@@ -41,7 +42,7 @@ impl Promise {
 
     /// A promise and its completion.
     pub fn new() -> (Self, Completion) {
-        let state = State { result: None, promises: 1, waker: None, listeners: Vec::new() };
+        let state = PromiseState { result: None, promises: 1, waker: None, listeners: Vec::new() };
         let state = Arc::new(Mutex::new(state));
         (Self(Some(state.clone())), Completion(state))
     }
@@ -72,12 +73,12 @@ impl Promise {
     /// Says how the operation ended, and runs its listeners.
     pub fn complete(mut self, result: Result) {
         if let Some(state) = self.0.take() {
-            settle(&state, result);
+            set_result(&state, result);
         }
     }
 }
 
-fn settle(state: &Mutex<State>, result: Result) {
+fn set_result(state: &Mutex<PromiseState>, result: Result) {
     let mut state = state.lock();
     if state.result.is_some() {
         return;
@@ -87,8 +88,8 @@ fn settle(state: &Mutex<State>, result: Result) {
     drop(state);
     waker.into_iter().for_each(Waker::wake);
     for listener in listeners {
-        // The panic hook has reported it, and the other listeners are still owed their call.
-        let _ = guarded(|| {
+        // Ignore a panic. The panic hook has reported it, and the other listeners must still run.
+        let _ = catch_panic(|| {
             listener(result.clone());
             Ok(())
         });
@@ -98,12 +99,12 @@ fn settle(state: &Mutex<State>, result: Result) {
 impl Clone for Promise {
     #[inline]
     fn clone(&self) -> Self {
-        Self(self.0.as_ref().map(share))
+        Self(self.0.as_ref().map(clone_state))
     }
 }
 
 #[inline(never)]
-fn share(state: &Arc<Mutex<State>>) -> Arc<Mutex<State>> {
+fn clone_state(state: &Arc<Mutex<PromiseState>>) -> Arc<Mutex<PromiseState>> {
     state.lock().promises += 1;
     state.clone()
 }
@@ -112,19 +113,19 @@ impl Drop for Promise {
     #[inline]
     fn drop(&mut self) {
         if let Some(state) = self.0.take() {
-            let_go(state);
+            drop_state(state);
         }
     }
 }
 
 #[inline(never)]
-fn let_go(shared: Arc<Mutex<State>>) {
+fn drop_state(shared: Arc<Mutex<PromiseState>>) {
     let mut state = shared.lock();
     state.promises -= 1;
     if state.promises == 0 && state.result.is_none() {
         drop(state);
         let cause = "a handler dropped the operation without passing it on or completing it";
-        settle(&shared, Err(Error::new(ErrorKind::Abandoned, cause)));
+        set_result(&shared, Err(Error::new(ErrorKind::Abandoned, cause)));
     }
 }
 
@@ -166,20 +167,21 @@ impl Future for Completion {
     }
 }
 
-/// Promises that wait for the same thing.
+/// Promises that wait for the same event.
 #[derive(Default)]
 pub(super) struct Waiters(Vec<Promise>);
 
 impl Waiters {
-    /// Forgets those that nobody can hear any more, so that waiting in a `select` loop is no leak.
+    /// Adds a promise. It also drops those that nobody observes any more, so that waiting in a
+    /// `select` loop does not leak.
     pub fn add(&mut self, promise: Promise) {
-        let is_heard = |promise: &Promise| {
+        let is_observed = |promise: &Promise| {
             promise.0.as_ref().is_some_and(|state| {
                 Arc::strong_count(state) > 1 || !state.lock().listeners.is_empty()
             })
         };
         if self.0.len() == self.0.capacity() {
-            self.0.retain(is_heard);
+            self.0.retain(is_observed);
             self.0.reserve(self.0.len());
         }
         if !promise.is_none() {

@@ -1,4 +1,4 @@
-//! Reads at the head of a pipeline.
+//! Reads from the socket, and passes the bytes to the head of the pipeline.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,14 +13,16 @@ use super::event::Inbound;
 use super::node::Links;
 use super::{Message, Promise, dispatch, transport};
 
-/// The most of a large frame that one turn reads, which takes about as long as the loop's slice.
+/// How many bytes of a large frame one turn may read. That takes about as long as the loop's time
+/// slice.
 const MAX_IN_PLACE: usize = 512 << 10;
 
 impl Core {
-    /// Takes one batch. Returns whether it came from the socket.
+    /// Passes one batch of input to the pipeline. Returns whether it came from the socket.
     pub fn take_input(self: &Rc<Self>, cx: &Context<'_>) -> bool {
         if self.set(Flag::InputHeld, false) {
-            // The socket waits for the next turn, since the frames may be held back again.
+            // Resume the decoders first. The socket is read on the next turn, because they may stop
+            // again.
             self.wake();
             for node in self.links.nodes().collect::<Vec<_>>().iter().rev() {
                 if node.holds_input.replace(false) {
@@ -39,7 +41,7 @@ impl Core {
             return false;
         }
         transport::with_scratch(|scratch| {
-            let (read, most) = match self.read_in_place(cx) {
+            let (read, max_length) = match self.read_in_place(cx) {
                 Some(read) => (read, 0),
                 None => (self.transport.borrow().poll_read(cx, scratch), scratch.len()),
             };
@@ -47,7 +49,11 @@ impl Core {
                 Poll::Ready(Ok(0)) => self.end_input(&self.links),
                 Poll::Ready(Ok(length)) => {
                     self.set(Flag::ReadRequested, false);
-                    dispatch::read(self, &self.links, Message::from(&scratch[..length.min(most)]));
+                    dispatch::read(
+                        self,
+                        &self.links,
+                        Message::from(&scratch[..length.min(max_length)]),
+                    );
                     dispatch::read_complete(self, &self.links);
                     if self.wants_to_read()
                         && self.transport.borrow().poll_read_ready(cx).is_ready()
@@ -55,7 +61,7 @@ impl Core {
                         self.wake();
                     }
                 }
-                Poll::Ready(Err(error)) => self.break_off(error.into()),
+                Poll::Ready(Err(error)) => self.abort_with_error(error.into()),
                 Poll::Pending => return false,
             }
             true
@@ -66,15 +72,15 @@ impl Core {
     #[inline]
     fn read_in_place(&self, cx: &Context<'_>) -> Option<Poll<io::Result<usize>>> {
         let node = self.links.inbound.get()?;
-        let mut reader = node.take_reader()?;
-        let read = reader.large_frame().map(|(buffer, wanted)| {
+        let mut handler = node.take_inbound()?;
+        let read = handler.large_frame().map(|(buffer, wanted)| {
             self.transport.borrow().poll_read_onto(cx, buffer, wanted.min(MAX_IN_PLACE))
         });
-        node.put_back_reader(reader);
+        node.put_back_inbound(handler);
         read
     }
 
-    /// Whether bytes that the channel means to read wait in the kernel.
+    /// Whether the kernel holds bytes that the channel intends to read.
     pub fn has_unread_input(&self) -> bool {
         let waits = |fd| SockRef::from(&fd).peek(&mut [MaybeUninit::uninit()]).is_ok_and(|n| n > 0);
         !self.is(Flag::Draining)
@@ -103,7 +109,7 @@ impl Core {
         self.wake();
     }
 
-    /// Reads no more, and tells the handlers after `from` that the peer has finished.
+    /// Stops reading, and tells the handlers after `from` that the peer has finished sending.
     pub fn end_input(self: &Rc<Self>, from: &Links) {
         self.set(Flag::InputClosed, true);
         dispatch::inbound(self, from, Inbound::InputClosed);

@@ -1,4 +1,5 @@
-//! Writes at the head of a pipeline: into the outbox, and from there to the socket.
+//! Puts the writes that reach the head of the pipeline in the write queue, and sends them to the
+//! socket.
 
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -6,13 +7,14 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::core::{Core, Flag, Phase};
-use super::message::{Content, ENTRY_WEIGHT};
-use super::outbox::{Outbox, SHARED_FROM};
+use super::error::overflow;
+use super::message::{Content, ENTRY_OVERHEAD};
+use super::write_queue::{MIN_ZERO_COPY, WriteQueue};
 use super::{Error, ErrorKind, Message, Promise, Result};
 
 impl Core {
-    /// Whether a write may be queued. One that finds the queue at its limit closes the channel,
-    /// since skipping it would leave a hole in the stream.
+    /// Checks that a write may be queued. If the queue is at its limit this closes the channel,
+    /// because skipping one write would leave a hole in the stream.
     #[inline]
     pub fn admit_write(self: &Rc<Self>) -> Result {
         if self.takes_writes() && self.pending.get() <= self.options.get().pending_limit() {
@@ -28,7 +30,7 @@ impl Core {
             return self.closed_error();
         }
         let error = overflow(self.options.get().pending_limit());
-        self.break_off(error.clone());
+        self.abort_with_error(error.clone());
         error
     }
 
@@ -45,18 +47,18 @@ impl Core {
         }
         match message.0 {
             Content::Slice(bytes) => self.queue_parts([bytes], promise),
-            Content::Shared(bytes) if bytes.len() < SHARED_FROM => {
+            Content::Shared(bytes) if bytes.len() < MIN_ZERO_COPY => {
                 self.queue_parts([&bytes], promise);
             }
             Content::Shared(bytes) => self.append(bytes.len(), promise, |it| it.share(bytes)),
-            _ => self.fail(promise, message.is_not("bytes (is an encoder missing?)")),
+            _ => self.fail(promise, message.wrong_type("bytes (is an encoder missing?)")),
         }
     }
 
-    /// The usual write: it has no promise, fits the open chunk and crosses no mark. Returns false,
-    /// having done nothing, for any other.
+    /// The fast path for a write that has no promise, fits in the open buffer and crosses no water
+    /// mark. For any other write it does nothing, and returns false.
     #[inline(always)]
-    pub fn queue_quickly<const N: usize>(&self, parts: [&[u8]; N]) -> bool {
+    pub fn try_queue_fast<const N: usize>(&self, parts: [&[u8]; N]) -> bool {
         let length = parts.iter().map(|part| part.len()).sum();
         let pending = self.pending.get() + length;
         if pending > self.options.get().high_mark as usize
@@ -65,10 +67,10 @@ impl Core {
         {
             return false;
         }
-        let Some(mut outbox) = self.outbox.take() else { return false };
-        let queued = outbox.copy_if_room(parts, length);
+        let Some(mut write_queue) = self.write_queue.take() else { return false };
+        let queued = write_queue.copy_if_room(parts, length);
         // The cell was just emptied, so there is nothing to drop.
-        std::mem::forget(self.outbox.replace(Some(outbox)));
+        std::mem::forget(self.write_queue.replace(Some(write_queue)));
         if queued {
             self.pending.set(pending);
         }
@@ -77,43 +79,50 @@ impl Core {
 
     #[inline(always)]
     pub fn queue_parts<const N: usize>(self: &Rc<Self>, parts: [&[u8]; N], promise: Promise) {
-        self.append(parts.iter().map(|part| part.len()).sum(), promise, |outbox| {
+        self.append(parts.iter().map(|part| part.len()).sum(), promise, |write_queue| {
             for part in parts {
-                outbox.copy(part);
+                write_queue.copy(part);
             }
         });
     }
 
     pub fn queue_with_header(self: &Rc<Self>, header: [&[u8]; 2], body: Bytes, promise: Promise) {
-        self.append(header[0].len() + header[1].len() + body.len(), promise, |outbox| {
-            header.into_iter().for_each(|part| outbox.copy(part));
-            outbox.share(body);
+        self.append(header[0].len() + header[1].len() + body.len(), promise, |write_queue| {
+            header.into_iter().for_each(|part| write_queue.copy(part));
+            write_queue.share(body);
         });
     }
 
     #[inline(always)]
-    fn append(self: &Rc<Self>, length: usize, promise: Promise, fill: impl FnOnce(&mut Outbox)) {
+    fn append(
+        self: &Rc<Self>,
+        length: usize,
+        promise: Promise,
+        fill: impl FnOnce(&mut WriteQueue),
+    ) {
         if let Err(error) = self.admit_write() {
             return promise.fail(error);
         }
-        let mut outbox = self.outbox.take().unwrap_or_else(Outbox::take);
-        fill(&mut outbox);
-        let mut crowded = false;
+        let mut write_queue = self.write_queue.take().unwrap_or_else(WriteQueue::acquire);
+        fill(&mut write_queue);
+        let mut too_many_promises = false;
         if !promise.is_none() {
-            outbox.promise(promise);
-            // Promises of tiny writes outweigh their bytes.
-            let most = self.options.get().pending_limit() / ENTRY_WEIGHT;
-            crowded = outbox.promises() > most.max(1 << 16);
+            write_queue.add_promise(promise);
+            // The promises of tiny writes take more memory than their bytes, so they have a limit
+            // too.
+            let max_promises = self.options.get().pending_limit() / ENTRY_OVERHEAD;
+            too_many_promises = write_queue.promise_count() > max_promises.max(1 << 16);
         }
         // The cell was just emptied, so there is nothing to drop.
-        std::mem::forget(self.outbox.replace(Some(outbox)));
+        std::mem::forget(self.write_queue.replace(Some(write_queue)));
         self.add_pending(length);
-        if crowded {
+        if too_many_promises {
             self.refuse_write();
         }
     }
 
-    /// The message is kept whole for the test, and its bytes take the usual way as well.
+    /// Keeps the whole message for the test to read. Its bytes also go through the write queue, so
+    /// that back-pressure works as it does with a socket.
     #[cold]
     fn queue_for_simulated_peer(self: &Rc<Self>, message: Message<'_>, promise: Promise) {
         let (message, (sent, completion)) = (message.into_owned(), Promise::new());
@@ -127,9 +136,9 @@ impl Core {
 
     #[inline]
     pub fn flush(self: &Rc<Self>) {
-        if let Some(mut outbox) = self.outbox.take() {
-            outbox.flush();
-            self.outbox.set(Some(outbox));
+        if let Some(mut write_queue) = self.write_queue.take() {
+            write_queue.flush();
+            self.write_queue.set(Some(write_queue));
             self.send();
         }
     }
@@ -143,28 +152,28 @@ impl Core {
         let cx = Context::from_waker(self.waker.get().unwrap_or(Waker::noop()));
         let mut blocked = false;
         while self.phase.get() < Phase::Closed
-            && let Some(mut outbox) = self.outbox.take()
+            && let Some(mut write_queue) = self.write_queue.take()
         {
-            if let Some(promise) = outbox.pop_sent() {
-                self.put_away(outbox);
+            if let Some(promise) = write_queue.pop_sent() {
+                self.store_write_queue(write_queue);
                 promise.succeed();
                 continue;
             }
-            if !outbox.has_flushed_bytes() {
-                self.put_away(outbox);
+            if !write_queue.has_flushed_bytes() {
+                self.store_write_queue(write_queue);
                 break;
             }
-            let result = outbox.gather(
+            let result = write_queue.gather(
                 #[inline(always)]
                 |slices| self.transport.borrow().poll_write(&cx, slices),
             );
             if let Poll::Ready(Ok(sent)) = result {
-                outbox.advance(sent);
+                write_queue.advance(sent);
             }
-            self.put_away(outbox);
+            self.store_write_queue(write_queue);
             match result {
-                Poll::Ready(Ok(sent)) => self.note_sent(sent),
-                Poll::Ready(Err(error)) => self.break_off(error.into()),
+                Poll::Ready(Ok(sent)) => self.record_sent(sent),
+                Poll::Ready(Err(error)) => self.abort_with_error(error.into()),
                 Poll::Pending => {
                     blocked = true;
                     break;
@@ -172,22 +181,26 @@ impl Core {
             }
         }
         self.set(Flag::Sending, false);
-        if self.set(Flag::Blocked, blocked) && !blocked {
+        if self.set(Flag::SocketFull, blocked) && !blocked {
             self.wake();
         }
     }
 
     #[inline]
-    fn put_away(&self, outbox: Box<Outbox>) {
-        if outbox.is_empty() { outbox.recycle() } else { self.outbox.set(Some(outbox)) }
+    fn store_write_queue(&self, write_queue: Box<WriteQueue>) {
+        if write_queue.is_empty() {
+            write_queue.recycle()
+        } else {
+            self.write_queue.set(Some(write_queue))
+        }
     }
 
     #[inline]
-    fn note_sent(self: &Rc<Self>, bytes: usize) {
+    fn record_sent(self: &Rc<Self>, bytes: usize) {
         if let Some(extras) = self.extras.get() {
             extras.last_sent.set(extras.last_sent.get().map(|_| self.now()));
-            if extras.give_up_at.get().is_some() {
-                self.renew_patience();
+            if extras.linger_deadline.get().is_some() {
+                self.reset_linger_deadline();
             }
         }
         self.remove_pending(bytes);
@@ -195,7 +208,9 @@ impl Core {
 
     /// Fails the writes that were never sent. Returns how many bytes they had.
     pub fn abandon_writes(self: &Rc<Self>) -> usize {
-        let Some((unsent, promises)) = self.outbox.take().map(|outbox| outbox.abandon()) else {
+        let Some((unsent, promises)) =
+            self.write_queue.take().map(|write_queue| write_queue.abandon())
+        else {
             return 0;
         };
         self.remove_pending(unsent);
@@ -203,12 +218,4 @@ impl Core {
         promises.for_each(|promise| promise.fail(error.clone()));
         unsent
     }
-}
-
-pub fn overflow(limit: usize) -> Error {
-    let cause = format!(
-        "more than {limit} bytes of writes are pending: write only while the channel is writable, \
-         or raise `max_pending_bytes`"
-    );
-    Error::new(ErrorKind::Full, cause)
 }

@@ -9,7 +9,8 @@ use crate::runtime::stats::Figure;
 
 static THREADS: Mutex<Vec<Weak<Gauges>>> = Mutex::new(Vec::new());
 
-/// Bytes of messages that outlived the call they were lent to. Any thread may drop those.
+/// Bytes of received messages that a handler has kept. This gauge is global because any thread may
+/// drop them.
 pub(super) static KEPT_BYTES: AtomicU64 = AtomicU64::new(0);
 pub(super) static UNHANDLED_MESSAGES: AtomicU64 = AtomicU64::new(0);
 pub(super) static UNHANDLED_ERRORS: AtomicU64 = AtomicU64::new(0);
@@ -24,7 +25,8 @@ thread_local! {
     };
 }
 
-/// One thread's share. A channel and its buffers never leave their thread.
+/// One thread's part of the totals. Only that thread writes it, because a channel and its buffers
+/// never leave their thread.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Gauges {
@@ -35,7 +37,7 @@ pub(super) struct Gauges {
 
 #[inline]
 pub(super) fn adjust(gauge: impl FnOnce(&Gauges) -> &Figure, by: isize) {
-    // A thread that is exiting has left the sum already.
+    // This fails only on an exiting thread, whose gauges are no longer in the totals.
     let _ = GAUGES.try_with(|gauges| gauge(gauges).add(by as u64));
 }
 
@@ -56,7 +58,7 @@ pub struct Stats {
     pub unhandled_errors: u64,
 }
 
-/// The totals as they stand.
+/// Returns the current totals.
 pub fn stats() -> Stats {
     let mut stats = Stats {
         held_bytes: KEPT_BYTES.load(Ordering::Relaxed),

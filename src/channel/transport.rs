@@ -1,4 +1,4 @@
-//! What lies beyond the head of a pipeline.
+//! What a channel reads from and writes to: a socket, or a test's simulated peer.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -17,38 +17,39 @@ use crate::net::{Stream, TcpStream, UnixStream};
 use crate::runtime::time::{sleep, timeout};
 use crate::sys::{send_queue, socket};
 
-/// The most that one read takes.
+/// The maximum number of bytes in one read.
 pub const READ_SIZE: usize = 64 << 10;
 
 pub enum Transport {
     Tcp(TcpStream),
-    Other(Box<Other>),
+    Other(Box<OtherTransport>),
     Closed,
 }
 
-pub enum Other {
+/// The less common transports. They are boxed to keep a TCP channel small.
+pub enum OtherTransport {
     Unix(UnixStream),
-    Unconnected(Dialer),
-    Embedded(Simulated),
+    Unconnected(PendingConnect),
+    Embedded(SimulatedPeer),
 }
 
 type Attempt = Pin<Box<dyn Future<Output = Result<TcpStream>>>>;
 
 /// A client's socket, until it has connected.
-pub struct Dialer {
-    pub patience: Duration,
+pub struct PendingConnect {
+    pub time_limit: Duration,
     bound: Option<Socket>,
     pub attempt: Option<(Attempt, Promise)>,
 }
 
 /// The peer and the clock of an embedded channel.
-pub struct Simulated {
+pub struct SimulatedPeer {
     pub now: Cell<Instant>,
-    /// None stands for the end of input.
+    /// What the peer has sent. None marks the end of input.
     pub inbound: RefCell<VecDeque<Option<Message<'static>>>>,
-    /// Each with the completion that says when it has been sent.
+    /// What was written to the peer. Each message has a completion that says when it has been sent.
     pub outbound: RefCell<VecDeque<(Message<'static>, Completion)>>,
-    /// Bytes that the peer will still take.
+    /// How many more bytes the peer will accept.
     pub room: Cell<usize>,
     pub unhandled: RefCell<VecDeque<Message<'static>>>,
     pub errors: RefCell<VecDeque<Error>>,
@@ -61,7 +62,7 @@ impl<T: crate::net::Transport> From<Stream<T>> for Transport {
             return Self::Tcp(tcp);
         }
         let unix = stream.downcast_mut().and_then(Option::take);
-        Self::Other(Box::new(Other::Unix(unix.expect("a stream is TCP or Unix"))))
+        Self::Other(Box::new(OtherTransport::Unix(unix.expect("a stream is TCP or Unix"))))
     }
 }
 
@@ -70,23 +71,29 @@ macro_rules! with_stream {
     ($transport:expr, $stream:ident => $on_stream:expr, $otherwise:expr) => {
         match $transport {
             Transport::Tcp($stream) => $on_stream,
-            Transport::Other(other) if let Other::Unix($stream) = &**other => $on_stream,
+            Transport::Other(other) if let OtherTransport::Unix($stream) = &**other => $on_stream,
             _ => $otherwise,
         }
     };
 }
 
 impl Transport {
-    pub fn simulated(&self) -> Option<&Simulated> {
+    pub fn simulated(&self) -> Option<&SimulatedPeer> {
         match self {
-            Self::Other(other) if let Other::Embedded(simulated) = &**other => Some(simulated),
+            Self::Other(other) if let OtherTransport::Embedded(simulated) = &**other => {
+                Some(simulated)
+            }
             _ => None,
         }
     }
 
-    pub fn dialer(&mut self) -> Option<&mut Dialer> {
+    pub fn pending_connect(&mut self) -> Option<&mut PendingConnect> {
         let Self::Other(other) = self else { return None };
-        if let Other::Unconnected(dialer) = &mut **other { Some(dialer) } else { None }
+        if let OtherTransport::Unconnected(pending_connect) = &mut **other {
+            Some(pending_connect)
+        } else {
+            None
+        }
     }
 
     pub fn socket(&self) -> Option<BorrowedFd<'_>> {
@@ -118,11 +125,11 @@ impl Transport {
         with_stream!(self, stream => stream.poll_receive(cx, most, receive), Poll::Pending)
     }
 
-    /// Pending while there is no connection yet.
+    /// Writes to the peer. Returns `Pending` while there is no connection yet.
     #[inline(always)]
     pub fn poll_write(&self, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         with_stream!(self, stream => stream.poll_write_vectored(cx, slices), {
-            let Some(Simulated { room, .. }) = self.simulated() else { return Poll::Pending };
+            let Some(SimulatedPeer { room, .. }) = self.simulated() else { return Poll::Pending };
             let taken = room.get().min(slices.iter().map(|slice| slice.len()).sum());
             room.set(room.get() - taken);
             if taken == 0 { Poll::Pending } else { Poll::Ready(Ok(taken)) }
@@ -134,26 +141,26 @@ impl Transport {
     }
 }
 
-impl Dialer {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, bound: None, attempt: None }
+impl PendingConnect {
+    pub fn new(time_limit: Duration) -> Self {
+        Self { time_limit, bound: None, attempt: None }
     }
 
     pub fn bind(&mut self, address: SocketAddr) -> Result {
         let socket = open(address)?;
-        socket.bind(&address.into()).map_err(|error| explain("bind", address, error))?;
+        socket.bind(&address.into()).map_err(|error| with_address("bind", address, error))?;
         self.bound = Some(socket);
         Ok(())
     }
 
     pub fn connect(&mut self, address: SocketAddr, promise: Promise) {
-        let (bound, patience) = (self.bound.take(), self.patience);
+        let (bound, time_limit) = (self.bound.take(), self.time_limit);
         let attempt = async move {
             let (socket, raw) = (bound.map_or_else(|| open(address), Ok)?, address.into());
-            match timeout(patience, TcpStream::connect_socket(socket, &raw)).await {
-                Ok(result) => result.map_err(|error| explain("connect to", address, error)),
+            match timeout(time_limit, TcpStream::connect_socket(socket, &raw)).await {
+                Ok(result) => result.map_err(|error| with_address("connect to", address, error)),
                 Err(_) => {
-                    let cause = format!("cannot connect to {address}: no answer in {patience:?}");
+                    let cause = format!("cannot connect to {address}: no answer in {time_limit:?}");
                     Err(Error::new(ErrorKind::TimedOut, cause))
                 }
             }
@@ -168,23 +175,23 @@ fn open(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn explain(verb: &str, address: SocketAddr, error: io::Error) -> Error {
-    io::Error::new(error.kind(), format!("cannot {verb} {address}: {error}")).into()
+fn with_address(action: &str, address: SocketAddr, error: io::Error) -> Error {
+    io::Error::new(error.kind(), format!("cannot {action} {address}: {error}")).into()
 }
 
-/// Keeps a closed channel's socket until the peer has acknowledged everything, or has taken nothing
-/// for `patience`. Input that met a closed socket would reset it, and the kernel would then drop
-/// the replies that it had not yet delivered.
-pub async fn linger(stream: TcpStream, patience: Duration) {
-    const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Keeps a closed channel's socket open until the peer has acknowledged everything, or has made no
+/// progress for `time_limit`. If input arrived at a closed socket, the kernel would reset the
+/// connection and drop the replies that it had not yet delivered.
+pub async fn linger(stream: TcpStream, time_limit: Duration) {
+    const MAX_PAUSE: Duration = Duration::from_millis(100);
     let (mut pause, mut progress) = (Duration::from_millis(1), (usize::MAX, Instant::now()));
     while let Ok(left @ 1..) = send_queue::unacknowledged(stream.as_fd()) {
         if left < progress.0 {
             progress = (left, Instant::now());
-        } else if progress.1.elapsed() >= patience {
+        } else if progress.1.elapsed() >= time_limit {
             return;
         }
-        // It fails only if the connection is gone, which the read below finds too.
+        // This fails only if the connection is gone, which the read below also detects.
         let _ = stream.shutdown(Shutdown::Write);
         let mut paused = sleep(pause);
         let input_ended = std::future::poll_fn(|cx| {
@@ -199,7 +206,7 @@ pub async fn linger(stream: TcpStream, patience: Duration) {
         if input_ended.await {
             return;
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

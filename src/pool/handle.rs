@@ -9,7 +9,7 @@ use super::job::Job;
 use super::queue::Key;
 use super::report::Report;
 use super::reporting;
-use super::scheduler::{Phase, Scheduler};
+use super::scheduler::{Phase, PoolScheduler};
 use super::settings::Settings;
 use crate::heartbeat::HandlerName;
 use crate::runtime::{JoinHandle, time};
@@ -25,7 +25,7 @@ pub struct Pool(pub(super) Arc<PoolInner>);
 /// What the clones of a [`Pool`] share. Workers and jobs hold only the scheduler, so this is
 /// dropped with the last clone, and that closes the pool.
 pub(super) struct PoolInner {
-    scheduler: Arc<Scheduler>,
+    scheduler: Arc<PoolScheduler>,
     keys: RandomState,
 }
 
@@ -55,12 +55,12 @@ impl Shutdown {
 impl Pool {
     pub(super) fn open(name: &str, settings: Settings) -> Self {
         Self(Arc::new(PoolInner {
-            scheduler: Scheduler::new(name, settings),
+            scheduler: PoolScheduler::new(name, settings),
             keys: RandomState::new(),
         }))
     }
 
-    pub(super) fn scheduler(&self) -> &Arc<Scheduler> {
+    pub(super) fn scheduler(&self) -> &Arc<PoolScheduler> {
         &self.0.scheduler
     }
 

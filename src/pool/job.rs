@@ -6,20 +6,24 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::queue::JobId;
-use super::scheduler::{Admission, Scheduler};
+use super::scheduler::{Admission, PoolScheduler};
 use crate::runtime::{JoinError, JoinHandle};
 
 /// Awaits a job's output. The job runs whether or not this is awaited, and dropping this lets it
 /// run on.
 pub struct Job<T> {
     result: JoinHandle<T>,
-    pool: Arc<Scheduler>,
+    pool: Arc<PoolScheduler>,
     admission: Admission,
     cancel_on_drop: bool,
 }
 
 impl<T> Job<T> {
-    pub(super) fn new(result: JoinHandle<T>, pool: Arc<Scheduler>, admission: Admission) -> Self {
+    pub(super) fn new(
+        result: JoinHandle<T>,
+        pool: Arc<PoolScheduler>,
+        admission: Admission,
+    ) -> Self {
         Self { result, pool, admission, cancel_on_drop: false }
     }
 

@@ -12,7 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Who owns what: a `Pool` (`handle`) owns a `Scheduler`, which owns the queue, the statistics and
+// Who owns what: a `Pool` (`handle`) owns a `PoolScheduler`, which owns the queue, the statistics and
 // the tuner. Each worker thread and each `Job` holds the scheduler too, but only a `Pool` keeps it
 // open. `default` owns the default pool. `registry` refers weakly to the others, so that listing a
 // pool never keeps it alive.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::default;
 use super::handle::{Pool, PoolInner};
-use super::scheduler::Scheduler;
+use super::scheduler::PoolScheduler;
 use super::settings::Settings;
 
 /// How many pools may be open besides the default one. There is a limit because each adds a dozen
@@ -18,7 +18,7 @@ const MAX_POOLS: usize = 1024;
 /// A pool is listed for as long as it has a handle or a thread.
 struct Entry {
     inner: Weak<PoolInner>,
-    scheduler: Weak<Scheduler>,
+    scheduler: Weak<PoolScheduler>,
 }
 
 static POOLS: Mutex<BTreeMap<Arc<str>, Entry>> = Mutex::new(BTreeMap::new());
@@ -62,7 +62,7 @@ impl Pool {
 }
 
 /// Returns the default pool, and then the others in order of name.
-pub fn all() -> Vec<Arc<Scheduler>> {
+pub fn all() -> Vec<Arc<PoolScheduler>> {
     let mut all = vec![default::pool().scheduler().clone()];
     all.extend(POOLS.lock().values().filter_map(|entry| entry.scheduler.upgrade()));
     all

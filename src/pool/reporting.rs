@@ -2,11 +2,11 @@
 //! the advice to be computed.
 
 use super::report::{Report, Totals};
-use super::scheduler::Scheduler;
+use super::scheduler::PoolScheduler;
 use super::sizing::{self, Limits};
 use crate::sys::clock::{Stamp, Ticks};
 
-pub(super) fn report(pool: &Scheduler) -> Report {
+pub(super) fn report(pool: &PoolScheduler) -> Report {
     let mut state = pool.lock();
     let now = Stamp::now();
     let (counters, window) = (state.stats.counters(now), state.stats.window(now));

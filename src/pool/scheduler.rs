@@ -5,7 +5,7 @@
 //!
 //! # Invariant
 //! If a job is ready and the pool's size has room for it, then a thread is waking to check the
-//! queue, and that thread will wake more if they are needed. [`Scheduler::unlock_and_notify`]
+//! queue, and that thread will wake more if they are needed. [`PoolScheduler::unlock_and_notify`]
 //! restores this after each change. No user code runs and no system call is made under the lock.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -58,7 +58,7 @@ pub enum Admission {
 }
 
 /// The part of a pool that its handles, jobs and workers share.
-pub struct Scheduler {
+pub struct PoolScheduler {
     pub name: Arc<str>,
     /// Gives the watch the job limit of this pool's workers.
     pub watch_group: Arc<WatchGroup>,
@@ -113,7 +113,7 @@ impl PoolState {
     }
 }
 
-impl Scheduler {
+impl PoolScheduler {
     pub fn new(name: &str, settings: Settings) -> Arc<Self> {
         let watch_group = WatchGroup::new(settings.job_limit);
         let state = PoolState {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::meter::Meter;
 use super::parker::{Parker, Wakeup};
 use super::queue::{JobId, QueuedJob};
-use super::scheduler::{Phase, Scheduler, StateGuard, WakeLimit};
+use super::scheduler::{Phase, PoolScheduler, StateGuard, WakeLimit};
 use crate::heartbeat::{Activity, HeartbeatWriter, registry};
 use crate::sys::clock::Stamp;
 use crate::sys::thread::stack_position;
@@ -22,15 +22,15 @@ const FLUSH_METER_AFTER: Duration = Duration::from_millis(250);
 
 thread_local! {
     /// The pool that the current thread works for, or null. It is only compared.
-    static CURRENT_POOL: Cell<*const Scheduler> = const { Cell::new(std::ptr::null()) };
+    static CURRENT_POOL: Cell<*const PoolScheduler> = const { Cell::new(std::ptr::null()) };
 }
 
 /// Whether the calling thread is one of the workers of `pool`.
-pub fn is_current_pool(pool: &Scheduler) -> bool {
+pub fn is_current_pool(pool: &PoolScheduler) -> bool {
     std::ptr::eq(CURRENT_POOL.get(), pool)
 }
 
-pub fn spawn(pool: Arc<Scheduler>, stack_size: usize) -> io::Result<thread::JoinHandle<()>> {
+pub fn spawn(pool: Arc<PoolScheduler>, stack_size: usize) -> io::Result<thread::JoinHandle<()>> {
     let name = format!("pool-{}", pool.name.replace(char::is_control, "?"));
     thread::Builder::new().name(name).stack_size(stack_size).spawn(move || {
         CURRENT_POOL.set(Arc::as_ptr(&pool));
@@ -43,7 +43,7 @@ pub fn spawn(pool: Arc<Scheduler>, stack_size: usize) -> io::Result<thread::Join
 }
 
 struct Worker<'a> {
-    pool: &'a Arc<Scheduler>,
+    pool: &'a Arc<PoolScheduler>,
     parker: Arc<Parker>,
     /// None if the process has more threads than the watch can hold.
     heartbeat: Option<Rc<HeartbeatWriter>>,
@@ -84,11 +84,8 @@ impl<'a> Worker<'a> {
         state.busy += 1;
         state.stats.record_start(started - job.arrived);
         let caller = state.waiting_callers.remove(&id.sequence).flatten();
-        self.pool.unlock_and_notify(
-            state,
-            started,
-            std::mem::replace(&mut self.wake_limit, WakeLimit::One),
-        );
+        let wake_limit = std::mem::replace(&mut self.wake_limit, WakeLimit::One);
+        self.pool.unlock_and_notify(state, started, wake_limit);
         caller.into_iter().for_each(Waker::wake);
         self.run(id, job, started)
     }

@@ -1,6 +1,6 @@
 //! Handlers made of one closure.
 
-use crate::channel::error::guarded;
+use crate::channel::error::catch_panic;
 use crate::channel::message::Content;
 use crate::channel::{Context, InboundHandler, Message, Pipeline, Result};
 
@@ -22,10 +22,12 @@ pub fn on_read(
 
     impl<F: FnMut(&Context<'_>, Message<'_>) -> Result + 'static> InboundHandler for OnRead<F> {
         fn read(&mut self, ctx: &Context<'_>, message: Message<'_>) -> Result {
-            // A frame of its own is all that names the closure in a build with no debug info.
+            // An opaque call gives the closure a stack frame of its own. In a build with no debug
+            // information, only that frame can name it in a stall.
             let read: &mut dyn FnMut(&Context<'_>, Message<'_>) -> Result = &mut self.0;
             let read = std::hint::black_box(read);
-            // Copied whole, a message that was just written field by field stalls the processor.
+            // Rebuild the message field by field. Copying it whole, just after its fields were
+            // written, stalls the CPU.
             match message.0 {
                 Content::Slice(bytes) => read(ctx, bytes.into()),
                 other => read(ctx, Message(other)),
@@ -49,9 +51,10 @@ pub fn initializer(init: impl FnOnce(&Pipeline<'_>) -> Result + 'static) -> impl
 
     impl<F: FnOnce(&Pipeline<'_>) -> Result + 'static> InboundHandler for Initializer<F> {
         fn added(&mut self, ctx: &Context<'_>) -> Result {
-            let result = guarded(|| self.0.take().map_or(Ok(()), |init| init(&ctx.pipeline())));
+            let result = catch_panic(|| self.0.take().map_or(Ok(()), |init| init(&ctx.pipeline())));
             ctx.remove();
-            // A pipeline that is half built may lack the handler that checks who the peer is.
+            // Abort on failure, because a half-built pipeline may lack the handler that
+            // authenticates the peer.
             result.inspect_err(|error| ctx.core.abort(Some(error.clone())))
         }
     }

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::decoder::{fail_and_close, must_stop, too_much_buffered};
-use crate::channel::outbox::SHARED_FROM;
+use crate::channel::write_queue::MIN_ZERO_COPY;
 use crate::channel::{
     Context, Error, Handler, InboundHandler, IntoHandler, Message, OutboundHandler, Promise,
     Result, stats,
@@ -42,18 +42,19 @@ pub struct Codec<C, Item = <C as Decoder>::Item> {
     item: PhantomData<fn(Item)>,
 }
 
-struct Reader<C> {
+struct DecodeHalf<C> {
     codec: Rc<RefCell<C>>,
     max_buffered: usize,
-    unused: BytesMut,
-    /// The bytes of `unused` that the gauge knows of.
+    cumulation: BytesMut,
+    /// How many bytes of `cumulation` the gauge of held bytes includes.
     counted: usize,
-    starved: bool,
-    /// A `draining` event waits for the frame in progress.
+    /// Whether the last read gave no frame.
+    needs_input: bool,
+    /// Whether a `draining` event is held back until the current frame is complete.
     draining: bool,
 }
 
-struct Writer<C, Item>(Rc<RefCell<C>>, PhantomData<fn(Item)>);
+struct EncodeHalf<C, Item>(Rc<RefCell<C>>, PhantomData<fn(Item)>);
 
 impl<C, Item> Codec<C, Item> {
     /// Wraps `codec`.
@@ -67,13 +68,13 @@ impl<C, Item> Codec<C, Item> {
         Self { max_buffered, ..self }
     }
 
-    fn reader(self) -> Reader<C> {
-        Reader {
+    fn decode_half(self) -> DecodeHalf<C> {
+        DecodeHalf {
             codec: Rc::new(RefCell::new(self.codec)),
             max_buffered: self.max_buffered,
-            unused: BytesMut::new(),
+            cumulation: BytesMut::new(),
             counted: 0,
-            starved: false,
+            needs_input: false,
             draining: false,
         }
     }
@@ -82,14 +83,14 @@ impl<C, Item> Codec<C, Item> {
 impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> Codec<C> {
     /// The inbound half alone, for a type that only decodes.
     pub fn decoder(self) -> impl InboundHandler {
-        self.reader()
+        self.decode_half()
     }
 }
 
 impl<C: Encoder<Item, Error: Into<Cause>> + 'static, Item: Any> Codec<C, Item> {
     /// The outbound half alone, for a type that only encodes.
     pub fn encoder(self) -> impl OutboundHandler {
-        Writer(Rc::new(RefCell::new(self.codec)), self.item)
+        EncodeHalf(Rc::new(RefCell::new(self.codec)), self.item)
     }
 }
 
@@ -99,58 +100,60 @@ where
     C: Encoder<Item, Error: Into<Cause>>,
 {
     fn into_handler(self) -> Handler {
-        let reader = self.reader();
-        let writer = Writer::<C, Item>(reader.codec.clone(), PhantomData);
-        Handler::combined(reader, writer)
+        let decode_half = self.decode_half();
+        let encode_half = EncodeHalf::<C, Item>(decode_half.codec.clone(), PhantomData);
+        Handler::combined(decode_half, encode_half)
     }
 }
 
-impl<C> Reader<C> {
+impl<C> DecodeHalf<C> {
     fn recount(&mut self) {
-        let counted = std::mem::replace(&mut self.counted, self.unused.len());
+        let counted = std::mem::replace(&mut self.counted, self.cumulation.len());
         stats::adjust(|gauges| &gauges.held_bytes, self.counted as isize - counted as isize);
     }
 }
 
-impl<C: Decoder<Item: Any + Send, Error: Into<Cause>>> Reader<C> {
+impl<C: Decoder<Item: Any + Send, Error: Into<Cause>>> DecodeHalf<C> {
     fn run(&mut self, ctx: &Context<'_>, at_end: bool) {
-        self.starved = true;
+        self.needs_input = true;
         let mut held = true;
-        while !must_stop(ctx, !at_end && !self.starved) {
+        while !must_stop(ctx, !at_end && !self.needs_input) {
             let decode = if at_end { C::decode_eof } else { C::decode };
-            let decoded = decode(&mut self.codec.borrow_mut(), &mut self.unused);
+            let decoded = decode(&mut self.codec.borrow_mut(), &mut self.cumulation);
             let error = match decoded {
                 Ok(Some(item)) => {
-                    self.starved = false;
+                    self.needs_input = false;
                     ctx.fire_value(item);
                     continue;
                 }
-                Ok(None) if self.unused.len() <= self.max_buffered => None,
+                Ok(None) if self.cumulation.len() <= self.max_buffered => None,
                 Ok(None) => Some(too_much_buffered(self.max_buffered)),
                 Err(error) => Some(Error::other(error)),
             };
             if let Some(error) = error {
-                self.unused.clear();
+                self.cumulation.clear();
                 fail_and_close(ctx, error);
             }
             held = false;
             break;
         }
-        if self.unused.is_empty() {
-            self.unused = BytesMut::new();
+        if self.cumulation.is_empty() {
+            self.cumulation = BytesMut::new();
         }
         self.recount();
-        if !held && (!self.starved || self.unused.is_empty()) && std::mem::take(&mut self.draining)
+        if !held
+            && (!self.needs_input || self.cumulation.is_empty())
+            && std::mem::take(&mut self.draining)
         {
             ctx.fire_draining();
         }
     }
 }
 
-impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler for Reader<C> {
+impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler for DecodeHalf<C> {
     fn read(&mut self, ctx: &Context<'_>, message: Message<'_>) -> Result {
         if let Some(bytes) = message.as_slice() {
-            self.unused.extend_from_slice(bytes);
+            self.cumulation.extend_from_slice(bytes);
             self.run(ctx, false);
         } else {
             ctx.fire_read(message);
@@ -159,7 +162,7 @@ impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler 
     }
 
     fn read_complete(&mut self, ctx: &Context<'_>) -> Result {
-        if std::mem::take(&mut self.starved) && !ctx.options().is_auto_read() {
+        if std::mem::take(&mut self.needs_input) && !ctx.options().is_auto_read() {
             ctx.read();
         }
         ctx.fire_read_complete();
@@ -168,7 +171,7 @@ impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler 
 
     fn input_closed(&mut self, ctx: &Context<'_>) -> Result {
         self.run(ctx, true);
-        if !self.starved {
+        if !self.needs_input {
             ctx.fire_read_complete();
         }
         ctx.fire_input_closed();
@@ -176,7 +179,7 @@ impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler 
     }
 
     fn draining(&mut self, ctx: &Context<'_>) -> Result {
-        self.draining = !self.unused.is_empty();
+        self.draining = !self.cumulation.is_empty();
         if !self.draining {
             ctx.fire_draining();
         }
@@ -184,10 +187,10 @@ impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler 
     }
 
     fn removed(&mut self, ctx: &Context<'_>) -> Result {
-        let unused = std::mem::take(&mut self.unused);
+        let cumulation = std::mem::take(&mut self.cumulation);
         self.recount();
-        if ctx.is_active() && !unused.is_empty() {
-            ctx.fire_read(unused);
+        if ctx.is_active() && !cumulation.is_empty() {
+            ctx.fire_read(cumulation);
             ctx.fire_read_complete();
             self.draining.then(|| ctx.fire_draining());
         }
@@ -196,7 +199,7 @@ impl<C: Decoder<Item: Any + Send, Error: Into<Cause>> + 'static> InboundHandler 
 }
 
 impl<C: Encoder<Item, Error: Into<Cause>> + 'static, Item: Any> OutboundHandler
-    for Writer<C, Item>
+    for EncodeHalf<C, Item>
 {
     fn write(&mut self, ctx: &Context<'_>, message: Message<'_>, promise: Promise) -> Result {
         thread_local! {
@@ -211,7 +214,7 @@ impl<C: Encoder<Item, Error: Into<Cause>> + 'static, Item: Any> OutboundHandler
         };
         let mut encoded = SPARE.try_with(|spare| spare.take()).ok().flatten().unwrap_or_default();
         self.0.borrow_mut().encode(item, &mut encoded).map_err(Error::other)?;
-        if encoded.capacity() > 16 * SHARED_FROM {
+        if encoded.capacity() > 16 * MIN_ZERO_COPY {
             ctx.write_with(encoded, promise);
         } else {
             ctx.write_with(&encoded[..], promise);

@@ -1,9 +1,9 @@
-//! Turning a stream of bytes into frames, however it was split.
+//! Turns a stream of bytes into frames, however the reads split it.
 
-use super::unused::Unused;
-use crate::channel::buffer::{Buffer, Frozen};
+use super::cumulation::Cumulation;
+use crate::channel::buffer::{Buffer, FrozenBuffer};
 use crate::channel::core::Flag;
-use crate::channel::error::guarded;
+use crate::channel::error::catch_panic;
 use crate::channel::{
     Context, Error, ErrorKind, Handler, InboundHandler, IntoHandler, Message, Result, dispatch,
 };
@@ -47,8 +47,8 @@ pub trait Decoder: 'static {
         input: &mut &'a [u8],
     ) -> Result<Option<Message<'a>>>;
 
-    /// For the library's own decoders: cuts off a frame that is whole and in order, and leaves
-    /// anything else to `decode`. It is called only straight after a frame.
+    /// A fast path for the library's own decoders. It takes one complete, valid frame off `input`,
+    /// and leaves anything else to `decode`. It is called only straight after a frame.
     #[doc(hidden)]
     #[inline(always)]
     fn cut_plain<'a>(&self, _input: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -80,25 +80,29 @@ pub trait Decoder: 'static {
 
 impl<D: Decoder> IntoHandler<&dyn Decoder> for D {
     fn into_handler(self) -> Handler {
-        Decoding::new(self).into_handler()
+        DecoderHandler::new(self).into_handler()
     }
 }
 
-pub(super) struct Decoding<D> {
+/// Runs a [`Decoder`] as an inbound handler.
+pub(super) struct DecoderHandler<D> {
     decoder: D,
-    unused: Option<Box<Unused>>,
+    cumulation: Option<Box<Cumulation>>,
 }
 
-/// What a run of decoding came to.
+/// How a run of decoding ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Run {
-    Starved,
-    Framed,
-    Held,
+enum DecodeOutcome {
+    /// It gave no frame, and needs more input.
+    NeedsInput,
+    /// It gave at least one frame or error.
+    Decoded,
+    /// It had to stop before it had used all the input that it could.
+    Stopped,
 }
 
-/// Whether a decoder must stop before its next frame. If it is only held back, it is given an empty
-/// read when the time comes to go on.
+/// Whether a decoder must stop before its next frame. If the reason is a pause or back-pressure,
+/// this arranges an empty read for when the decoder may resume.
 #[inline]
 pub(super) fn must_stop(ctx: &Context<'_>, may_hold: bool) -> bool {
     let hold = may_hold && ctx.core.wants_input_held();
@@ -110,7 +114,7 @@ pub(super) fn must_stop(ctx: &Context<'_>, may_hold: bool) -> bool {
     hold || ctx.is_removed() || !ctx.is_active()
 }
 
-/// For an error that the channel cannot outlive, whether or not a handler takes it.
+/// Fires an error and closes the channel, even if a handler consumes the error.
 #[cold]
 pub(super) fn fail_and_close(ctx: &Context<'_>, error: Error) {
     ctx.fire_error(error);
@@ -126,39 +130,40 @@ pub(super) fn too_much_buffered(limit: usize) -> Error {
     )
 }
 
-impl<D: Decoder> Decoding<D> {
+impl<D: Decoder> DecoderHandler<D> {
     pub fn new(decoder: D) -> Self {
-        Self { decoder, unused: None }
+        Self { decoder, cumulation: None }
     }
 
-    /// The first frame is never held, so that every resumption gets somewhere.
+    /// Decodes and fires frames until it needs more input or must stop. A pause never holds back
+    /// the first frame, so every resumption makes progress.
     #[inline]
-    fn run(
+    fn decode_frames(
         &mut self,
         ctx: &Context<'_>,
         input: &mut &[u8],
         may_hold: bool,
-        source: Option<&Frozen>,
-    ) -> Run {
-        let mut run = Run::Starved;
+        source: Option<&FrozenBuffer>,
+    ) -> DecodeOutcome {
+        let mut outcome = DecodeOutcome::NeedsInput;
         while !input.is_empty() {
-            if must_stop(ctx, may_hold && run == Run::Framed) {
-                return Run::Held;
+            if must_stop(ctx, may_hold && outcome == DecodeOutcome::Decoded) {
+                return DecodeOutcome::Stopped;
             }
             let before = input.len();
-            match guarded(|| self.decoder.decode(ctx, input)) {
+            match catch_panic(|| self.decoder.decode(ctx, input)) {
                 Ok(None) if input.len() == before => break,
                 Ok(None) => {}
                 Ok(Some(frame)) if input.len() < before => {
-                    run = Run::Framed;
+                    outcome = DecodeOutcome::Decoded;
                     match source.and_then(|source| source.share(frame.as_slice()?)) {
                         Some(shared) => ctx.fire_read(shared),
                         None => ctx.fire_read(frame),
                     }
-                    self.run_plain(ctx, input);
+                    self.decode_fast(ctx, input);
                 }
                 Err(error) if input.len() < before => {
-                    run = Run::Framed;
+                    outcome = DecodeOutcome::Decoded;
                     ctx.fire_error(error);
                 }
                 stuck => {
@@ -172,11 +177,11 @@ impl<D: Decoder> Decoding<D> {
             *input = &[];
             fail_and_close(ctx, too_much_buffered(self.decoder.max_buffered()));
         }
-        run
+        outcome
     }
 
     #[inline(always)]
-    fn run_plain(&self, ctx: &Context<'_>, input: &mut &[u8]) {
+    fn decode_fast(&self, ctx: &Context<'_>, input: &mut &[u8]) {
         let mut rest = *input;
         let mut next = std::convert::identity(
             #[inline(always)]
@@ -192,14 +197,16 @@ impl<D: Decoder> Decoding<D> {
         }
     }
 
-    fn resume(&mut self, ctx: &Context<'_>, mut unused: Box<Unused>, may_hold: bool) {
-        let run = unused.offer(|input, source| self.run(ctx, input, may_hold, source));
-        let is_spent = unused.bytes().is_empty();
-        unused.starved = run == Run::Starved;
-        let drained = (run == Run::Framed || is_spent) && std::mem::take(&mut unused.draining);
-        if !is_spent {
-            unused.expect(frame_length(&self.decoder, unused.bytes(), run), 0);
-            self.unused = Some(unused);
+    fn resume(&mut self, ctx: &Context<'_>, mut cumulation: Box<Cumulation>, may_hold: bool) {
+        let outcome =
+            cumulation.offer(|input, source| self.decode_frames(ctx, input, may_hold, source));
+        let is_used_up = cumulation.bytes().is_empty();
+        cumulation.needs_input = outcome == DecodeOutcome::NeedsInput;
+        let drained = (outcome == DecodeOutcome::Decoded || is_used_up)
+            && std::mem::take(&mut cumulation.draining);
+        if !is_used_up {
+            cumulation.reserve_frame(frame_length(&self.decoder, cumulation.bytes(), outcome), 0);
+            self.cumulation = Some(cumulation);
         }
         if drained {
             ctx.fire_draining();
@@ -207,42 +214,45 @@ impl<D: Decoder> Decoding<D> {
     }
 }
 
-/// The length of the frame that a run stopped in, or 0.
-fn frame_length(decoder: &impl Decoder, input: &[u8], run: Run) -> usize {
-    let length = (run != Run::Held).then(|| guarded(|| Ok(decoder.frame_length(input))).ok()?);
+/// Returns the length of the unfinished frame at the start of `input`, or 0 if it is unknown.
+fn frame_length(decoder: &impl Decoder, input: &[u8], outcome: DecodeOutcome) -> usize {
+    let length = (outcome != DecodeOutcome::Stopped)
+        .then(|| catch_panic(|| Ok(decoder.frame_length(input))).ok()?);
     length.flatten().filter(|&length| length <= decoder.max_buffered()).unwrap_or(0)
 }
 
-impl<D: Decoder> InboundHandler for Decoding<D> {
+impl<D: Decoder> InboundHandler for DecoderHandler<D> {
     fn read(&mut self, ctx: &Context<'_>, message: Message<'_>) -> Result {
         let Some(mut input) = message.as_slice() else {
             ctx.fire_read(message);
             return Ok(());
         };
-        if let Some(mut unused) = self.unused.take() {
-            unused.extend(input);
-            self.resume(ctx, unused, true);
+        if let Some(mut cumulation) = self.cumulation.take() {
+            cumulation.extend(input);
+            self.resume(ctx, cumulation, true);
             return Ok(());
         }
-        let run = self.run(ctx, &mut input, true, None);
+        let outcome = self.decode_frames(ctx, &mut input, true, None);
         if !input.is_empty() {
-            let unused = self.unused.insert(Box::default());
-            unused.starved = run == Run::Starved;
-            unused.expect(frame_length(&self.decoder, input, run), input.len());
-            unused.extend(input);
-        } else if run == Run::Starved && !ctx.options().is_auto_read() {
+            let cumulation = self.cumulation.insert(Box::default());
+            cumulation.needs_input = outcome == DecodeOutcome::NeedsInput;
+            cumulation.reserve_frame(frame_length(&self.decoder, input, outcome), input.len());
+            cumulation.extend(input);
+        } else if outcome == DecodeOutcome::NeedsInput && !ctx.options().is_auto_read() {
             ctx.read();
         }
         Ok(())
     }
 
     fn large_frame(&mut self) -> Option<(&mut Buffer, usize)> {
-        self.unused.as_mut()?.large_frame()
+        self.cumulation.as_mut()?.large_frame()
     }
 
     fn read_complete(&mut self, ctx: &Context<'_>) -> Result {
-        // Whoever asked for this read is waiting for a frame.
-        if self.unused.as_ref().is_some_and(|it| it.starved) && !ctx.options().is_auto_read() {
+        // With auto-read off, whoever asked for this read wants a frame, so ask for another read.
+        if self.cumulation.as_ref().is_some_and(|it| it.needs_input)
+            && !ctx.options().is_auto_read()
+        {
             ctx.read();
         }
         ctx.fire_read_complete();
@@ -250,10 +260,10 @@ impl<D: Decoder> InboundHandler for Decoding<D> {
     }
 
     fn input_closed(&mut self, ctx: &Context<'_>) -> Result {
-        if let Some(unused) = self.unused.take() {
-            self.resume(ctx, unused, false);
-            if let Some(last) = self.unused.take_if(|_| !must_stop(ctx, false)) {
-                match guarded(|| self.decoder.decode_last(ctx, last.bytes())) {
+        if let Some(cumulation) = self.cumulation.take() {
+            self.resume(ctx, cumulation, false);
+            if let Some(last) = self.cumulation.take_if(|_| !must_stop(ctx, false)) {
+                match catch_panic(|| self.decoder.decode_last(ctx, last.bytes())) {
                     Ok(frame) => frame.into_iter().for_each(|frame| ctx.fire_read(frame)),
                     Err(error) => ctx.fire_error(error),
                 }
@@ -266,18 +276,18 @@ impl<D: Decoder> InboundHandler for Decoding<D> {
     }
 
     fn draining(&mut self, ctx: &Context<'_>) -> Result {
-        match &mut self.unused {
-            Some(unused) => unused.draining = true,
+        match &mut self.cumulation {
+            Some(cumulation) => cumulation.draining = true,
             None => ctx.fire_draining(),
         }
         Ok(())
     }
 
     fn removed(&mut self, ctx: &Context<'_>) -> Result {
-        if let Some(unused) = self.unused.take().filter(|_| ctx.is_active()) {
-            ctx.fire_read(unused.bytes());
+        if let Some(cumulation) = self.cumulation.take().filter(|_| ctx.is_active()) {
+            ctx.fire_read(cumulation.bytes());
             ctx.fire_read_complete();
-            unused.draining.then(|| ctx.fire_draining());
+            cumulation.draining.then(|| ctx.fire_draining());
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Noticing a channel on which nothing happens.
+//! Detects a channel that has been idle for too long.
 
 use std::time::{Duration, Instant};
 
@@ -30,11 +30,11 @@ pub struct IdleTimeout {
     has_read: bool,
     /// None until the channel is active.
     last_read: Option<Instant>,
-    /// The last activity before the latest event.
+    /// The time of the last activity, as it was when the latest event fired.
     reported: Option<Instant>,
 }
 
-/// What has not happened.
+/// The kind of activity that has not happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdleKind {
     /// Nothing was read.
@@ -48,14 +48,14 @@ pub enum IdleKind {
 /// The user event of an [`IdleTimeout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Idle {
-    /// What has not happened.
+    /// The kind of activity that has not happened.
     pub kind: IdleKind,
     /// Whether this is the first event since the last activity.
     pub first: bool,
 }
 
 impl IdleTimeout {
-    /// Fires when nothing has been read for `after`. As in all three, zero turns it off.
+    /// Fires when nothing has been read for `after`. With every constructor, zero turns it off.
     pub fn reading(after: Duration) -> Self {
         Self::new(IdleKind::Reading, after)
     }
@@ -90,16 +90,17 @@ impl IdleTimeout {
         }
     }
 
-    fn note_reads(&mut self, ctx: &Context<'_>) {
+    fn record_reads(&mut self, ctx: &Context<'_>) {
         if std::mem::take(&mut self.has_read) && self.kind != IdleKind::Writing {
             self.last_read = self.last_read.map(|_| ctx.now());
         }
     }
 
-    /// Activity only notes the time. The timer moves when it finds that it came too soon.
+    /// Runs when the timer fires. Activity only records its time, which is cheaper than moving the
+    /// timer, so this reschedules the timer if it finds that it fired too soon.
     fn check(ctx: &Context<'_>) -> Result {
         let due = ctx.with_handler(|this: &mut Self| {
-            this.note_reads(ctx);
+            this.record_reads(ctx);
             let sent = ctx.core.extras().last_sent.get().filter(|_| this.kind != IdleKind::Reading);
             let last = this.last_read.max(sent).filter(|_| ctx.is_active())?;
             let left = this.after.saturating_sub(ctx.now() - last);
@@ -145,7 +146,7 @@ impl InboundHandler for IdleTimeout {
     }
 
     fn read_complete(&mut self, ctx: &Context<'_>) -> Result {
-        self.note_reads(ctx);
+        self.record_reads(ctx);
         ctx.fire_read_complete();
         Ok(())
     }

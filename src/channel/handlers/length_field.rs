@@ -1,8 +1,9 @@
 //! Frames whose header gives their length.
 
-use super::decoder::Decoding;
+use super::decoder::DecoderHandler;
+use crate::channel::handler::StatelessEncoder;
 use crate::channel::message::Content;
-use crate::channel::outbox::SHARED_FROM;
+use crate::channel::write_queue::MIN_ZERO_COPY;
 use crate::channel::{
     Context, Decoder, Error, ErrorKind, Handler, IntoHandler, Message, OutboundHandler, Promise,
     Result,
@@ -115,7 +116,7 @@ impl LengthField {
 
 impl IntoHandler for LengthField {
     fn into_handler(self) -> Handler {
-        Handler::combined(Decoding::new(self.decoder()), self.encoder())
+        Handler::combined(DecoderHandler::new(self.decoder()), self.encoder())
     }
 }
 
@@ -193,8 +194,9 @@ impl OutboundHandler for LengthFieldEncoder {
         let (little, big) = ((value as u64).to_le_bytes(), (value as u64).to_be_bytes());
         let field = if little_endian { &little[..width] } else { &big[8 - width..] };
         match &message.0 {
-            // The body is sent from where it lies. Handlers in between would see two messages.
-            Content::Shared(body) if body.len() >= SHARED_FROM && ctx.is_next_to_socket() => {
+            // Send the body without a copy. This needs the socket to be next, because a handler in
+            // between would see two messages.
+            Content::Shared(body) if body.len() >= MIN_ZERO_COPY && ctx.is_next_to_socket() => {
                 ctx.core.queue_with_header(
                     [&bytes[..offset], field],
                     body.slice(offset..),
@@ -205,5 +207,9 @@ impl OutboundHandler for LengthFieldEncoder {
             _ => ctx.write_parts([&bytes[..offset], field, &bytes[offset..]], promise),
         }
         Ok(())
+    }
+
+    fn stateless_encoder(&self) -> Option<StatelessEncoder> {
+        Some(StatelessEncoder::LengthField)
     }
 }

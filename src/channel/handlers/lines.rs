@@ -1,6 +1,7 @@
 //! Frames that end in LF or CRLF.
 
-use super::decoder::Decoding;
+use super::decoder::DecoderHandler;
+use crate::channel::handler::StatelessEncoder;
 use crate::channel::{
     Context, Decoder, Error, ErrorKind, Handler, IntoHandler, Message, OutboundHandler, Promise,
     Result,
@@ -30,7 +31,7 @@ pub struct LineDecoder {
 pub struct LineEncoder<const CRLF: bool = false>;
 
 const SKIPPING: u32 = u32::MAX;
-const LONGEST: usize = 1 << 31;
+const MAX_LINE_LENGTH: usize = 1 << 31;
 
 impl Lines {
     /// Lines of up to 1 MiB, written with LF.
@@ -51,7 +52,7 @@ impl Lines {
 
 impl IntoHandler for Lines {
     fn into_handler(self) -> Handler {
-        let decoding = Decoding::new(self.decoder);
+        let decoding = DecoderHandler::new(self.decoder);
         if self.crlf {
             Handler::combined(decoding, LineEncoder::<true>)
         } else {
@@ -63,7 +64,7 @@ impl IntoHandler for Lines {
 impl LineDecoder {
     /// For lines of up to `max_length` bytes, not counting their endings. The most is 2 GiB.
     pub fn new(max_length: usize) -> Self {
-        Self { max_length: max_length.min(LONGEST) as u32, searched: 0 }
+        Self { max_length: max_length.min(MAX_LINE_LENGTH) as u32, searched: 0 }
     }
 
     #[inline]
@@ -111,7 +112,8 @@ impl Decoder for LineDecoder {
 
     #[inline(always)]
     fn cut_plain<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
-        // Every x86-64 has SSE2, so this search is inlined, where the general one is two calls.
+        // Every x86-64 CPU has SSE2, so this search can be inlined. The general one costs two
+        // calls.
         let end = memchr::arch::x86_64::sse2::memchr::One::new(b'\n')?.find(input)?;
         let line = Some(&input[..end]).filter(|_| end <= self.max_length as usize)?;
         *input = &input[end + 1..];
@@ -132,5 +134,9 @@ impl<const CRLF: bool> OutboundHandler for LineEncoder<CRLF> {
     fn write(&mut self, ctx: &Context<'_>, message: Message<'_>, promise: Promise) -> Result {
         ctx.write_parts([message.bytes()?, if CRLF { b"\r\n" } else { b"\n" }], promise);
         Ok(())
+    }
+
+    fn stateless_encoder(&self) -> Option<StatelessEncoder> {
+        Some(if CRLF { StatelessEncoder::CrLf } else { StatelessEncoder::Lf })
     }
 }

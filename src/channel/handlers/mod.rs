@@ -3,13 +3,13 @@
 mod closures;
 #[cfg(feature = "codec")]
 mod codec;
+mod cumulation;
 mod decoder;
 mod idle;
 mod length_field;
 mod lines;
 #[cfg(feature = "tls")]
 mod tls;
-mod unused;
 
 pub use closures::{initializer, on_read};
 #[cfg(feature = "codec")]

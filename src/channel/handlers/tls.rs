@@ -10,14 +10,14 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 
 use crate::channel::buffer::Buffer;
-use crate::channel::message::ENTRY_WEIGHT;
+use crate::channel::message::ENTRY_OVERHEAD;
 use crate::channel::{
     Context, Error, ErrorKind, Handler, InboundHandler, IntoHandler, Message, OutboundHandler,
     Promise, Result, Timer,
 };
 
 /// The most plaintext in one record. Smaller writes are joined until a flush.
-const RECORD: usize = 16 << 10;
+const MAX_RECORD: usize = 16 << 10;
 
 /// Encrypts what passes it, so it belongs next to the head. It can join a live channel, as STARTTLS
 /// needs. Writes wait for the handshake, whose end fires a [`TlsEstablished`] user event.
@@ -55,40 +55,42 @@ pub struct TlsEstablished {
     pub peer_certificates: Vec<CertificateDer<'static>>,
 }
 
-/// The borrows here are never held while an event or an operation is passed on.
-struct Session {
+/// The state that the two directions share. No borrow of it is held while an event or an operation
+/// is passed on, because that may call back into this handler.
+struct TlsState {
     connection: RefCell<Connection>,
-    unsealed: RefCell<Unsealed>,
+    pending: RefCell<PendingWrites>,
     established: Cell<bool>,
 }
 
 /// Writes that are not yet encrypted.
 #[derive(Default)]
-struct Unsealed {
+struct PendingWrites {
     plaintext: Buffer,
     promises: Vec<Promise>,
-    /// What the channel counts as pending for these.
-    weight: usize,
-    /// What was asked for during the handshake, and is owed after it.
+    /// How many bytes the channel counts as pending for these writes.
+    queued_size: usize,
+    /// Whether a flush was requested during the handshake, and must follow it.
     flush: bool,
-    ends: Vec<(End, Promise)>,
+    /// The closes that were requested during the handshake, and must follow it.
+    closes: Vec<(CloseKind, Promise)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum End {
+enum CloseKind {
     Output,
     Channel,
 }
 
 struct Decrypt {
-    session: Rc<Session>,
+    state: Rc<TlsState>,
     handshake_timeout: Duration,
     timer: Option<Timer>,
     has_received: bool,
     has_ended: bool,
 }
 
-struct Encrypt(Rc<Session>);
+struct Encrypt(Rc<TlsState>);
 
 impl Tls {
     /// The server's end.
@@ -117,25 +119,25 @@ impl Tls {
 
 impl IntoHandler for Tls {
     fn into_handler(self) -> Handler {
-        let session = Rc::new(Session {
+        let state = Rc::new(TlsState {
             connection: RefCell::new(self.connection),
-            unsealed: RefCell::default(),
+            pending: RefCell::default(),
             established: Cell::new(false),
         });
         let decrypt = Decrypt {
-            session: session.clone(),
+            state: state.clone(),
             handshake_timeout: self.handshake_timeout,
             timer: None,
             has_received: false,
             has_ended: false,
         };
-        Handler::combined(decrypt, Encrypt(session))
+        Handler::combined(decrypt, Encrypt(state))
     }
 }
 
-impl Session {
+impl TlsState {
     /// Passes on the records that rustls has ready. Returns whether there were any.
-    fn emit(&self, ctx: &Context<'_>, promises: Vec<Promise>) -> Result<bool> {
+    fn write_records(&self, ctx: &Context<'_>, promises: Vec<Promise>) -> Result<bool> {
         let mut records = Buffer::default();
         let mut connection = self.connection.borrow_mut();
         while connection.wants_write() {
@@ -154,50 +156,52 @@ impl Session {
         Ok(!records.is_empty())
     }
 
-    /// Encrypts the writes that have gathered.
-    fn seal(&self, ctx: &Context<'_>) -> Result {
-        let mut unsealed = self.unsealed.borrow_mut();
-        let (plaintext, promises, weight) = (
-            std::mem::take(&mut unsealed.plaintext),
-            std::mem::take(&mut unsealed.promises),
-            std::mem::take(&mut unsealed.weight),
+    /// Encrypts the buffered writes, and passes the records on.
+    fn encrypt_pending(&self, ctx: &Context<'_>) -> Result {
+        let mut pending = self.pending.borrow_mut();
+        let (plaintext, promises, queued_size) = (
+            std::mem::take(&mut pending.plaintext),
+            std::mem::take(&mut pending.promises),
+            std::mem::take(&mut pending.queued_size),
         );
-        drop(unsealed);
+        drop(pending);
         let written = self.connection.borrow_mut().writer().write_all(&plaintext);
-        // The records take the plaintext's place in the count, and no event marks the exchange.
-        ctx.core.forget_pending(weight);
-        let emitted = written.map_err(Error::from).and_then(|()| self.emit(ctx, promises));
+        // The records replace the plaintext in the count of pending bytes. The water marks are
+        // checked only afterwards, so the exchange fires no writability event.
+        ctx.core.forget_pending(queued_size);
+        let result = written.map_err(Error::from).and_then(|()| self.write_records(ctx, promises));
         ctx.core.remove_pending(0);
-        emitted.map(drop)
+        result.map(drop)
     }
 
-    fn end(&self, ctx: &Context<'_>, end: End, promise: Promise) -> Result {
+    fn close(&self, ctx: &Context<'_>, kind: CloseKind, promise: Promise) -> Result {
         if ctx.is_active() {
-            let mut unsealed = self.unsealed.borrow_mut();
-            let is_owed = unsealed.weight > 0 || end == End::Output;
+            let mut pending = self.pending.borrow_mut();
+            let needs_handshake = pending.queued_size > 0 || kind == CloseKind::Output;
             // The handshake's timeout bounds this wait.
-            if !self.established.get() && is_owed && ctx.core.extras().cause.get().is_none() {
-                unsealed.ends.push((end, promise));
+            if !self.established.get() && needs_handshake && ctx.core.extras().cause.get().is_none()
+            {
+                pending.closes.push((kind, promise));
                 return Ok(());
             }
-            drop(unsealed);
+            drop(pending);
             if self.established.get() {
-                self.seal(ctx)?;
+                self.encrypt_pending(ctx)?;
                 self.connection.borrow_mut().send_close_notify();
-                self.emit(ctx, Vec::new())?;
+                self.write_records(ctx, Vec::new())?;
             }
         }
-        match end {
-            End::Output => ctx.close_output_with(promise),
-            End::Channel => ctx.close_with(promise),
+        match kind {
+            CloseKind::Output => ctx.close_output_with(promise),
+            CloseKind::Channel => ctx.close_with(promise),
         }
         Ok(())
     }
 
-    /// Ends a connection that is broken, with the alert that says why if there is one.
+    /// Closes a broken connection, after sending the TLS alert that says why if there is one.
     fn fail(&self, ctx: &Context<'_>, error: Error) {
-        let _ = self.emit(ctx, Vec::new());
-        ctx.core.blame(error.clone());
+        let _ = self.write_records(ctx, Vec::new());
+        ctx.core.set_close_cause(error.clone());
         ctx.close_with(Promise::NONE);
         ctx.fire_error(error);
     }
@@ -206,26 +210,26 @@ impl Session {
 impl Decrypt {
     fn start(&mut self, ctx: &Context<'_>) -> Result {
         if ctx.is_active() && self.timer.is_none() {
-            let (session, patience) = (self.session.clone(), self.handshake_timeout);
-            self.timer = Some(ctx.schedule(patience, move |ctx| {
-                let cause = format!("the TLS handshake did not finish in {patience:?}");
-                session.fail(ctx, Error::new(ErrorKind::TimedOut, cause));
+            let (state, timeout) = (self.state.clone(), self.handshake_timeout);
+            self.timer = Some(ctx.schedule(timeout, move |ctx| {
+                let cause = format!("the TLS handshake did not finish in {timeout:?}");
+                state.fail(ctx, Error::new(ErrorKind::TimedOut, cause));
                 Ok(())
             }));
-            self.answer(ctx)?;
-            self.want_more(ctx);
+            self.flush_records(ctx)?;
+            self.request_read(ctx);
         }
         Ok(())
     }
 
-    fn answer(&self, ctx: &Context<'_>) -> Result {
-        if self.session.emit(ctx, Vec::new())? {
+    fn flush_records(&self, ctx: &Context<'_>) -> Result {
+        if self.state.write_records(ctx, Vec::new())? {
             ctx.flush();
         }
         Ok(())
     }
 
-    fn want_more(&self, ctx: &Context<'_>) {
+    fn request_read(&self, ctx: &Context<'_>) {
         if !ctx.options().is_auto_read() {
             ctx.read();
         }
@@ -233,7 +237,7 @@ impl Decrypt {
 
     /// Returns whether the peer has sent `close_notify`.
     fn decrypt(&self, mut records: &[u8], plaintext: &mut Buffer) -> Result<bool> {
-        let mut connection = self.session.connection.borrow_mut();
+        let mut connection = self.state.connection.borrow_mut();
         while !records.is_empty() {
             connection.read_tls(&mut records)?;
             let state = connection.process_new_packets();
@@ -250,9 +254,9 @@ impl Decrypt {
         Ok(false)
     }
 
-    fn establish(&self, ctx: &Context<'_>) -> Result {
-        let (session, connection) = (&self.session, self.session.connection.borrow());
-        if connection.is_handshaking() || session.established.replace(true) {
+    fn finish_handshake(&self, ctx: &Context<'_>) -> Result {
+        let (state, connection) = (&self.state, self.state.connection.borrow());
+        if connection.is_handshaking() || state.established.replace(true) {
             return Ok(());
         }
         let established = TlsEstablished {
@@ -265,13 +269,13 @@ impl Decrypt {
         };
         drop(connection);
         self.timer.as_ref().map(Timer::cancel);
-        if std::mem::take(&mut session.unsealed.borrow_mut().flush) {
-            session.seal(ctx)?;
+        if std::mem::take(&mut state.pending.borrow_mut().flush) {
+            state.encrypt_pending(ctx)?;
             ctx.flush();
         }
         ctx.fire_user_event(Message::lend(&mut Some(established)));
-        let ends = std::mem::take(&mut session.unsealed.borrow_mut().ends);
-        ends.into_iter().try_for_each(|(end, promise)| session.end(ctx, end, promise))
+        let closes = std::mem::take(&mut state.pending.borrow_mut().closes);
+        closes.into_iter().try_for_each(|(kind, promise)| state.close(ctx, kind, promise))
     }
 }
 
@@ -294,11 +298,11 @@ impl InboundHandler for Decrypt {
         self.has_received = true;
         let outcome = self.decrypt(records, &mut plaintext);
         if outcome.is_ok() {
-            self.answer(ctx)?;
+            self.flush_records(ctx)?;
         }
-        self.establish(ctx)?;
+        self.finish_handshake(ctx)?;
         if plaintext.is_empty() {
-            self.want_more(ctx);
+            self.request_read(ctx);
         } else if ctx.is_active() {
             ctx.fire_read(&*plaintext);
         }
@@ -309,15 +313,15 @@ impl InboundHandler for Decrypt {
                 ctx.fire_read_complete();
                 ctx.core.end_input(&ctx.node.links);
             }
-            Err(error) => self.session.fail(ctx, error),
+            Err(error) => self.state.fail(ctx, error),
         }
         Ok(())
     }
 
     fn input_closed(&mut self, ctx: &Context<'_>) -> Result {
-        match (self.has_received, self.session.established.get()) {
-            // A port check, which has cut nothing short.
-            (false, _) if self.session.unsealed.borrow().weight == 0 => {
+        match (self.has_received, self.state.established.get()) {
+            // The peer sent nothing and no write waits, as with a port check, so this is no error.
+            (false, _) if self.state.pending.borrow().queued_size == 0 => {
                 ctx.close_with(Promise::NONE);
             }
             (_, established) => {
@@ -328,7 +332,7 @@ impl InboundHandler for Decrypt {
                 if established {
                     super::decoder::fail_and_close(ctx, error.into());
                 } else {
-                    self.session.fail(ctx, error.into());
+                    self.state.fail(ctx, error.into());
                 }
             }
         }
@@ -343,52 +347,52 @@ impl OutboundHandler for Encrypt {
             promise.fail(error);
             return Ok(());
         }
-        let mut unsealed = self.0.unsealed.borrow_mut();
-        if !unsealed.ends.is_empty() {
+        let mut pending = self.0.pending.borrow_mut();
+        if !pending.closes.is_empty() {
             return Err(Error::closed());
         }
-        let mut weight = bytes.len();
-        unsealed.plaintext.extend(bytes);
+        let mut queued_size = bytes.len();
+        pending.plaintext.extend(bytes);
         if !promise.is_none() {
-            unsealed.promises.push(promise);
-            weight = weight.max(ENTRY_WEIGHT);
+            pending.promises.push(promise);
+            queued_size = queued_size.max(ENTRY_OVERHEAD);
         }
-        unsealed.weight += weight;
-        let is_full = unsealed.plaintext.len() >= RECORD;
-        drop(unsealed);
-        ctx.core.add_pending(weight);
-        if is_full && self.0.established.get() { self.0.seal(ctx) } else { Ok(()) }
+        pending.queued_size += queued_size;
+        let is_full = pending.plaintext.len() >= MAX_RECORD;
+        drop(pending);
+        ctx.core.add_pending(queued_size);
+        if is_full && self.0.established.get() { self.0.encrypt_pending(ctx) } else { Ok(()) }
     }
 
     fn flush(&mut self, ctx: &Context<'_>) -> Result {
         if !self.0.established.get() {
-            self.0.unsealed.borrow_mut().flush = true;
-        } else if self.0.unsealed.borrow().weight > 0 {
-            self.0.seal(ctx)?;
+            self.0.pending.borrow_mut().flush = true;
+        } else if self.0.pending.borrow().queued_size > 0 {
+            self.0.encrypt_pending(ctx)?;
         }
         ctx.flush();
         Ok(())
     }
 
     fn close_output(&mut self, ctx: &Context<'_>, promise: Promise) -> Result {
-        self.0.end(ctx, End::Output, promise)
+        self.0.close(ctx, CloseKind::Output, promise)
     }
 
     fn close(&mut self, ctx: &Context<'_>, promise: Promise) -> Result {
-        self.0.end(ctx, End::Channel, promise)
+        self.0.close(ctx, CloseKind::Channel, promise)
     }
 
     fn removed(&mut self, ctx: &Context<'_>) -> Result {
         if ctx.is_active() && self.0.established.get() {
-            self.0.seal(ctx)?;
+            self.0.encrypt_pending(ctx)?;
         }
-        let Unsealed { promises, weight, ends, .. } = self.0.unsealed.take();
-        ctx.core.remove_pending(weight);
+        let PendingWrites { promises, queued_size, closes, .. } = self.0.pending.take();
+        ctx.core.remove_pending(queued_size);
         promises.into_iter().for_each(|promise| promise.fail(ctx.core.closed_error()));
-        for (end, promise) in ends {
-            match end {
-                End::Output => ctx.close_output_with(promise),
-                End::Channel => ctx.close_with(promise),
+        for (kind, promise) in closes {
+            match kind {
+                CloseKind::Output => ctx.close_output_with(promise),
+                CloseKind::Channel => ctx.close_with(promise),
             }
         }
         Ok(())

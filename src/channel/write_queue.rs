@@ -1,4 +1,4 @@
-//! The bytes that a channel has written and the kernel has not yet taken.
+//! The queue of bytes that a channel has written and the kernel has not yet taken.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -9,29 +9,30 @@ use bytes::Bytes;
 use super::buffer::Buffer;
 use super::{Promise, stats};
 
-/// Shared bytes of this length or more are sent from where they lie. Shorter ones are cheaper to
-/// copy than to gather.
-pub const SHARED_FROM: usize = 2048;
+/// Owned bytes of at least this length are sent without a copy. Shorter ones are cheaper to copy
+/// than to gather.
+pub const MIN_ZERO_COPY: usize = 2048;
 const FIRST_CHUNK: usize = 4 << 10;
-const LARGEST_CHUNK: usize = 256 << 10;
-/// Chunks in one system call.
-const GATHERED: usize = 64;
-/// Empty outboxes that a thread keeps, and the queue entries that each may keep room for.
+const MAX_CHUNK: usize = 256 << 10;
+/// The maximum number of chunks in one system call.
+const MAX_SLICES: usize = 64;
+/// How many empty queues a thread keeps for reuse, and how many entries each keeps room for.
 const MAX_SPARE: usize = 64;
 
 thread_local! {
     #[expect(clippy::vec_box, reason = "it is the boxes that are reused")]
-    static SPARE: RefCell<Vec<Box<Outbox>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<Box<WriteQueue>>> = const { RefCell::new(Vec::new()) };
 }
 
 enum Chunk {
     Copied(Buffer),
-    Shared(Shared),
+    Shared(ZeroCopyBytes),
 }
 
-struct Shared(Bytes);
+/// Bytes that are sent without a copy. They count as held until they are dropped.
+struct ZeroCopyBytes(Bytes);
 
-impl Drop for Shared {
+impl Drop for ZeroCopyBytes {
     fn drop(&mut self) {
         stats::adjust(|gauges| &gauges.held_bytes, -(self.0.len() as isize));
     }
@@ -46,28 +47,29 @@ impl Chunk {
     }
 }
 
-/// Positions count bytes since the outbox was last empty: `sent <= flushed <= written`.
+/// A channel's unsent bytes, and the promises that wait for them. Its positions count bytes since
+/// the queue was last empty, and `sent <= flushed <= written`.
 #[derive(Default)]
-pub struct Outbox {
+pub struct WriteQueue {
     chunks: VecDeque<Chunk>,
-    /// Comes after the chunks, and takes further small writes.
+    /// The buffer that small writes are appended to. Its bytes come after those of `chunks`.
     open: Buffer,
     /// Bytes already sent from the oldest chunk.
     offset: usize,
     written: usize,
     flushed: usize,
     sent: usize,
-    /// Each with the position at which its write ends.
+    /// Each promise has the position at which its write ends.
     promises: VecDeque<(usize, Promise)>,
     flushed_promises: usize,
 }
 
-impl Outbox {
-    pub fn take() -> Box<Self> {
+impl WriteQueue {
+    pub fn acquire() -> Box<Self> {
         SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default()
     }
 
-    /// Gives back an outbox that is empty.
+    /// Keeps an empty queue for this thread to reuse.
     pub fn recycle(mut self: Box<Self>) {
         self.open = Buffer::default();
         (self.offset, self.written, self.flushed, self.sent) = (0, 0, 0, 0);
@@ -112,33 +114,33 @@ impl Outbox {
             if rest.is_empty() {
                 return;
             }
-            // After shared bytes comes, most often, only the next header.
-            let least = if self.chunks.is_empty() { FIRST_CHUNK } else { 0 };
-            let capacity = rest.len().max(self.open.capacity() * 2).clamp(least, LARGEST_CHUNK);
-            self.seal();
+            // What follows uncopied bytes is usually just the next header, so start small there.
+            let min_capacity = if self.chunks.is_empty() { FIRST_CHUNK } else { 0 };
+            let capacity = rest.len().max(self.open.capacity() * 2).clamp(min_capacity, MAX_CHUNK);
+            self.finish_chunk();
             (self.open, bytes) = (Buffer::with_capacity(capacity), rest);
         }
     }
 
     pub fn share(&mut self, bytes: Bytes) {
-        self.seal();
+        self.finish_chunk();
         self.written += bytes.len();
         stats::adjust(|gauges| &gauges.held_bytes, bytes.len() as isize);
-        self.chunks.push_back(Chunk::Shared(Shared(bytes)));
+        self.chunks.push_back(Chunk::Shared(ZeroCopyBytes(bytes)));
     }
 
-    fn seal(&mut self) {
+    fn finish_chunk(&mut self) {
         if !self.open.is_empty() {
             self.chunks.push_back(Chunk::Copied(std::mem::take(&mut self.open)));
         }
     }
 
     /// Keeps `promise` until everything written so far has been sent.
-    pub fn promise(&mut self, promise: Promise) {
+    pub fn add_promise(&mut self, promise: Promise) {
         self.promises.push_back((self.written, promise));
     }
 
-    pub fn promises(&self) -> usize {
+    pub fn promise_count(&self) -> usize {
         self.promises.len()
     }
 
@@ -168,8 +170,8 @@ impl Outbox {
     #[inline(never)]
     fn gather_chunks<R>(&self, send: impl FnOnce(&[IoSlice<'_>]) -> R) -> R {
         let (mut skip, mut left) = (self.offset, self.flushed - self.sent);
-        let (mut slices, mut count) = ([IoSlice::new(&[]); GATHERED], 0);
-        for bytes in self.chunks.iter().map(Chunk::bytes).chain([&*self.open]).take(GATHERED) {
+        let (mut slices, mut count) = ([IoSlice::new(&[]); MAX_SLICES], 0);
+        for bytes in self.chunks.iter().map(Chunk::bytes).chain([&*self.open]).take(MAX_SLICES) {
             let bytes = &bytes[std::mem::take(&mut skip)..];
             slices[count] = IoSlice::new(&bytes[..bytes.len().min(left)]);
             left -= slices[count].len();
@@ -192,7 +194,7 @@ impl Outbox {
         }
     }
 
-    /// The oldest promise, if its write has been sent.
+    /// Takes the oldest promise, if its write has been flushed and sent.
     pub fn pop_sent(&mut self) -> Option<Promise> {
         let is_sent = |(end, _): &mut (usize, _)| self.flushed_promises > 0 && *end <= self.sent;
         let (_, promise) = self.promises.pop_front_if(is_sent)?;
@@ -200,7 +202,7 @@ impl Outbox {
         Some(promise)
     }
 
-    /// The number of bytes that were never sent, and the promises that waited for them.
+    /// Returns the number of bytes that were never sent, and the promises that waited for them.
     pub fn abandon(self) -> (usize, impl Iterator<Item = Promise>) {
         stats::adjust(|gauges| &gauges.pending_bytes, -((self.flushed - self.sent) as isize));
         (self.written - self.sent, self.promises.into_iter().map(|(_, promise)| promise))

@@ -1,4 +1,4 @@
-//! The shapes in which handlers are given to a pipeline.
+//! Boxes handlers of any type, so that a pipeline can hold them.
 
 use std::any::Any;
 use std::fmt;
@@ -9,8 +9,8 @@ trait DuplexHandler: InboundHandler + OutboundHandler {}
 
 impl<H: InboundHandler + OutboundHandler> DuplexHandler for H {}
 
-/// Lets a duplex handler be kept where an inbound one is, with no tag beside it. It is unwrapped
-/// for every hook but the two that each read calls.
+/// Wraps a duplex handler as an inbound one, so that a node's first slot can hold either without an
+/// enum tag. It forwards only the two hooks that every read calls, and is unwrapped for the rest.
 pub(super) struct Duplex(Box<dyn DuplexHandler>);
 
 impl InboundHandler for Duplex {
@@ -23,15 +23,16 @@ impl InboundHandler for Duplex {
     }
 }
 
-/// An object whose hooks run one at a time.
-pub(super) enum Part {
+/// One handler object, whose hooks run one at a time.
+pub(super) enum BoxedHandler {
     Inbound(Box<dyn InboundHandler>),
     Outbound(Box<dyn OutboundHandler>),
     Duplex(Box<Duplex>),
 }
 
-impl Part {
-    /// Stands in for a handler that was removed, and passes everything on.
+impl BoxedHandler {
+    /// Returns a placeholder of the same kind, which passes every event on. It takes the slot of a
+    /// handler that was removed.
     pub fn vacant(&self) -> Self {
         struct Vacant;
         impl InboundHandler for Vacant {}
@@ -65,6 +66,16 @@ impl Part {
         }
     }
 
+    pub fn added(&mut self, ctx: &Context<'_>) -> Result {
+        self.inbound().map_or(Ok(()), |handler| handler.added(ctx))?;
+        self.outbound().map_or(Ok(()), |handler| handler.added(ctx))
+    }
+
+    pub fn removed(mut self, ctx: &Context<'_>) -> Result {
+        let inbound = self.inbound().map_or(Ok(()), |handler| handler.removed(ctx));
+        inbound.and(self.outbound().map_or(Ok(()), |handler| handler.removed(ctx)))
+    }
+
     pub fn as_any(&mut self) -> &mut dyn Any {
         match self {
             Self::Inbound(handler) => &mut **handler,
@@ -75,19 +86,22 @@ impl Part {
 }
 
 /// A handler of any type, ready to join a pipeline.
-pub struct Handler(pub(super) [Option<Part>; 2]);
+pub struct Handler(pub(super) [Option<BoxedHandler>; 2]);
 
 impl Handler {
     /// One object that handles both directions. While any of its hooks runs, events of either
     /// direction wait for it.
     pub fn duplex(handler: impl InboundHandler + OutboundHandler) -> Self {
-        Self([Some(Part::duplex(handler)), None])
+        Self([Some(BoxedHandler::duplex(handler)), None])
     }
 
     /// Two objects under one name. A reply passes through `outbound` while `inbound` is still
     /// running, with no queueing, which suits a codec.
     pub fn combined(inbound: impl InboundHandler, outbound: impl OutboundHandler) -> Self {
-        Self([Some(Part::Inbound(Box::new(inbound))), Some(Part::Outbound(Box::new(outbound)))])
+        Self([
+            Some(BoxedHandler::Inbound(Box::new(inbound))),
+            Some(BoxedHandler::Outbound(Box::new(outbound))),
+        ])
     }
 }
 
@@ -115,12 +129,12 @@ impl IntoHandler for Handler {
 
 impl<H: InboundHandler> IntoHandler<&dyn InboundHandler> for H {
     fn into_handler(self) -> Handler {
-        Handler([Some(Part::Inbound(Box::new(self))), None])
+        Handler([Some(BoxedHandler::Inbound(Box::new(self))), None])
     }
 }
 
 impl<H: OutboundHandler> IntoHandler<&dyn OutboundHandler> for H {
     fn into_handler(self) -> Handler {
-        Handler([None, Some(Part::Outbound(Box::new(self)))])
+        Handler([None, Some(BoxedHandler::Outbound(Box::new(self)))])
     }
 }

@@ -1,5 +1,5 @@
-//! The two ends of a pipeline: the head carries out operations, and the tail reports what no
-//! handler took.
+//! What happens at the two ends of a pipeline. The head carries out operations, and the tail deals
+//! with events that no handler consumed.
 
 use std::io;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use crate::runtime::time::Deadline;
 
 impl Core {
     pub fn reach_head(self: &Rc<Self>, operation: Operation<'_>, promise: Promise) {
-        if self.phase.get() == Phase::Gone {
+        if self.phase.get() == Phase::Terminated {
             return promise.complete(operation.result_when_closed());
         }
         match operation {
@@ -22,12 +22,16 @@ impl Core {
                 self.set(Flag::ReadRequested, true);
                 self.wake();
             }
-            Operation::Bind(address) => match self.with_dialer(|dialer| dialer.bind(address)) {
-                Ok(Ok(())) => promise.succeed(),
-                Ok(Err(error)) | Err(error) => self.fail(promise, error),
-            },
+            Operation::Bind(address) => {
+                match self.with_pending_connect(|pending_connect| pending_connect.bind(address)) {
+                    Ok(Ok(())) => promise.succeed(),
+                    Ok(Err(error)) | Err(error) => self.fail(promise, error),
+                }
+            }
             Operation::Connect(address) => {
-                match self.with_dialer(|dialer| dialer.connect(address, promise.clone())) {
+                match self.with_pending_connect(|pending_connect| {
+                    pending_connect.connect(address, promise.clone())
+                }) {
                     Ok(()) => self.wake(),
                     Err(error) => self.fail(promise, error),
                 }
@@ -47,12 +51,18 @@ impl Core {
         }
     }
 
-    fn with_dialer<R>(&self, visit: impl FnOnce(&mut super::transport::Dialer) -> R) -> Result<R> {
+    fn with_pending_connect<R>(
+        &self,
+        visit: impl FnOnce(&mut super::transport::PendingConnect) -> R,
+    ) -> Result<R> {
         if self.phase.get() >= Phase::Closing {
             return Err(Error::closed());
         }
         let mut transport = self.transport.try_borrow_mut().ok();
-        let idle = transport.as_mut().and_then(|it| it.dialer()).filter(|it| it.attempt.is_none());
+        let idle = transport
+            .as_mut()
+            .and_then(|it| it.pending_connect())
+            .filter(|it| it.attempt.is_none());
         idle.map(visit).ok_or_else(|| "the channel is already connected, or connecting".into())
     }
 
@@ -67,10 +77,10 @@ impl Core {
         match self.phase.get() {
             Phase::Unconnected => self.abort(None),
             Phase::Active => {
-                self.enter(Phase::Closing);
+                self.set_phase(Phase::Closing);
                 self.stop_taking_writes();
-                if self.is(Flag::Blocked) {
-                    self.renew_patience();
+                if self.is(Flag::SocketFull) {
+                    self.reset_linger_deadline();
                 }
             }
             _ => {}
@@ -87,34 +97,36 @@ impl Core {
         }
     }
 
-    pub fn renew_patience(&self) {
-        let give_up_at = Deadline::from(self.now()).after(self.options.get().patience());
-        self.extras().give_up_at.set(Some(give_up_at));
+    /// Restarts the time for which a closing channel waits for its peer.
+    pub fn reset_linger_deadline(&self) {
+        let linger_deadline = Deadline::from(self.now()).after(self.options.get().linger_timeout());
+        self.extras().linger_deadline.set(Some(linger_deadline));
     }
 
-    /// Gives up on the socket. The channel's task does the rest, so that `inactive` never fires
-    /// inside the handler that closed.
+    /// Marks the channel closed, without sending what is left. The channel's task fires the last
+    /// events, so that `inactive` never fires inside the handler that closed it.
     pub fn abort(&self, cause: Option<Error>) {
         if self.phase.get() < Phase::Closed {
-            cause.into_iter().for_each(|cause| self.blame(cause));
-            self.enter(Phase::Closed);
+            cause.into_iter().for_each(|cause| self.set_close_cause(cause));
+            self.set_phase(Phase::Closed);
         }
     }
 
-    pub fn blame(&self, cause: Error) {
+    /// Records why the channel is closing. Only the first cause is kept.
+    pub fn set_close_cause(&self, cause: Error) {
         self.extras().cause.get_or_init(|| cause);
     }
 
-    /// Closes for a reason of the channel's own, which the `error` hooks hear of.
+    /// Aborts because of a socket error or a limit, and passes the cause to the `error` hooks.
     #[cold]
-    pub fn break_off(self: &Rc<Self>, cause: Error) {
+    pub fn abort_with_error(self: &Rc<Self>, cause: Error) {
         if self.phase.get() < Phase::Closed {
             self.abort(Some(cause.clone()));
             dispatch::inbound(self, &self.links, Inbound::Error(cause));
         }
     }
 
-    /// Tells whoever can hear that an operation failed.
+    /// Reports a failed operation to its promise, or to the `error` hooks if it has none.
     #[cold]
     pub fn fail(self: &Rc<Self>, promise: Promise, error: Error) {
         if !promise.is_none() {
@@ -141,7 +153,7 @@ impl Core {
                 }
             }
             Inbound::Error(error) => {
-                self.report(error);
+                self.report_unhandled(error);
                 if self.phase.get() < Phase::Closing {
                     self.close_from_tail(Promise::NONE);
                 }
@@ -153,9 +165,9 @@ impl Core {
         }
     }
 
-    /// Records an error that no handler took.
-    pub fn report(&self, error: Error) {
-        self.blame(error.clone());
+    /// Counts and logs an error that no handler consumed.
+    pub fn report_unhandled(&self, error: Error) {
+        self.set_close_cause(error.clone());
         if let Some(peer) = self.transport.borrow().simulated() {
             return peer.errors.borrow_mut().push_back(error);
         }

@@ -1,91 +1,9 @@
-//! The methods that contexts, pipelines and handles share, which differ only in where they start.
+//! The methods that `Context` and `Pipeline` share, which work only on the channel's loop. The two
+//! types differ only in where an event starts, so one macro defines the methods for both.
 
-/// Needs `submit(&self, Operation, Promise)` and `submit_write(&self, Message, Promise)`.
-macro_rules! outbound_verbs {
-    () => {
-        /// Queues a message, to be sent by the next flush. A failure goes to the `error` hooks,
-        /// except that a closed channel drops the message.
-        #[inline(always)]
-        pub fn write<'m>(&self, message: impl Into<Message<'m>>) {
-            self.submit_write(message.into(), Promise::NONE);
-        }
-
-        /// As [`write`](Self::write), for a value that an encoder will turn into bytes.
-        #[inline(always)]
-        pub fn write_value(&self, value: impl std::any::Any + Send) {
-            self.write(Message::lend(&mut Some(value)));
-        }
-
-        /// Queues a message. `promise` succeeds when the kernel has all of its bytes.
-        #[inline(always)]
-        pub fn write_with<'m>(&self, message: impl Into<Message<'m>>, promise: Promise) {
-            self.submit_write(message.into(), promise);
-        }
-
-        /// Sends what has been written, in as few system calls as it can.
-        #[inline]
-        pub fn flush(&self) {
-            self.submit(Operation::Flush, Promise::NONE);
-        }
-
-        /// Writes, then flushes.
-        pub fn write_and_flush<'m>(&self, message: impl Into<Message<'m>>) {
-            self.write(message);
-            self.flush();
-        }
-
-        /// Writes, flushes, and says when the kernel has the bytes.
-        pub fn send<'m>(&self, message: impl Into<Message<'m>>) -> Completion {
-            let sent = Promise::track(|promise| self.write_with(message, promise));
-            self.flush();
-            sent
-        }
-
-        /// Asks for one batch of reads, when auto-read is off.
-        pub fn read(&self) {
-            self.submit(Operation::RequestRead, Promise::NONE);
-        }
-
-        outbound_verbs! {
-            /// Chooses the local address of a channel that is not yet connected.
-            bind, bind_with, Bind(address)
-        }
-        outbound_verbs! {
-            /// Connects a channel that is not yet connected. A failure closes it.
-            connect, connect_with, Connect(address)
-        }
-        outbound_verbs! {
-            /// Sends what has been written, then ends the sending half. Reading goes on.
-            close_output, close_output_with, CloseOutput
-        }
-        outbound_verbs! {
-            /// Disconnects, which closes the channel.
-            disconnect, disconnect_with, Disconnect
-        }
-        outbound_verbs! {
-            /// Stops reading for good and fires `unregistered`. The channel stays open.
-            deregister, deregister_with, Deregister
-        }
-        outbound_verbs! {
-            /// Stops reading, sends what has been written, and closes. Closing again succeeds.
-            close, close_with, Close
-        }
-    };
-    ($(#[$doc:meta])* $verb:ident, $with:ident, $operation:ident $(($address:ident))?) => {
-        $(#[$doc])*
-        pub fn $verb(&self $(, $address: std::net::SocketAddr)?) -> Completion {
-            Promise::track(|promise| self.$with($($address,)? promise))
-        }
-
-        #[doc = concat!("As [`", stringify!($verb), "`](Self::", stringify!($verb), "), with a given promise.")]
-        pub fn $with(&self, $($address: std::net::SocketAddr,)? promise: Promise) {
-            self.submit(Operation::$operation $(($address))?, promise);
-        }
-    };
-}
-
-/// Needs a field `core` and `links(&self) -> &Links`. Includes the outbound verbs.
-macro_rules! local_verbs {
+/// Defines the `fire_` methods, the channel's accessors and the outbound methods. The type must
+/// have a field `core` and a method `links(&self) -> &Links`.
+macro_rules! local_methods {
     () => {
         #[inline(always)]
         fn submit(&self, operation: Operation<'_>, promise: Promise) {
@@ -100,7 +18,7 @@ macro_rules! local_verbs {
             dispatch::write(self.core, self.links(), message, promise);
         }
 
-        outbound_verbs!();
+        outbound_methods!();
 
         /// Passes a message to the next inbound handler.
         #[inline(always)]
@@ -135,15 +53,10 @@ macro_rules! local_verbs {
             dispatch::inbound(self.core, self.links(), Inbound::Writability(writable));
         }
 
-        local_verbs! {
+        local_methods! {
             fire_registered "registered" Registered, fire_active "active" Active,
             fire_input_closed "input_closed" InputClosed, fire_draining "draining" Draining,
             fire_inactive "inactive" Inactive, fire_unregistered "unregistered" Unregistered
-        }
-
-        /// A handle to the channel, which works from any thread.
-        pub fn channel(&self) -> Channel {
-            self.core.handle().clone()
         }
 
         /// Whether the channel is connected and has not begun to close.
@@ -206,4 +119,4 @@ macro_rules! local_verbs {
     )+};
 }
 
-pub(super) use {local_verbs, outbound_verbs};
+pub(super) use local_methods;

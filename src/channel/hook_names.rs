@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 
 use crate::heartbeat::HandlerName;
 
-/// Handler names in the process that get stall names of their own. Later ones share `handler.*`,
-/// so that a name made for each connection cannot use up the process's table.
+/// How many handler names in the process get stall names of their own. Later ones share
+/// `handler.*`, so that a name made for each connection cannot fill the process's table of names.
 const MAX_NAMES: usize = 256;
 
 static ADMITTED: Mutex<BTreeSet<Box<str>>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
-    static KNOWN: RefCell<HashMap<Box<str>, Rc<Names>>> = RefCell::default();
+    static KNOWN: RefCell<HashMap<Box<str>, Rc<HookNames>>> = RefCell::default();
 }
 
 macro_rules! hooks {
@@ -36,12 +36,12 @@ hooks! {
     Disconnect "disconnect", Deregister "deregister", Close "close"
 }
 
-pub struct Names {
+pub struct HookNames {
     pub handler: Box<str>,
     hooks: [HandlerName; HOOKS.len()],
 }
 
-impl Names {
+impl HookNames {
     pub fn of(handler: &str) -> Rc<Self> {
         if let Some(known) = KNOWN.with_borrow(|known| known.get(handler).cloned()) {
             return known;
