@@ -1,4 +1,4 @@
-//! An ELF file, and the frames that its symbols and debug information give for an address.
+//! Reads an ELF file, and turns its addresses into frames with its symbols and debug information.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use object::read::elf::{ElfFile64, Sym as _};
 use object::{NativeEndian, Object, ObjectSection};
 
+use super::declaration::find_enclosing_closures;
 use super::dwarf::{self, Dwarf, SourceFrame};
 use super::names;
 use super::own_code::OwnCode;
@@ -18,9 +19,9 @@ use crate::watch::unwind::hex;
 
 type Elf<'a> = ElfFile64<'a, NativeEndian>;
 
-/// How much is scanned between two releases of the file's pages.
-const WINDOW: usize = 1 << 20;
-const SYMBOLS_PER_WINDOW: usize = 8192;
+/// A scan releases the file's pages after this many bytes or symbols, to keep resident memory low.
+const BYTES_PER_RELEASE: usize = 1 << 20;
+const SYMBOLS_PER_RELEASE: usize = 8192;
 
 pub struct Binary(MappedFile);
 
@@ -52,7 +53,8 @@ impl Binary {
         Elf::parse(self.bytes()).expect("it was parsed when opened")
     }
 
-    /// Empty if it is missing or compressed. Inflating one could take more memory than the service.
+    /// Returns a section's bytes, or none if it is missing or compressed. Decompressing a section
+    /// could take more memory than the service itself uses.
     fn section(&self, name: &str) -> &[u8] {
         let data =
             self.elf().section_by_name(name).and_then(|section| section.compressed_data().ok());
@@ -75,24 +77,26 @@ impl Binary {
         self.elf().build_id().ok()?.map(hex)
     }
 
-    /// Whether it has more names than the few that it exports.
+    /// Whether the file has a full symbol table. A stripped file has only the names that it exports.
     pub fn has_symbols(&self) -> bool {
         !self.elf().elf_symbol_table().is_empty()
     }
 
-    /// What counts as own code, taking this for the executable.
+    /// Works out which code is the application's own. This binary must be the executable.
     pub fn own_code(&self, setting: &[String]) -> OwnCode {
-        let constants = self.section(".rodata").chunks(WINDOW).inspect(|_| self.0.release());
+        let constants =
+            self.section(".rodata").chunks(BYTES_PER_RELEASE).inspect(|_| self.0.release());
         OwnCode::new(setting, dwarf::first_crate_directory(&self.dwarf()), constants)
     }
 
-    /// As [`Self::own_code`], for a binary other than the running one, whose copy of loopwatch was
-    /// compiled somewhere else.
+    /// Like [`Self::own_code`], but for a binary other than the running one. Its copy of loopwatch
+    /// may have been compiled in another directory, so that directory is looked up.
     pub fn own_code_offline(&self, setting: &[String]) -> OwnCode {
         self.own_code(setting).with_library(dwarf::library_directory(&self.dwarf(), "loopwatch"))
     }
 
-    /// The frames at each of the sorted `offsets`, innermost first, filled in from `blank`.
+    /// Returns the frames at each of the sorted `offsets`, innermost first. Each frame starts as a
+    /// copy of `blank`.
     pub fn frames(
         &self,
         offsets: &[u64],
@@ -102,6 +106,8 @@ impl Binary {
     ) -> BTreeMap<u64, Vec<Frame>> {
         let (mut symbols, mut sources) = self.look_up(offsets);
         self.rank_closures(&symbols, &mut sources, own, in_executable);
+        let declarations = sources.values_mut().flatten().map(|source| &mut source.declaration);
+        find_enclosing_closures(&self.dwarf(), declarations, &|| self.0.release());
         let frames_at = |&offset: &u64| {
             let symbol = symbols.remove(&offset).map(|symbol| symbol.name);
             let sources = sources.remove(&offset).unwrap_or_else(|| vec![SourceFrame::default()]);
@@ -121,12 +127,12 @@ impl Binary {
 
     fn look_up(&self, offsets: &[u64]) -> (Symbols, Sources) {
         let mut symbols = Symbols::new();
-        // The nearest symbol before an offset is not enough: in a stripped file that is some other
-        // function's.
+        // A symbol must cover the offset. In a stripped file, the nearest symbol before an offset
+        // usually belongs to another function.
         self.for_each_function(|extent, name| {
             let from_start = &offsets[offsets.partition_point(|&offset| offset < extent.start)..];
             for &offset in from_start.iter().take_while(|&&offset| offset < extent.end) {
-                // Of a C function's aliases, the shortest is the public one.
+                // A C function may have several aliases, and the shortest is the public name.
                 if symbols.get(&offset).is_none_or(|known| name().len() < known.name.len()) {
                     let name = String::from_utf8_lossy(name()).into_owned();
                     symbols.insert(offset, Symbol { name, extent: extent.clone() });
@@ -138,8 +144,8 @@ impl Binary {
         (symbols, sources)
     }
 
-    /// The closures of one function share a symbol's name, so the application's own are told apart
-    /// by their order in the source.
+    /// Sets `same_name_rank` for the application's own closures. The closures of one function have
+    /// the same demangled name, so only their order in the source tells them apart.
     fn rank_closures(
         &self,
         symbols: &Symbols,
@@ -163,18 +169,19 @@ impl Binary {
                 closures.iter().find(|it| Some(it.0) == stem).map(|it| (extent.start, it.0)),
             );
         });
-        let namesakes = self.look_up(&Vec::from_iter(starts.keys().copied())).1;
+        let same_named = self.look_up(&Vec::from_iter(starts.keys().copied())).1;
         for (stem, body) in closures {
-            let lines = namesakes
+            let lines = same_named
                 .iter()
                 .filter(|(start, _)| starts[start] == stem)
                 .filter_map(|it| it.1.last()?.first_line);
-            body.namesakes_above =
+            body.same_name_rank =
                 lines.filter(|&line| Some(line) < body.first_line).collect::<BTreeSet<_>>().len();
         }
     }
 
-    /// Visits each function's extent and name. Reading a name touches a page, so that is left to `visit`.
+    /// Calls `visit` with each function's address range and a way to read its name. Names are read
+    /// only on demand, because reading one makes a page of the string table resident.
     fn for_each_function<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
         let (elf, endian) = (self.elf(), NativeEndian::default());
         let table = if self.has_symbols() {
@@ -182,7 +189,7 @@ impl Binary {
         } else {
             elf.elf_dynamic_symbol_table()
         };
-        for symbols in table.symbols().chunks(SYMBOLS_PER_WINDOW) {
+        for symbols in table.symbols().chunks(SYMBOLS_PER_RELEASE) {
             for symbol in symbols.iter().filter(|symbol| symbol.st_type() == object::elf::STT_FUNC)
             {
                 let start = symbol.st_value(endian);
@@ -194,7 +201,7 @@ impl Binary {
     }
 }
 
-/// A closure's mangled name up to its hash.
+/// Returns a closure's mangled name without its hash, or `None` for any other function.
 fn closure_stem(name: &[u8]) -> Option<&[u8]> {
     memchr::memmem::rfind(name, b"closure$u7d$$u7d$17h").map(|end| &name[..end])
 }

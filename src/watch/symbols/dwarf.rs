@@ -1,7 +1,7 @@
-//! Lines and inlined calls for a few addresses, from one pass over their compilation units.
+//! Finds the lines and inlined calls at a few addresses, in one pass over their compilation units.
 //!
-//! Libraries that do this index a whole unit on the heap, and with LTO one unit can be most of the
-//! program. This keeps only the functions asked about, so its memory does not grow with the binary.
+//! Existing libraries index a whole unit on the heap, and with LTO one unit can be most of the
+//! program. This module keeps only the wanted functions, so its memory does not grow with the binary.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,59 +12,64 @@ use gimli::{
     UnitOffset,
 };
 
+use super::declaration::{Declaration, DeclarationReader};
+
 type Reader<'a> = EndianSlice<'a, NativeEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
-type Unit<'a> = gimli::Unit<Reader<'a>>;
-type Entry<'a> = DebuggingInformationEntry<Reader<'a>>;
+pub type Unit<'a> = gimli::Unit<Reader<'a>>;
+pub type Entry<'a> = DebuggingInformationEntry<Reader<'a>>;
 
-/// Entries or rows between two calls of `release`.
-const RELEASE_EVERY: usize = 100_000;
+/// The file's pages are released after this many entries or rows, to keep resident memory low.
+pub const RELEASE_EVERY: usize = 100_000;
 
-/// One function at an address.
+/// One of the functions at an address. Inlining can put several there.
 #[derive(Clone, Debug, Default)]
 pub struct SourceFrame {
-    /// The name as written, such as `reserve` or `{async_fn#0}`.
-    pub name: Option<String>,
-    /// The mangled path, which line tables alone do not have.
-    pub linkage_name: Option<String>,
+    pub declaration: Declaration,
     pub file: Option<PathBuf>,
     pub line: Option<u32>,
-    /// The first line that has code.
+    /// The function's first line that has code.
     pub first_line: Option<u32>,
-    /// How many functions of the same name start above it, among those inlined beside it or, for
-    /// one that is not inlined, among the symbols.
-    pub namesakes_above: usize,
-    /// The name and root file of the crate that it was compiled in.
+    /// The number of functions with the same name that start on an earlier line, which tells
+    /// closures apart. An inlined function is compared with the others that were inlined into the
+    /// same function, and any other function is compared with the symbols.
+    pub same_name_rank: usize,
+    /// The name and root file of the crate that the function was compiled in.
     pub compiled_in: Option<(String, PathBuf)>,
 }
 
-/// A function's body, or a call inlined in it.
+/// A function's body, or a call that was inlined into it.
 struct Scope {
     parent: Option<usize>,
     depth: isize,
     ranges: Vec<Range<u64>>,
     entry: Option<UnitOffset>,
+    /// The line of the parent scope that makes this call.
     call: Row,
-    /// The first line of its own code.
+    /// The first line of the scope's own code, leaving out what was inlined into it.
     first: Option<Row>,
 }
 
+/// A source position from the line table.
 #[derive(Clone, Copy, Default)]
 struct Row {
     file: u64,
     line: u32,
 }
 
-/// A function that holds a wanted address. Its first scope is its body, and parents come first.
+/// A compiled function that holds one of the wanted addresses.
 struct Function {
+    /// The body comes first, and each scope comes before those that are inlined into it.
     scopes: Vec<Scope>,
+    /// The line table's rows for this function, sorted by address.
     rows: Vec<(u64, Row)>,
 }
 
-/// The frames at each of the sorted `addresses`, innermost first. `extent_of` gives the symbol that
-/// covers one. `release` is called now and then, to let go of the file's pages.
+/// Returns the frames at each of the sorted `addresses`, innermost first. An address is left out if
+/// its unit cannot be read.
 ///
-/// A unit that cannot be read gives nothing.
+/// `extent_of` gives the range of the symbol that covers an address. `release` is called now and
+/// then, to let go of the file's pages.
 pub fn look_up(
     dwarf: &Dwarf<'_>,
     addresses: &[u64],
@@ -79,8 +84,8 @@ pub fn look_up(
     found
 }
 
-/// The directory in which the first Rust crate was compiled. The linker puts the executable's own
-/// crate first, and cargo compiles it in its workspace's root.
+/// Returns the directory in which the first Rust crate was compiled. That is the workspace's root,
+/// because the linker puts the executable's own crate first and cargo compiles it there.
 pub fn first_crate_directory(dwarf: &Dwarf<'_>) -> Option<PathBuf> {
     let mut headers = dwarf.units();
     let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
@@ -88,7 +93,7 @@ pub fn first_crate_directory(dwarf: &Dwarf<'_>) -> Option<PathBuf> {
     Some(unit.comp_dir.map_or_else(PathBuf::new, |directory| text(directory).into()))
 }
 
-/// The source directory of the library crate with this name.
+/// Returns the source directory of the library crate with this name.
 pub fn library_directory(dwarf: &Dwarf<'_>, name: &str) -> Option<PathBuf> {
     let mut headers = dwarf.units();
     let units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
@@ -98,12 +103,13 @@ pub fn library_directory(dwarf: &Dwarf<'_>, name: &str) -> Option<PathBuf> {
     root.parent().map(PathBuf::from)
 }
 
-fn text(bytes: Reader<'_>) -> String {
+pub fn text(bytes: Reader<'_>) -> String {
     bytes.to_string_lossy().into_owned()
 }
 
-fn among<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
-    // The linker leaves what it discarded at address zero.
+/// Returns the addresses that lie in `range`.
+fn addresses_in<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
+    // A range that starts at zero describes code that the linker discarded.
     let from = if range.start == 0 {
         sorted.len()
     } else {
@@ -112,6 +118,7 @@ fn among<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
     &sorted[from..sorted.partition_point(|&it| it < range.end).max(from)]
 }
 
+/// Groups the addresses by the compilation unit that holds them.
 fn units_of(
     dwarf: &Dwarf<'_>,
     addresses: &[u64],
@@ -119,7 +126,7 @@ fn units_of(
     let (mut units, mut indexed) =
         (BTreeMap::<_, Vec<u64>>::new(), std::collections::BTreeSet::new());
     let mut add = |unit, range: gimli::Range| {
-        let inside = among(addresses, &(range.begin..range.end));
+        let inside = addresses_in(addresses, &(range.begin..range.end));
         if !inside.is_empty() {
             units.entry(unit).or_default().extend(inside);
         }
@@ -132,7 +139,7 @@ fn units_of(
             add(header.debug_info_offset(), entry.range());
         }
     }
-    // clang writes no index, and LTO may drop it.
+    // Some units are missing from `.debug_aranges`: clang does not write it, and LTO may drop it.
     let (mut offset, end) = (DebugInfoOffset(0), gimli::Section::reader(&dwarf.debug_info).len());
     while offset.0 < end {
         let header = dwarf.unit_header(offset)?;
@@ -158,7 +165,8 @@ fn look_up_in(
 ) -> gimli::Result<()> {
     let unit = dwarf.unit(dwarf.unit_header(offset)?)?;
     let mut functions = functions_at(dwarf, &unit, addresses, release)?;
-    // Line tables have no entry for a function with nothing inlined in it.
+    // A build with only line tables has no entry for a function into which nothing was inlined, so
+    // the function's symbol gives its range.
     for &address in addresses {
         if !functions.iter().any(|function| function.scopes[0].contains(address)) {
             let ranges = vec![extent_of(address).unwrap_or(address..address + 1)];
@@ -174,16 +182,19 @@ fn look_up_in(
         }
     }
     collect_rows(&unit, &mut functions, release)?;
-    let mut names = Names { dwarf, unit: &unit, other: None };
+    let mut reader = DeclarationReader::new(dwarf, &unit);
     for function in &mut functions {
         function.find_first_lines();
-        for &address in function.scopes[0].ranges.iter().flat_map(|range| among(addresses, range)) {
-            found.insert(address, function.frames_at(address, &mut names));
+        for &address in
+            function.scopes[0].ranges.iter().flat_map(|range| addresses_in(addresses, range))
+        {
+            found.insert(address, function.frames_at(address, &mut reader));
         }
     }
     Ok(())
 }
 
+/// Reads the scopes of each function in the unit that holds one of the addresses.
 fn functions_at<'a>(
     dwarf: &Dwarf<'a>,
     unit: &Unit<'a>,
@@ -221,7 +232,7 @@ fn functions_at<'a>(
         let ranges: Vec<_> =
             std::iter::from_fn(|| list.next().ok()?.map(|it| it.begin..it.end)).collect();
         if open.is_empty() {
-            match ranges.iter().map(|range| among(addresses, range).len()).sum() {
+            match ranges.iter().map(|range| addresses_in(addresses, range).len()).sum() {
                 0 => continue,
                 inside => left = left.saturating_sub(inside),
             }
@@ -242,6 +253,7 @@ fn functions_at<'a>(
     Ok(functions)
 }
 
+/// Runs the unit's line program, and gives each function the rows that lie in it.
 fn collect_rows(
     unit: &Unit<'_>,
     functions: &mut [Function],
@@ -283,7 +295,7 @@ impl Scope {
 
 impl Function {
     fn find_first_lines(&mut self) {
-        // Later scopes are deeper, so each row ends up with the innermost that covers it.
+        // A scope comes after its parent, so the innermost scope that covers a row is written last.
         let mut owners = vec![0; self.rows.len()];
         for (index, scope) in self.scopes.iter().enumerate().skip(1) {
             for range in scope.ranges.iter().filter(|range| range.start < range.end) {
@@ -302,100 +314,54 @@ impl Function {
                 *first = Some(row);
             }
         }
-        // A body starts with its declaration, whatever macros defined above it expand to.
+        // The body's first row is its declaration. Its lowest line may instead be in a macro that is
+        // defined higher up in the file.
         self.scopes[0].first =
             self.rows.first().map(|row| row.1).filter(|row| row.line > 0).or(self.scopes[0].first);
     }
 
-    fn frames_at(&self, address: u64, names: &mut Names<'_, '_>) -> Vec<SourceFrame> {
+    fn frames_at(&self, address: u64, reader: &mut DeclarationReader<'_, '_>) -> Vec<SourceFrame> {
         let innermost = self.scopes.iter().rposition(|scope| scope.contains(address));
         let mut row =
             self.rows[..self.rows.partition_point(|row| row.0 <= address)].last().map(|row| row.1);
         let outward = std::iter::successors(innermost, |&index| self.scopes[index].parent);
         let frames = outward.map(|index| {
             let scope = &self.scopes[index];
-            // Code that the optimiser merged from several lines has line zero, and any file.
+            // Code that the optimiser merged from several lines has line zero and an arbitrary file.
             let at = row.replace(scope.call).filter(|row| row.line > 0);
-            let (name, linkage_name) = names.of(scope.entry);
-            let is_anonymous = name.as_ref().is_some_and(|name| name.starts_with('{'));
+            let declaration = reader.read(scope.entry);
+            let is_anonymous = declaration.name.as_ref().is_some_and(|name| name.starts_with('{'));
             SourceFrame {
-                file: at.or(scope.first).and_then(|row| file_of(names.dwarf, names.unit, row.file)),
+                file: at
+                    .or(scope.first)
+                    .and_then(|row| file_of(reader.dwarf, reader.unit, row.file)),
                 line: at.map(|row| row.line),
                 first_line: scope.first.map(|row| row.line),
-                namesakes_above: if is_anonymous {
-                    self.namesakes_above(scope, &name, names)
+                same_name_rank: if is_anonymous {
+                    self.same_name_rank(scope, &declaration.name, reader)
                 } else {
                     0
                 },
-                compiled_in: crate_of(names.unit),
-                name,
-                linkage_name,
+                compiled_in: crate_of(reader.unit),
+                declaration,
             }
         });
         frames.collect()
     }
 
-    fn namesakes_above(
+    fn same_name_rank(
         &self,
         scope: &Scope,
         name: &Option<String>,
-        names: &mut Names<'_, '_>,
+        reader: &mut DeclarationReader<'_, '_>,
     ) -> usize {
         let Some(start) = scope.first else { return 0 };
         let above = self.scopes.iter().filter_map(|other| {
             let first =
                 other.first.filter(|first| first.file == start.file && first.line < start.line)?;
-            (names.of(other.entry).0 == *name).then_some(first.line)
+            (reader.read(other.entry).name == *name).then_some(first.line)
         });
         above.collect::<std::collections::BTreeSet<_>>().len()
-    }
-}
-
-/// Follows an entry's references to its names, which LTO may leave in another unit.
-struct Names<'a, 'data> {
-    dwarf: &'a Dwarf<'data>,
-    unit: &'a Unit<'data>,
-    other: Option<Unit<'data>>,
-}
-
-impl Names<'_, '_> {
-    fn of(&mut self, entry: Option<UnitOffset>) -> (Option<String>, Option<String>) {
-        let Some(entry) = entry else { return (None, None) };
-        let (mut name, mut linkage_name, mut next, mut elsewhere) = (None, None, entry, false);
-        for _ in 0..8 {
-            let unit = self.other.as_ref().filter(|_| elsewhere).unwrap_or(self.unit);
-            let Ok(entry) = unit.entry(next) else { break };
-            let string =
-                |name| self.dwarf.attr_string(unit, entry.attr_value(name)?).ok().map(text);
-            name = name.or_else(|| string(gimli::DW_AT_name));
-            linkage_name = linkage_name.or_else(|| string(gimli::DW_AT_linkage_name));
-            match entry
-                .attr_value(gimli::DW_AT_abstract_origin)
-                .or(entry.attr_value(gimli::DW_AT_specification))
-            {
-                Some(AttributeValue::UnitRef(offset)) => next = offset,
-                Some(AttributeValue::DebugInfoRef(offset)) => {
-                    let Some(offset) = self.open_unit_at(offset) else { break };
-                    (next, elsewhere) = (offset, true);
-                }
-                _ => break,
-            }
-        }
-        (name, linkage_name)
-    }
-
-    fn open_unit_at(&mut self, offset: DebugInfoOffset) -> Option<UnitOffset> {
-        if let Some(found) =
-            self.other.as_ref().and_then(|unit| offset.to_unit_offset(&unit.header))
-        {
-            return Some(found);
-        }
-        let mut headers = self.dwarf.units();
-        let mut headers = std::iter::from_fn(|| headers.next().ok()?);
-        let (header, found) =
-            headers.find_map(|header| Some((header, offset.to_unit_offset(&header)?)))?;
-        self.other = Some(self.dwarf.unit(header).ok()?);
-        Some(found)
     }
 }
 
@@ -411,7 +377,8 @@ fn file_of<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, index: u64) -> Option<PathBuf
     Some(unit.comp_dir.into_iter().chain(parts).map(text).collect())
 }
 
-/// rustc names a unit `ROOT_FILE/@/CRATE.HASH`, or with only a hash in an incremental build.
+/// Returns the name and root file of a unit's crate. rustc names a unit `ROOT_FILE/@/CRATE.HASH`.
+/// An incremental build leaves out `CRATE.`, and the name is then empty.
 fn crate_of(unit: &Unit<'_>) -> Option<(String, PathBuf)> {
     let name = text(unit.name?);
     let (root, rest) = name.split_once("/@/")?;

@@ -1,6 +1,7 @@
 //! From instructions to functions, files and lines.
 
 mod binary;
+mod declaration;
 mod dwarf;
 mod names;
 mod own_code;

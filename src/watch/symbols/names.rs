@@ -1,15 +1,16 @@
-//! Readable names for functions, and an identity that outlasts a rebuild.
-
-use std::io::{BufRead, BufReader};
+//! Gives each frame a readable function name, and an identity that survives a rebuild.
+//!
+//! Both come from the binary alone, so they are the same on every host that runs it.
 
 use super::dwarf::SourceFrame;
 use super::own_code::OwnCode;
 use crate::watch::record::Frame;
 
-/// Generic arguments can run to kilobytes.
-const LONGEST: usize = 240;
+/// Longer names are cut, because generic arguments can make a name several kilobytes long.
+const MAX_NAME_BYTES: usize = 240;
 
-/// Completes `frame`. `symbol` is that of the function that the code was compiled into.
+/// Fills in `frame` from its debug information. `symbol` is the mangled name of the function that
+/// the code was compiled into, which for an inlined frame is one of its callers.
 pub fn describe(
     source: &SourceFrame,
     symbol: Option<&str>,
@@ -17,34 +18,29 @@ pub fn describe(
     in_executable: bool,
     frame: Frame,
 ) -> Frame {
-    let demangle =
-        |mangled: &str| without_arguments(&format!("{:#}", rustc_demangle::demangle(mangled)));
     let symbol = symbol.map(demangle);
-    let written = source.name.as_deref().map(|name| name.split('<').next().unwrap_or(name));
-    let path =
-        symbol.clone().filter(|_| !frame.inlined).or(source.linkage_name.as_deref().map(demangle));
+    let name = source.declaration.short_name();
+    let linkage_name = source.declaration.linkage_name.as_deref();
+    let path = symbol.clone().filter(|_| !frame.inlined).or(linkage_name.map(demangle));
     let own = own_code.includes(source.file.as_deref(), path.as_deref(), in_executable);
-    let function = match (&path, written) {
-        (Some(path), None)
-            if own && path.ends_with("{{closure}}") && opens_async_function(source) =>
-        {
-            Some(readable(path, Some("{async_fn")))
-        }
-        (Some(path), _) => Some(readable(path, written)),
-        (None, Some(written)) if own => Some(from_source(source, written)),
-        (None, written) => written.map(str::to_owned),
+    let function = match (&path, name) {
+        (Some(path), _) => Some(readable(path, &source.declaration.enclosing_closures, name)),
+        (None, Some(name)) if own => Some(path_from_file_name(source, name)),
+        (None, name) => name.map(str::to_owned),
     };
     let file = source.file.as_deref().map(|file| own_code.shorten(file));
-    // Lines count from the function's start, so that an edit above it changes nothing.
+    // The line counts from the function's start, so that an edit above the function keeps the id.
     let line =
         source.line.zip(source.first_line).map(|(line, first)| i64::from(line) - i64::from(first));
-    let whereabouts = match written {
-        Some(written) if !written.starts_with('{') && path.is_none() => None,
-        _ => Some((path.or(symbol), source.namesakes_above)),
+    // A named function that has no path is known by its file and name, wherever it was inlined.
+    let qualifier = match name {
+        Some(name) if !name.starts_with('{') && path.is_none() => None,
+        _ => Some((path.or(symbol), source.same_name_rank)),
     };
     Frame {
-        identity: checksum(&format!("{file:?} {written:?} {whereabouts:?} {line:?}")),
-        function: function.map(|name| name[..name.floor_char_boundary(LONGEST)].into()),
+        // Site ids come from this text, so any change to it changes the ids that users have saved.
+        identity: checksum(&format!("{file:?} {name:?} {qualifier:?} {line:?}")),
+        function: function.map(|name| name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()),
         file: file.map(Into::into),
         line: source.line,
         own,
@@ -52,12 +48,17 @@ pub fn describe(
     }
 }
 
-/// The same on every host and in every release.
+/// Hashes `text` to a value that is the same on every host and in every release.
 pub fn checksum(text: &str) -> u32 {
     crc32fast::hash(text.as_bytes())
 }
 
-/// Drops each `::<…>`, so that a generic function has one name.
+/// Returns the path in a mangled name, without its hash and its generic arguments.
+pub fn demangle(mangled: &str) -> String {
+    without_arguments(&format!("{:#}", rustc_demangle::demangle(mangled)))
+}
+
+/// Drops each `::<…>`, so that every instance of a generic function has the same name.
 fn without_arguments(path: &str) -> String {
     let (mut kept, mut rest) = (String::new(), path);
     while let Some((before, after)) = rest.split_once("::<") {
@@ -74,32 +75,46 @@ fn without_arguments(path: &str) -> String {
     kept + rest
 }
 
-/// The mangled path calls an async function's body a closure, and the written name knows better.
-fn readable(path: &str, written: Option<&str>) -> String {
+/// Whether a mangled path calls the item with this debug name a closure. It does so for async
+/// functions and async blocks too.
+pub fn is_mangled_as_closure(name: &str) -> bool {
+    name.starts_with("{closure") || name.starts_with("{async_")
+}
+
+/// Rewrites each "closure" in a demangled path as what the debug information says that it is.
+/// `enclosing` has the debug names of the closures around the function, outermost first.
+///
+/// The two are matched from the right, because the left of a path may hold types that mention
+/// other closures, and because line tables give only the function's own name.
+fn readable(path: &str, enclosing: &[String], name: Option<&str>) -> String {
     let path = path.replace("{{closure}}", "{closure}");
-    match (path.rsplit_once("::{closure"), written) {
-        (Some((function, _)), Some(written)) if written.starts_with("{async_fn") => {
-            function.to_owned()
+    let own_name = name.filter(|name| is_mangled_as_closure(name));
+    let (mut head, mut tail) = (path.as_str(), String::new());
+    for name in enclosing.iter().map(String::as_str).chain(own_name).rev() {
+        let Some((before, closure)) = head.rsplit_once("::{closure") else { break };
+        tail.insert_str(0, closure.split_once('}').map_or("", |(_, after)| after));
+        // The body of an async function goes by the function's name.
+        if !name.starts_with("{async_fn") {
+            tail.insert_str(0, &format!("::{}", without_index(name)));
         }
-        (Some((outer, _)), Some(written)) if written.starts_with('{') => {
-            format!("{outer}::{}", kind(written))
-        }
-        _ => path,
+        head = before;
     }
+    // The compiler makes two nested items of one async closure.
+    format!("{head}{tail}").replace("{closure}::{async closure}", "{async closure}")
 }
 
-/// `{async_block#0}` gives `{async block}`.
-fn kind(written: &str) -> String {
-    format!("{}}}", written.split(['#', '}']).next().unwrap_or(written).replace('_', " "))
+/// Turns a debug name such as `{async_block#0}` into `{async block}`.
+fn without_index(name: &str) -> String {
+    format!("{}}}", name.split(['#', '}']).next().unwrap_or(name).replace('_', " "))
 }
 
-/// Line tables give an inlined function no path, so its module is read off its file's name.
-fn from_source(source: &SourceFrame, written: &str) -> String {
+/// Infers a function's path from the name of its file. Line tables give an inlined function no path.
+fn path_from_file_name(source: &SourceFrame, name: &str) -> String {
     let mut path = Vec::new();
-    if let (Some(file), Some((name, root))) = (&source.file, &source.compiled_in)
+    if let (Some(file), Some((crate_name, root))) = (&source.file, &source.compiled_in)
         && let Some(Ok(within)) = root.parent().map(|directory| file.strip_prefix(directory))
     {
-        path.push(name.clone());
+        path.push(crate_name.clone());
         if file != root {
             path.extend(
                 within.with_extension("").iter().map(|part| part.to_string_lossy().into_owned()),
@@ -107,66 +122,46 @@ fn from_source(source: &SourceFrame, written: &str) -> String {
         }
         path.retain(|part| !["", "mod", "lib"].contains(&part.as_str()));
     }
-    if written.starts_with('{') {
-        let enclosing = source_up_to_start(source).and_then(innermost_function);
-        let is_named = enclosing.is_some() && written.starts_with("{async_fn");
-        path.extend(enclosing.into_iter().chain((!is_named).then(|| kind(written))));
-    } else {
-        path.push(written.to_owned());
-    }
+    path.push(if name.starts_with('{') { without_index(name) } else { name.to_owned() });
     path.join("::")
-}
-
-/// Line tables do not name an async function. Its source does, where that is at hand and older than
-/// the executable. These are the lines as far as the function's first.
-fn source_up_to_start(source: &SourceFrame) -> Option<impl Iterator<Item = String> + use<>> {
-    let file = source.file.as_deref()?;
-    let (text, executable) = (file.metadata().ok()?, std::fs::metadata("/proc/self/exe").ok()?);
-    if !text.is_file() || text.modified().ok()? > executable.modified().ok()? {
-        return None;
-    }
-    let lines = BufReader::new(std::fs::File::open(file).ok()?).lines().map_while(Result::ok);
-    Some(lines.take(source.first_line? as usize))
-}
-
-/// An async function's body starts where its signature ends.
-fn opens_async_function(source: &SourceFrame) -> bool {
-    let line = source_up_to_start(source).and_then(Iterator::last).unwrap_or_default();
-    line.contains("async fn ") || (line.trim_start().starts_with(')') && line.ends_with('{'))
-}
-
-/// The last function declared that no later line has closed, going by indentation.
-fn innermost_function(lines: impl Iterator<Item = String>) -> Option<String> {
-    let mut open: Vec<(usize, String)> = Vec::new();
-    for line in lines {
-        let code = line.trim_start();
-        let indent = line.len() - code.len();
-        if code.starts_with(|c: char| c == '}' || c.is_alphabetic()) && !code.starts_with("where") {
-            open.retain(|function| function.0 < indent);
-        }
-        let mut words =
-            code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-        let is_qualifier =
-            |word: &&str| ["pub", "crate", "super", "async", "const", "unsafe"].contains(word);
-        if !code.starts_with('/') && words.find(|word| !is_qualifier(word)) == Some("fn") {
-            open.extend(words.next().map(|name| (indent, name.to_owned())));
-        }
-    }
-    open.pop().map(|function| function.1)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// `names` holds the debug names of the enclosing closures, and then the function's own.
+    fn read(path: &str, names: &str) -> String {
+        let mut names: Vec<_> = names.split_whitespace().map(String::from).collect();
+        let own = names.pop();
+        readable(path, &names, own.as_deref())
+    }
+
     #[test]
-    fn async_functions_and_closures_read_as_written() {
-        assert_eq!(readable("shop::pay::{{closure}}", Some("{async_fn#0}")), "shop::pay");
+    fn each_closure_in_a_path_is_named_for_what_it_is() {
+        for (path, names, expected) in [
+            ("pay::{{closure}}", "{async_fn#0}", "pay"),
+            ("pay::{{closure}}::{{closure}}", "{async_fn#0} {closure#1}", "pay::{closure}"),
+            ("pay::{closure#0}::{closure#1}", "{async_fn#0} {async_block#1}", "pay::{async block}"),
+            ("pay::{{closure}}::fee", "{async_fn#0} fee", "pay::fee"),
+            ("f::{{closure}}::{{closure}}", "{closure#0} {async_closure#0}", "f::{async closure}"),
+            ("<F<a::{closure#0}>>::m::{closure#0}", "{async_fn#0}", "<F<a::{closure#0}>>::m"),
+        ] {
+            assert_eq!(read(path, names), expected);
+        }
+    }
+
+    #[test]
+    fn a_closure_with_no_debug_name_stays_a_closure() {
+        assert_eq!(read("pay::{{closure}}", ""), "pay::{closure}");
         assert_eq!(
-            readable("shop::pay::{closure#0}", Some("{async_block#1}")),
-            "shop::pay::{async block}"
+            read("pay::{{closure}}::{{closure}}", "{async_block#0}"),
+            "pay::{closure}::{async block}"
         );
-        assert_eq!(readable("shop::pay::{{closure}}", None), "shop::pay::{closure}");
+    }
+
+    #[test]
+    fn generic_arguments_are_dropped() {
         assert_eq!(
             without_arguments("a::sort::<Vec<u8>, fn() -> u8>::{closure#0}"),
             "a::sort::{closure#0}"
@@ -174,16 +169,14 @@ mod tests {
     }
 
     #[test]
-    fn the_function_around_a_line_is_found_by_indentation() {
-        let around = |source: &str| innermost_function(source.lines().map(String::from));
-        assert_eq!(
-            around("fn a() {}\npub(crate) async fn pay(\n    x: u8,\n) {\n    x").unwrap(),
-            "pay"
-        );
-        assert_eq!(
-            around("fn outer() {\n    fn inner() {\n    }\n    // fn no\n    x").unwrap(),
-            "outer"
-        );
-        assert_eq!(around("fn a() {\n}\nstatic X: F = || {\n    x"), None);
+    fn a_path_is_inferred_from_the_file_where_the_binary_has_none() {
+        let path = |file: &str, name| {
+            let compiled_in = Some(("shop".to_owned(), "/shop/src/main.rs".into()));
+            let source = SourceFrame { file: Some(file.into()), compiled_in, ..Default::default() };
+            path_from_file_name(&source, name)
+        };
+        assert_eq!(path("/shop/src/cart/mod.rs", "reserve"), "shop::cart::reserve");
+        assert_eq!(path("/shop/src/main.rs", "{async_fn#0}"), "shop::{async fn}");
+        assert_eq!(path("/shop/other/src/lib.rs", "reserve"), "reserve");
     }
 }

@@ -1,27 +1,28 @@
-//! Which code is the application's own, and so may be a site.
+//! Decides which code is the application's own. A stall is blamed on that code before any other.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-/// The entry of the setting that stands for what is own code without one.
+/// In the `own_code` setting, this entry stands for the executable's workspace, which is the default.
 pub const WORKSPACE: &str = ".";
 
-/// Paths under which only dependencies lie, wherever the workspace is.
-const FOREIGN: [&str; 5] =
+/// A path that holds one of these belongs to a dependency, even if it is inside the workspace.
+const DEPENDENCY_MARKERS: [&str; 5] =
     ["registry/src/", "git/checkouts/", "rustlib/src/", "/rustc/", "/rust/deps/"];
-/// Directories of a workspace that hold no code of its own.
-const NOT_OWN: [&str; 2] = ["target", "vendor"];
+/// These directories of a workspace hold generated or third-party code.
+const EXCLUDED_DIRECTORIES: [&str; 2] = ["target", "vendor"];
 const SYSTEM_CRATES: [&str; 8] =
     ["std", "core", "alloc", "test", "hashbrown", "compiler_builtins", "__rustc", "loopwatch"];
 
 #[derive(Debug, Default)]
 pub struct OwnCode {
-    /// Crate names and path prefixes from the user, which replace the rules below.
+    /// The crate names and path prefixes that the user gave. If any, they replace the workspace.
     setting: Vec<String>,
     workspace: Option<PathBuf>,
     /// loopwatch's source directory, which may be inside the workspace.
     library: Option<PathBuf>,
-    /// For a build without line tables: the dependencies, by the paths in their panic messages.
+    /// The names of the dependencies, taken from the file paths in their panic messages. They are
+    /// needed only in a build without line tables, where frames have no file.
     dependencies: HashSet<String>,
 }
 
@@ -46,27 +47,29 @@ impl OwnCode {
         Self { library, ..self }
     }
 
-    /// `path` is the function's demangled name.
+    /// Whether a function is the application's own. `path` is its demangled name.
     pub fn includes(&self, file: Option<&Path>, path: Option<&str>, in_executable: bool) -> bool {
         let crate_name = path.and_then(crate_of);
-        let is_meant = |entry: &str| match entry {
+        let matches = |entry: &str| match entry {
             WORKSPACE => self.is_in_workspace(file, crate_name, in_executable),
             _ => {
-                crate_name.is_some_and(|name| squash(name) == squash(entry))
+                crate_name.is_some_and(|name| normalize(name) == normalize(entry))
                     || file.is_some_and(|file| self.is_under(file, entry))
             }
         };
         match &self.setting[..] {
-            [] => is_meant(WORKSPACE),
-            entries => entries.iter().any(|entry| is_meant(entry)),
+            [] => matches(WORKSPACE),
+            entries => entries.iter().any(|entry| matches(entry)),
         }
     }
 
-    /// `entry` is a path's start or a package's name.
+    /// Whether `file` is covered by `entry`, which is a path prefix or the name of a package.
     fn is_under(&self, file: &Path, entry: &str) -> bool {
         file.starts_with(entry)
             || Path::new(&self.shorten(file)).starts_with(entry)
-            || file.iter().any(|part| squash(package_of(&part.to_string_lossy())) == squash(entry))
+            || file
+                .iter()
+                .any(|part| normalize(package_of(&part.to_string_lossy())) == normalize(entry))
     }
 
     fn is_in_workspace(
@@ -77,20 +80,22 @@ impl OwnCode {
     ) -> bool {
         match (file, &self.workspace) {
             (Some(file), Some(_)) => self.within_workspace(file).is_some_and(|within| {
-                !NOT_OWN.iter().any(|directory| within.starts_with(directory))
+                !EXCLUDED_DIRECTORIES.iter().any(|directory| within.starts_with(directory))
                     && !self.library.as_ref().is_some_and(|library| file.starts_with(library))
             }),
             (None, None) => {
                 in_executable
                     && crate_name.is_some_and(|name| {
-                        !SYSTEM_CRATES.contains(&name) && !self.dependencies.contains(&squash(name))
+                        !SYSTEM_CRATES.contains(&name)
+                            && !self.dependencies.contains(&normalize(name))
                     })
             }
             _ => false,
         }
     }
 
-    /// Whether a function is neither the standard library's, libc's nor ours.
+    /// Whether a function belongs to a crate other than the standard library and loopwatch. A C
+    /// function, such as one of libc's, has no crate.
     pub fn is_third_party(path: &str) -> bool {
         crate_of(path).is_some_and(|name| !SYSTEM_CRATES.contains(&name))
     }
@@ -101,16 +106,16 @@ impl OwnCode {
             .ok()
             .filter(|within| within.is_relative())?;
         let text = format!("/{}", within.display());
-        (!FOREIGN.iter().any(|marker| text.contains(marker))).then_some(within)
+        (!DEPENDENCY_MARKERS.iter().any(|marker| text.contains(marker))).then_some(within)
     }
 
-    /// The path without the part that depends on the machine that built it.
+    /// Removes the part of a path that depends on the machine that built the binary.
     pub fn shorten(&self, file: &Path) -> String {
         if let Some(within) = self.within_workspace(file) {
             return within.display().to_string();
         }
         let text = file.to_string_lossy();
-        // The part after the marker is a registry's name, a commit or the like.
+        // The directory after the marker is dropped too. It names a registry, a commit or the like.
         let after = |marker: &str| Some(text.split_once(marker)?.1.split_once('/')?.1);
         after("registry/src/")
             .or(after("/rustc/"))
@@ -120,13 +125,13 @@ impl OwnCode {
     }
 }
 
-/// This library's source directory, which is relative if it is in the workspace being built.
+/// Returns loopwatch's source directory. It is relative if loopwatch is in the workspace being built.
 fn library() -> &'static Path {
     Path::new(file!()).ancestors().nth(3).expect("this file is three levels down")
 }
 
-/// The crate of a demangled path. For `<Type as Trait>::method` that is the type's, unless the
-/// type is the standard library's or generic.
+/// Returns the crate of a demangled path. For `<Type as Trait>::method` that is the type's crate,
+/// or the trait's if the type is a generic parameter or belongs to the standard library.
 fn crate_of(path: &str) -> Option<&str> {
     fn first(path: &str) -> Option<&str> {
         let name =
@@ -137,17 +142,18 @@ fn crate_of(path: &str) -> Option<&str> {
     first(path).filter(|name| !SYSTEM_CRATES.contains(name)).or(of_trait).or(first(path))
 }
 
-/// A package is `md-5` where its crate is `md5`.
-fn squash(name: &str) -> String {
+/// Makes a package's name equal to its crate's: the package `md-5` holds the crate `md5`.
+fn normalize(name: &str) -> String {
     name.replace(['-', '_'], "").to_lowercase()
 }
 
-/// `serde_json-1.0.1` gives `serde_json`.
+/// Drops the version from a directory's name, so that `serde_json-1.0.1` becomes `serde_json`.
 fn package_of(directory: &str) -> &str {
     let before_dot = directory.split_once('.').map(|parts| parts.0);
     before_dot.and_then(|text| text.rsplit_once('-')).map_or(directory, |parts| parts.0)
 }
 
+/// Finds the dependencies whose source paths appear in `constants`, as panic locations do.
 fn dependencies_in(constants: &[u8]) -> impl Iterator<Item = String> {
     memchr::memmem::find_iter(constants, b".rs\0").filter_map(|end| {
         let text = String::from_utf8_lossy(&constants[end.saturating_sub(240)..end]);
@@ -159,11 +165,11 @@ fn dependencies_in(constants: &[u8]) -> impl Iterator<Item = String> {
             .and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('-'));
         match checkout {
             Some((repository, _)) if directory.chars().all(|c| c.is_ascii_hexdigit()) => {
-                Some(squash(repository))
+                Some(normalize(repository))
             }
-            Some(_) => Some(squash(directory)),
+            Some(_) => Some(normalize(directory)),
             None => (package_of(directory) != directory || path.contains("vendor/"))
-                .then(|| squash(package_of(directory))),
+                .then(|| normalize(package_of(directory))),
         }
     })
 }
