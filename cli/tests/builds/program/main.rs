@@ -1,8 +1,9 @@
-//! The program that the tests build in several ways. It plants every fault, and prints where each
-//! was and what the watch made of it.
+//! The program that the tests build in several ways. It plants every fault, and prints the line of
+//! each along with the watch's report. Given a path, it first replaces its own file with that one.
 
 #[allow(dead_code)]
 mod faults;
+mod shapes;
 
 use std::time::Duration;
 
@@ -21,7 +22,8 @@ fn main() {
         }
         planted
     });
-    // Run in either order, so that an id cannot come from which was seen first.
+    // These two closures have the same path. They can run in either order, so that a test can show
+    // that their ids do not depend on which stalled first.
     let mut twins: [(_, fn()); 2] = [
         ("first twin", || {
             (std::thread::sleep(Duration::from_millis(150)), drop(std::hint::black_box([1]))).0
@@ -34,11 +36,6 @@ fn main() {
     for (name, twin) in twins {
         runtime.block_on(loopwatch::named(name, async { std::hint::black_box(twin)() }));
     }
-    runtime.block_on(async { loopwatch::spawn_named("async", checkout()).await.unwrap() });
+    runtime.block_on(shapes::plant_all());
     println!("{}", serde_json::to_string(&(planted, runtime.watch().report())).unwrap());
-}
-
-async fn checkout() {
-    std::thread::sleep(Duration::from_millis(150));
-    std::hint::black_box(());
 }
