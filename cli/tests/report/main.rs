@@ -37,6 +37,29 @@ fn with(mut stall: Value, key: &str, value: Value) -> Value {
 }
 
 #[test]
+fn a_report_saved_by_the_first_release_is_summarised_whole() {
+    let summary = run(&["-"], include_bytes!("../../../tests/released/report.json")).unwrap();
+    let mut rest = summary.as_str();
+    for part in [
+        "Stalls on record: 5, 2.4 s in all",
+        "## 1. network: 1.3 s, once (ongoing)",
+        "waited on  127.0.0.1:45161",
+        "## 2. lock: 450 ms, once",
+        "at         shop::main (shop/src/main.rs:14)\n    site       e275d037",
+        "std::sync::poison::mutex::Mutex<T>::lock",
+        "note       no stack: perf is not available",
+        "## 4. sleep: 162 ms, once (suspected)",
+        "taken by   render mail, 100 ms",
+        "## Slow pool jobs",
+        "pool       database",
+        "## Expected blocking",
+        "expected   load the catalogue",
+    ] {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in:\n{summary}")).1;
+    }
+}
+
+#[test]
 fn sites_are_ranked_by_time_lost_and_not_by_their_worst_stall() {
     let stalls = [stall("rare", 0.9), stall("often", 0.5), stall("often", 0.7)];
     let expected = "\
