@@ -1,4 +1,4 @@
-//! The scrapers, which check that no counter ever falls.
+//! Scrapes the metrics, and checks that no counter ever falls.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use loopwatch::time::sleep;
 
-use crate::client::Connection;
+use super::client::Connection;
 
-const GAP: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_millis(500);
 
-/// Each series and its value.
+/// The value of each series in one scrape.
 #[derive(Default)]
 pub struct Scrape(pub HashMap<String, f64>);
 
@@ -22,7 +22,7 @@ impl Scrape {
         Self(series.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect())
     }
 
-    /// The values of the series that start with `prefix`.
+    /// Returns the values of the series that start with `prefix`.
     pub fn values(&self, prefix: &str) -> impl Iterator<Item = f64> {
         self.0.iter().filter(move |series| series.0.starts_with(prefix)).map(|series| *series.1)
     }
@@ -40,7 +40,8 @@ impl Scraper {
         Self { scrapes: 0, endpoint, reconnects: true, last: Scrape::default() }
     }
 
-    /// This one is still served while the service has no descriptor to spare.
+    /// Makes a scraper that keeps its connection, so it is served even when the service has run out
+    /// of descriptors.
     pub fn connected(endpoint: SocketAddr) -> Self {
         Self { reconnects: false, ..Self::reconnecting(endpoint) }
     }
@@ -48,7 +49,7 @@ impl Scraper {
     pub async fn run(mut self, until: Instant) -> Self {
         let mut connection = Connection::open(self.endpoint).await;
         while Instant::now() < until {
-            sleep(GAP).await;
+            sleep(INTERVAL).await;
             if self.reconnects {
                 connection = Connection::open(self.endpoint).await;
             }

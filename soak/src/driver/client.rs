@@ -1,4 +1,5 @@
-//! Just enough HTTP to hold 10,000 connections on one thread. A lost or very late reply panics.
+//! A minimal HTTP client that can hold 10,000 connections on one thread. It panics if a reply is
+//! lost or very late.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,26 +8,27 @@ use std::time::Duration;
 use loopwatch::net::TcpStream;
 use loopwatch::time::timeout;
 
-pub const HANG: Duration = Duration::from_secs(60);
+/// Any wait on the service that lasts this long counts as a hang.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Connection(TcpStream);
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Self {
-        let stream = timeout(HANG, TcpStream::connect(address)).await.expect("connecting hung");
+        let stream = timeout(TIMEOUT, TcpStream::connect(address)).await.expect("connecting hung");
         Self(stream.expect("the service takes a connection"))
     }
 
-    /// The status and the body of the reply to a request such as `GET /`.
-    pub async fn ask(&self, request: &str) -> (u16, String) {
-        let reply = timeout(HANG, self.exchange(request)).await;
+    /// Sends a request such as `GET /`, and returns the reply's status and body.
+    pub async fn request(&self, request: &str) -> (u16, String) {
+        let reply = timeout(TIMEOUT, self.exchange(request)).await;
         let reply = reply.unwrap_or_else(|_| panic!("{request} hung"));
         reply.unwrap_or_else(|error| panic!("the reply to {request} was lost: {error}"))
     }
 
-    /// The body of a reply that must be a success.
+    /// Returns the body at `path`, and panics unless the status is 200.
     pub async fn get(&self, path: &str) -> String {
-        let (status, body) = self.ask(&format!("GET {path}")).await;
+        let (status, body) = self.request(&format!("GET {path}")).await;
         assert_eq!(status, 200, "{path}: {body}");
         body
     }
@@ -53,7 +55,7 @@ impl Connection {
     }
 }
 
-/// The status, and the lengths of the head and the body, once the head is whole.
+/// Returns the status and the lengths of the head and the body, or `None` if the head is incomplete.
 fn parse_head(bytes: &[u8]) -> Option<(u16, usize, usize)> {
     let mut headers = [httparse::EMPTY_HEADER; 16];
     let mut head = httparse::Response::new(&mut headers);
@@ -62,7 +64,7 @@ fn parse_head(bytes: &[u8]) -> Option<(u16, usize, usize)> {
     Some((head.code?, length, str::from_utf8(stated.value).unwrap().parse().unwrap()))
 }
 
-/// [`Connection::get`], on a connection of its own.
+/// Calls [`Connection::get`] on a new connection.
 pub async fn get(address: SocketAddr, path: &str) -> String {
     Connection::open(address).await.get(path).await
 }

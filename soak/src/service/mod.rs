@@ -1,4 +1,14 @@
-//! The service under test: the demo's shop, and under `/soak/` what the shop has no reason to do.
+//! The service under test. It is the demo's shop, with extra routes under `/soak/` that plant
+//! stalls, use up resources and report figures.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/diagnosis/faults.rs"]
+pub mod faults;
+#[path = "../../../cli/src/demo/shop.rs"]
+mod shop;
+#[path = "../../../cli/src/demo/suppliers.rs"]
+mod suppliers;
+mod sys;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -12,28 +22,30 @@ use loopwatch::record::{Cause, Stall};
 use loopwatch::{HandlerName, Runtime, Watch, http, spawn_blocking, time};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::shop::Shop;
-use crate::{faults, sys};
+use shop::Shop;
 
+/// The argument that makes this program run as the service.
+pub const ARGUMENT: &str = "service";
 pub const LOOPS: usize = 4;
-/// The threads that each `/soak/threads` starts. Each stalls once.
-pub const VISITING_THREADS: u64 = 4;
+/// Each request to `/soak/threads` starts this many threads, and each of them stalls once.
+pub const SHORT_LIVED_THREADS: u64 = 4;
 /// On a fast machine, this fault can be over before the threshold.
 pub const MAY_BE_SHORT: &str = "long_system_call";
 const THRESHOLD: Duration = Duration::from_millis(1);
 const FAULT_LENGTH: Duration = Duration::from_millis(2);
 const EXHAUSTED_FOR: Duration = Duration::from_millis(300);
 
-/// The finished records of each cause.
+/// The number of finished stalls of each cause.
 static RECORDS: [AtomicU64; Cause::ALL.len()] = [const { AtomicU64::new(0) }; Cause::ALL.len()];
 
-/// The names under which stalls were planted, and the finished records that have one of them.
+/// The handler names under which stalls were planted.
 static PLANTED_NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+/// The number of finished stalls that have one of those names.
 static PLANTED_RECORDS: AtomicU64 = AtomicU64::new(0);
 
-/// Prints its address and its endpoint's, and serves until standard input ends.
+/// Prints the addresses of the shop and the endpoint, and serves until standard input ends.
 pub fn run() -> io::Result<()> {
-    // A process that is stopped or hung would not notice the end of its input.
+    // The service must die with the driver even if it is stopped or hung, and cannot read its input.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     sys::block_sigchld();
     let runtime = Runtime::builder()
@@ -70,7 +82,7 @@ fn count_record(stall: &Stall) {
     PLANTED_RECORDS.fetch_add(stall.handler.as_deref().is_some_and(is_planted).into(), Relaxed);
 }
 
-/// A name that only planted stalls have.
+/// Makes a handler name that only planted stalls have, and remembers it.
 fn planted_name(text: &str) -> HandlerName {
     let name = HandlerName::new(&format!("planted {text}"));
     PLANTED_NAMES.lock().unwrap().insert(name.as_str());
@@ -81,9 +93,9 @@ fn planted<T>(path: &str, plant: impl FnOnce() -> T) -> impl Future<Output = T> 
     loopwatch::named(planted_name(path), async { plant() })
 }
 
-/// Does `/soak/ACTION/ANYTHING`. Unless it is asked for figures, it replies with the path.
+/// Handles `/soak/ACTION/ANYTHING`. The reply is the path, unless the action asks for figures.
 async fn act(path: &str, watch: Watch) -> io::Result<String> {
-    // A new name each time, as a careless service gives, fills every table that names go into.
+    // A careless service gives each request a new name. Doing so fills every table that holds names.
     loopwatch::set_handler_name(path);
     match path.split('/').nth(2).unwrap_or_default() {
         "heap" => return Ok(sys::heap_bytes().to_string()),
@@ -92,7 +104,7 @@ async fn act(path: &str, watch: Watch) -> io::Result<String> {
         "pool" => spawn_blocking(|| ()).await?,
         "dlopen" => planted(path, load_and_unload).await?,
         "overload" => overload().await?,
-        "threads" => spawn_blocking(move || visit_on_new_threads(&watch)).await?,
+        "threads" => spawn_blocking(move || stall_on_new_threads(&watch)).await?,
         "exhaust" => exhaust_descriptors().await,
         name => {
             let fault = faults::ALL.iter().find(|fault| fault.name == name);
@@ -109,7 +121,7 @@ async fn act(path: &str, watch: Watch) -> io::Result<String> {
     Ok(path.to_owned())
 }
 
-/// Goes on for long enough to be sampled inside the loader.
+/// Loads and unloads a library for long enough that a sample lands inside the dynamic loader.
 fn load_and_unload() -> io::Result<()> {
     let start = Instant::now();
     while start.elapsed() < FAULT_LENGTH {
@@ -129,15 +141,15 @@ async fn overload() -> io::Result<()> {
     Ok(())
 }
 
-/// Each thread is watched, and exits in the middle of its stall.
-fn visit_on_new_threads(watch: &Watch) {
-    let all_watched = Barrier::new(VISITING_THREADS as usize);
+/// Starts watched threads that each exit in the middle of a stall.
+fn stall_on_new_threads(watch: &Watch) {
+    let all_watched = Barrier::new(SHORT_LIVED_THREADS as usize);
     thread::scope(|scope| {
-        for _ in 0..VISITING_THREADS {
+        for _ in 0..SHORT_LIVED_THREADS {
             scope.spawn(|| {
                 let thread = watch.register_thread().unwrap();
                 all_watched.wait();
-                thread.begin(planted_name("visitor"));
+                thread.begin(planted_name("short-lived thread"));
                 let start = Instant::now();
                 while start.elapsed() < FAULT_LENGTH {}
             });

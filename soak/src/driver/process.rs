@@ -1,4 +1,4 @@
-//! The service's process, from outside.
+//! Starts and stops the service's process, and checks what it logs.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -8,12 +8,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use crate::client::HANG;
+use super::client::TIMEOUT;
+use crate::service;
 
-/// The argument that makes this program the service.
-pub const SERVICE: &str = "service";
-
-pub struct Subject {
+pub struct ServiceProcess {
     pub pid: Pid,
     pub shop: SocketAddr,
     pub endpoint: SocketAddr,
@@ -21,10 +19,14 @@ pub struct Subject {
     log_reader: JoinHandle<usize>,
 }
 
-impl Subject {
+impl ServiceProcess {
     pub fn start() -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.arg(SERVICE).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .arg(service::ARGUMENT)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let log = BufReader::new(process.stderr.take().unwrap());
         let log_reader = thread::spawn(|| read_log(log));
@@ -39,7 +41,7 @@ impl Subject {
         drop(self.process.stdin.take());
         let asked = Instant::now();
         while self.process.try_wait().unwrap().is_none() {
-            assert!(asked.elapsed() < HANG, "the service hung on its way out");
+            assert!(asked.elapsed() < TIMEOUT, "the service hung on its way out");
             thread::sleep(Duration::from_millis(10));
         }
         let status = self.process.wait().unwrap();
@@ -48,7 +50,8 @@ impl Subject {
     }
 }
 
-/// Counts the lines. The watch outlives a panic of its own, so the message is the only sign of one.
+/// Counts the log's lines, and panics at one that is not part of a stall record. The watch survives
+/// its own panics, so a message in the log is the only sign of one.
 fn read_log(log: impl BufRead) -> usize {
     let mut lines = log.lines().map(Result::unwrap).filter(|line| !line.is_empty());
     let mut count = 0;

@@ -1,11 +1,13 @@
-//! What the service needs of libc, behind safe functions.
+//! Wraps the libc calls that the service needs in safe functions.
 
 #![allow(unsafe_code)]
 
 use std::io;
 
-/// A child that exits while `posix_spawn` has its parent's signals blocked sends SIGCHLD to another
-/// thread, whose call then fails with an EINTR that is not the watch's doing.
+/// Blocks SIGCHLD in this thread and in those that it starts.
+///
+/// `posix_spawn` blocks its caller's signals for a moment. If a child exits just then, SIGCHLD goes
+/// to another thread and fails its call with EINTR, which the soak would blame on the watch.
 pub fn block_sigchld() {
     // SAFETY: all zeroes is the empty set, and only the calling thread's mask is changed.
     unsafe {
@@ -15,15 +17,15 @@ pub fn block_sigchld() {
     }
 }
 
-/// What is allocated and not yet freed, which unlike resident memory is exact. The free pages are
-/// given back first, so that what stays resident is in use.
+/// Returns the bytes that are allocated and not yet freed, which is exact where resident memory is
+/// not. It first gives free pages back to the kernel, so that what stays resident is in use.
 pub fn heap_bytes() -> usize {
     // SAFETY: neither call touches a block that is in use.
-    let books = unsafe {
+    let info = unsafe {
         libc::malloc_trim(0);
         libc::mallinfo2()
     };
-    books.uordblks + books.hblkhd
+    info.uordblks + info.hblkhd
 }
 
 pub fn load_and_unload_a_library() -> io::Result<()> {

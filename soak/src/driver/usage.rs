@@ -1,4 +1,4 @@
-//! What the service holds, under load and at rest.
+//! Measures the service's use of memory and other resources, under load and at rest.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -8,14 +8,14 @@ use loopwatch::record::Report;
 use loopwatch::time::sleep;
 use rustix::process::Pid;
 
-use crate::client::{Connection, HANG, get};
-use crate::load::Load;
-use crate::scrape::Scrape;
-use crate::subject::Subject;
+use super::client::{Connection, TIMEOUT, get};
+use super::load::Load;
+use super::process::ServiceProcess;
+use super::scrape::Scrape;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The most that was seen during a round.
+/// The highest values that were seen during a round.
 #[derive(Clone, Copy, Default)]
 pub struct Peak {
     pub resident_kb: usize,
@@ -25,28 +25,29 @@ pub struct Peak {
 pub async fn peak(pid: Pid, load: Rc<Load>, until: Instant) -> Peak {
     let mut peak = Peak::default();
     while Instant::now() < until {
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
         peak.resident_kb = peak.resident_kb.max(resident_kb(pid));
         peak.connections = peak.connections.max(load.connected());
     }
     peak
 }
 
-/// What the kernel holds for the process.
+/// The numbers of kernel objects that the process holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Held {
+pub struct KernelResources {
     pub descriptors: usize,
     pub threads: usize,
     pub timers: usize,
     pub mappings: usize,
 }
 
-impl Held {
-    fn by(pid: Pid) -> Self {
-        // The shop's two pools keep idle threads for longer than a rest lasts, and have fixed sizes.
-        let is_the_shops = |name: String| ["pool-database", "pool-images"].contains(&name.trim());
+impl KernelResources {
+    fn of(pid: Pid) -> Self {
+        // The threads of the shop's two pools are left out. Those pools have fixed sizes, and keep
+        // idle threads for longer than a rest lasts.
+        let is_shop_pool = |name: String| ["pool-database", "pool-images"].contains(&name.trim());
         let threads = entries(pid, "task")
-            .filter(|task| !fs::read_to_string(task.path().join("comm")).is_ok_and(is_the_shops));
+            .filter(|task| !fs::read_to_string(task.path().join("comm")).is_ok_and(is_shop_pool));
         Self {
             descriptors: entries(pid, "fd").count(),
             threads: threads.count(),
@@ -56,43 +57,44 @@ impl Held {
     }
 }
 
-pub struct Footprint {
+/// What the service used in one round. All but `peak` is measured at rest, after the round.
+pub struct Usage {
     pub peak: Peak,
-    pub held: Held,
+    pub kernel: KernelResources,
     pub heap_kb: usize,
     pub resident_kb: usize,
-    /// The site metric's, which gains rows up to its limit, and all the others.
+    /// The site metric's series are counted apart, because they may grow up to the metric's limit.
     pub site_series: usize,
     pub other_series: usize,
 }
 
-impl Footprint {
-    /// Waits for the service to settle, and checks that it is well.
-    pub async fn at_rest(subject: &Subject, peak: Peak) -> Self {
+impl Usage {
+    /// Waits for the service to settle, checks that it is healthy, and measures it.
+    pub async fn at_rest(service: &ServiceProcess, peak: Peak) -> Self {
         let (began, mut before) = (Instant::now(), None);
-        let held = loop {
-            let report = get(subject.endpoint, "/api/stalls").await;
+        let kernel = loop {
+            let report = get(service.endpoint, "/api/stalls").await;
             let stalls = Report::parse(report.as_bytes()).unwrap().stalls;
             let ongoing = stalls.iter().find(|stall| stall.ongoing);
-            sleep(LOOK_EVERY).await;
-            let held = Held::by(subject.pid);
-            if before.replace(held) == Some(held) && ongoing.is_none() {
-                break held;
+            sleep(POLL_INTERVAL).await;
+            let kernel = KernelResources::of(service.pid);
+            if before.replace(kernel) == Some(kernel) && ongoing.is_none() {
+                break kernel;
             }
-            assert!(began.elapsed() < HANG, "the service does not come to rest: {ongoing:?}");
+            assert!(began.elapsed() < TIMEOUT, "the service does not come to rest: {ongoing:?}");
         };
-        let heap_bytes: usize = get(subject.shop, "/soak/heap").await.parse().unwrap();
-        let endpoint = Connection::open(subject.endpoint).await;
+        let heap_bytes: usize = get(service.shop, "/soak/heap").await.parse().unwrap();
+        let endpoint = Connection::open(service.endpoint).await;
         endpoint.get("/healthz").await;
         let scrape = Scrape::take(&endpoint).await;
         let site_series = scrape.values("loopwatch_site_stall_seconds_total").count();
         let other_series = scrape.0.len() - site_series;
-        let (heap_kb, resident_kb) = (heap_bytes / 1024, resident_kb(subject.pid));
-        Self { peak, held, heap_kb, resident_kb, site_series, other_series }
+        let (heap_kb, resident_kb) = (heap_bytes / 1024, resident_kb(service.pid));
+        Self { peak, kernel, heap_kb, resident_kb, site_series, other_series }
     }
 }
 
-impl fmt::Display for Footprint {
+impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             peak: Peak { resident_kb: peak_kb, .. },
@@ -102,7 +104,7 @@ impl fmt::Display for Footprint {
             other_series,
             ..
         } = self;
-        let Held { descriptors, threads, timers, mappings } = self.held;
+        let KernelResources { descriptors, threads, timers, mappings } = self.kernel;
         write!(
             f,
             "{peak_kb} kB resident under load; at rest, {resident_kb} kB resident, \
@@ -113,7 +115,7 @@ impl fmt::Display for Footprint {
     }
 }
 
-/// What is resident and is no file's.
+/// Returns the resident memory that is not backed by a file.
 fn resident_kb(pid: Pid) -> usize {
     let status = read(pid, "status");
     let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
