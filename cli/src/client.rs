@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// A client that talks to the address that it is given and to no other: no proxy, no redirect.
+/// Makes a client that talks only to the address that it is given. It uses no proxy and follows no
+/// redirect.
 pub fn new() -> ureq::Agent {
     ureq::Agent::config_builder()
         .proxy(None)

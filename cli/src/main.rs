@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// What a command returns. The error is printed as it stands.
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+/// The result of a command. An error is printed unchanged, so it must make sense to the user.
+type CommandResult = Result<(), Box<dyn std::error::Error>>;
 
 /// Says which line blocked the event loop, why, and for how long.
 #[derive(Parser)]
@@ -24,7 +24,7 @@ enum Command {
     Symbolize(symbolize::Args),
 }
 
-fn run(command: Command) -> Outcome {
+fn run(command: Command) -> CommandResult {
     match command {
         Command::Demo(args) => args.run(),
         Command::Report(args) => args.run(),
@@ -33,8 +33,9 @@ fn run(command: Command) -> Outcome {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Outcome {
+/// Writes to standard output. A closed pipe is not an error, since a reader such as `head` may stop
+/// early.
+fn print(text: &str) -> CommandResult {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

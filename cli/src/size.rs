@@ -1,4 +1,4 @@
-//! `loopwatch size`: the two sizing formulas, by hand.
+//! `loopwatch size`: applies the two pool-sizing formulas to figures that the user gives.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use loopwatch::internal::duration;
 use loopwatch::pool::formula;
 use serde_json::json;
 
-use crate::Outcome;
+use crate::CommandResult;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,15 +42,15 @@ pub struct Args {
     json: bool,
 }
 
-/// One formula's answer.
+/// One formula's answer, with the calculation that led to it.
 struct Bound {
     name: &'static str,
     threads: usize,
-    working: String,
+    calculation: String,
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         crate::print(&(answer(self)? + "\n"))
     }
 }
@@ -60,7 +60,7 @@ fn answer(args: Args) -> Result<String, &'static str> {
     let by_demand = args.rate.zip(args.response).map(|(rate, response)| Bound {
         name: "demand",
         threads: formula::threads_for_demand(rate, response),
-        working: format!(
+        calculation: format!(
             "rate × response = {rate}/s × {}, rounded up. By Little's law, that many jobs are in \
              progress on average; bursts need more.",
             format_duration(response),
@@ -69,11 +69,11 @@ fn answer(args: Args) -> Result<String, &'static str> {
     let by_cpu = args.compute.zip(args.wait).and_then(|(compute, wait)| {
         let threads = formula::threads_for_cpus(cores, compute, wait)?;
         let (compute, wait) = (format_duration(compute), format_duration(wait));
-        let working = format!(
+        let calculation = format!(
             "cores × (compute + wait) / compute = {cores} × ({compute} + {wait}) / {compute}, to \
              the nearest thread. That many keep the cores busy; more would queue for a CPU."
         );
-        Some(Bound { name: "cpu", threads, working })
+        Some(Bound { name: "cpu", threads, calculation })
     });
     let bounds: Vec<Bound> = by_demand.into_iter().chain(by_cpu).collect();
     let least = bounds.iter().min_by_key(|bound| bound.threads).expect("a formula is required");
@@ -81,8 +81,10 @@ fn answer(args: Args) -> Result<String, &'static str> {
         return Err("that comes to billions of threads: check the units");
     }
 
-    let mut lines: Vec<String> =
-        bounds.iter().map(|it| format!("{}: {} = {}", it.name, it.threads, it.working)).collect();
+    let mut lines: Vec<String> = bounds
+        .iter()
+        .map(|it| format!("{}: {} = {}", it.name, it.threads, it.calculation))
+        .collect();
     if bounds.iter().any(|bound| bound.name == "demand" && bound.threads > least.threads) {
         lines.push("The CPUs cannot keep up with this demand: more threads will not help.".into());
     }

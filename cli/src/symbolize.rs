@@ -1,8 +1,8 @@
-//! `loopwatch symbolize`: names and lines for a report from a stripped binary.
+//! `loopwatch symbolize`: adds names and lines to a report from a stripped binary.
 
 use std::path::PathBuf;
 
-use crate::{Outcome, report};
+use crate::{CommandResult, report};
 
 /// Gives names and lines to a report from a stripped binary, and prints it as JSON.
 ///
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let (mut report, _) = report::read(&self.report)?;
         self.binary.iter().try_for_each(|binary| report.symbolize(binary))?;
         crate::print(&format!("{}\n", serde_json::to_string_pretty(&report)?))

@@ -1,10 +1,11 @@
-//! `loopwatch size`, run as a user runs it.
+//! Tests `loopwatch size` as a user runs it.
 
 use std::process::Command;
 
 use serde_json::Value;
 
-/// What it printed, or its complaint.
+/// Returns the command's standard output if it succeeded, and its standard error if it failed. An
+/// underscore in `line` stands for a space inside an argument.
 fn size(line: &str) -> Result<String, String> {
     let arguments = line.split_whitespace().map(|word| word.replace('_', " "));
     let command = env!("CARGO_BIN_EXE_loopwatch");
@@ -74,7 +75,7 @@ fn bad_input_is_refused_with_its_cause() {
         ("--cores 4 --compute 0ms --wait 1s", "above 0"),
         ("--rate 1e300 --response 1s", "check the units"),
     ] {
-        let complaint = size(line).unwrap_err();
-        assert!(complaint.contains(expected), "{line}: {complaint}");
+        let error = size(line).unwrap_err();
+        assert!(error.contains(expected), "{line}: {error}");
     }
 }

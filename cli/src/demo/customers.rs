@@ -1,4 +1,5 @@
-//! The demo's traffic: a few threads, each with one request at a time. They end with the process.
+//! Sends the demo's traffic from a few threads, each of which makes one request at a time. The
+//! threads end with the process.
 
 use std::io;
 use std::net::SocketAddr;
@@ -33,10 +34,10 @@ pub fn send_to(shop: SocketAddr) -> io::Result<()> {
         let pause = Duration::from_millis(pause);
         thread::Builder::new().name("customer".into()).spawn(move || {
             let client = client::new();
-            // Every fault is met within the first two seconds, and no two at once.
+            // Staggered starts reach every fault within two seconds, and no two at the same time.
             thread::sleep(pause / 4);
             loop {
-                // A customer who is not served comes back later.
+                // A failed request is ignored, and the customer tries again after the pause.
                 let _ = client.run(request.clone()).and_then(|it| it.into_body().read_to_vec());
                 thread::sleep(pause.mul_f64(0.5 + fastrand::f64()));
             }

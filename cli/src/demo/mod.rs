@@ -1,4 +1,4 @@
-//! `loopwatch demo`: a small shop with planted faults, and customers to run into them.
+//! `loopwatch demo`: runs a small shop with planted faults, and customers that trigger them.
 
 mod customers;
 mod shop;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use loopwatch::net::TcpListener;
 use loopwatch::{Runtime, http, time};
 
-use crate::Outcome;
+use crate::CommandResult;
 use shop::Shop;
 
 /// Runs a small HTTP service with planted faults, and sends it traffic over loopback.
@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let runtime = Runtime::builder().loops(2).listen(&self.listen).build()?;
         let endpoint =
             runtime.watch().endpoint().ok_or("the demo needs an address to listen on")?;
@@ -45,9 +45,9 @@ impl Args {
         if let Ok(Err(error)) = serving {
             return Err(format!("the shop stopped accepting connections: {error}").into());
         }
-        // This writes out the last stalls.
+        // Dropping the runtime logs the last stalls, which must come before the closing message.
         drop(runtime);
-        // Nothing is lost if nobody reads this.
+        // The demo has done its work, so a closed standard output is not an error.
         let _ = writeln!(io::stdout(), "The demo is over. Its faults are in cli/src/demo/shop.rs.");
         Ok(())
     }
@@ -70,7 +70,7 @@ Stalls are logged below. The demo ends in {duration}, or on Ctrl-C.
     }
 }
 
-/// An address to connect to, since "any address" is not one.
+/// Replaces an unspecified address such as 0.0.0.0 with loopback, so that a browser can open it.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),

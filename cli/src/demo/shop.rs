@@ -14,7 +14,7 @@ use loopwatch::{expect_blocking, named, spawn_named, time};
 
 use super::suppliers;
 
-const LONGEST_BACKUP: Duration = Duration::from_secs(60);
+const MAX_BACKUP: Duration = Duration::from_secs(60);
 
 type Reply = io::Result<String>;
 
@@ -30,13 +30,13 @@ impl Shop {
         Ok(Self {
             stock: suppliers::warehouse()?,
             carrier: suppliers::carrier()?,
-            // Too few for its load, and far too many: the advice says so of each.
+            // One pool is too small and the other far too large, so each gets sizing advice.
             database: Pool::builder("database").threads(2).downstream_limit(20).build()?,
             images: Pool::builder("images").threads(16).build()?,
         })
     }
 
-    /// Blocking that is declared is listed as expected, and is not counted.
+    /// Blocks on purpose and says so. The stall is listed as expected, and is not counted.
     pub fn load_catalogue(&self) {
         expect_blocking("load the catalogue", || thread::sleep(Duration::from_millis(40)));
     }
@@ -66,13 +66,13 @@ impl Shop {
         response
     }
 
-    /// The right way to call a blocking driver: on a pool.
+    /// Calls a blocking driver the right way, on a pool.
     async fn product(&self, id: &str) -> Reply {
         self.database.spawn_named("select", || thread::sleep(Duration::from_millis(40))).await?;
         Ok(format!("product {id}"))
     }
 
-    /// The right way to compute: on a pool.
+    /// Computes the right way, on a pool.
     async fn thumbnail(&self) -> Reply {
         let resize = || (0..1_000_000).fold(1, mix);
         Ok(format!("thumbnail {:x}", self.images.spawn_named("resize", resize).await?))
@@ -94,7 +94,7 @@ impl Shop {
     }
 }
 
-/// The right way to wait: the loop serves others meanwhile.
+/// Waits the right way, so the loop serves other requests meanwhile.
 async fn search() -> Reply {
     time::sleep(Duration::from_millis(3)).await;
     Ok("12 results".to_owned())
@@ -106,7 +106,7 @@ async fn check_password(password: &str) -> Reply {
     Ok(format!("welcome {hash:x}"))
 }
 
-/// Tens of milliseconds in either kind of build.
+/// This many rounds take tens of milliseconds, in a debug build and in a release build.
 const HASH_ROUNDS: usize = if cfg!(debug_assertions) { 4_000_000 } else { 60_000_000 };
 
 async fn charge_card() -> Reply {
@@ -116,7 +116,7 @@ async fn charge_card() -> Reply {
     Ok("paid at the third attempt".to_owned())
 }
 
-/// No one task is slow, but together they keep other work waiting: an overload.
+/// Causes an overload: no single task is slow, but together they keep other work waiting.
 async fn send_newsletter() -> Reply {
     let rounds = HASH_ROUNDS as u64 / 400;
     let render = |reader| spawn_named("render mail", async move { (0..rounds).fold(reader, mix) });
@@ -127,15 +127,15 @@ async fn send_newsletter() -> Reply {
     Ok("200 sent".to_owned())
 }
 
-/// The customers never ask for this. It is there to hang a loop by hand.
+/// Lets the user hang a loop by hand. The customers never request it.
 async fn back_up(time: &str) -> Reply {
-    let time = humantime::parse_duration(time).ok().filter(|&time| time <= LONGEST_BACKUP);
+    let time = humantime::parse_duration(time).ok().filter(|&time| time <= MAX_BACKUP);
     let refusal = || io::Error::new(io::ErrorKind::InvalidInput, "give a time of up to 60s");
     thread::sleep(time.ok_or_else(refusal)?); // FAULT: waiting for a snapshot
     Ok("backed up".to_owned())
 }
 
-/// A step of work that the compiler cannot leave out.
+/// Does one step of work that the compiler cannot optimise away.
 fn mix(state: u64, value: u64) -> u64 {
     black_box(state.rotate_left(5) ^ value)
 }

@@ -1,4 +1,4 @@
-//! Stalls gathered into findings: one for each thing that there is to fix.
+//! Groups stalls into findings, so that each thing to fix is listed once.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use loopwatch::record::{Cause, Site, SiteSummary, Stall};
 pub struct Finding<'a> {
     pub site: Option<&'a Site>,
     pub handler: Option<&'a str>,
-    /// The one that took most time.
+    /// The cause that took most time.
     pub cause: Cause,
     pub fix: &'a str,
     pub suspected: bool,
@@ -16,25 +16,26 @@ pub struct Finding<'a> {
     pub count: u64,
     pub total_seconds: f64,
     pub worst_seconds: f64,
-    /// The longest stall of that cause whose record is at hand.
+    /// The longest stall of that cause that still has a record.
     pub example: Option<&'a Stall>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Key<'a> {
     Site(&'a str),
-    Unsited(Cause, Option<&'a str>),
+    NoSite(Cause, Option<&'a str>),
 }
 
-/// The costliest first. A site's entry in `totals` counts stalls whose records are gone, too.
+/// Returns the findings, with the one that cost most time first. A site's entry in `totals` also
+/// counts the stalls whose records are no longer kept.
 pub fn gather<'a>(
     stalls: impl Iterator<Item = &'a Stall>,
     totals: &'a [SiteSummary],
 ) -> Vec<Finding<'a>> {
     let mut groups = BTreeMap::<_, (Vec<_>, _)>::new();
     for stall in stalls {
-        let unsited = Key::Unsited(stall.cause, blamed_handler(stall));
-        let key = stall.site.as_ref().map_or(unsited, |site| Key::Site(&site.id));
+        let no_site = Key::NoSite(stall.cause, blamed_handler(stall));
+        let key = stall.site.as_ref().map_or(no_site, |site| Key::Site(&site.id));
         groups.entry(key).or_default().0.push(stall);
     }
     for total in totals {

@@ -1,5 +1,5 @@
-//! The summary's text. Whatever the service named goes in indented blocks with its control
-//! characters escaped, so that neither a tracker nor a terminal acts on it.
+//! Writes the summary as Markdown. Any text that came from the service goes in an indented block
+//! with its control characters escaped, so that neither an issue tracker nor a terminal acts on it.
 
 use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, UNIX_EPOCH};
@@ -72,23 +72,23 @@ fn overview(f: &mut Formatter<'_>, stalls: &[&Stall]) -> fmt::Result {
     let total = Seconds(stalls.iter().map(|it| it.duration_seconds).sum());
     let first = stalls.iter().map(|it| it.started_at).fold(f64::MAX, f64::min);
     let last = stalls.iter().map(|it| it.started_at + it.duration_seconds).fold(0.0, f64::max);
-    let (count, first, last) = (stalls.len(), moment(first), moment(last));
+    let (count, first, last) = (stalls.len(), timestamp(first), timestamp(last));
     writeln!(f, "Stalls on record: {count}, {total} in all, from {first} to {last}.")
 }
 
 fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
     if let Some(site) = finding.site {
-        field(f, "at", Place(&site.function, &site.location()))?;
+        field(f, "at", FunctionAt(&site.function, &site.location()))?;
         field(f, "site", Plain(&site.id))?;
     }
     let of_example = |text: fn(&Stall) -> Option<&str>| finding.example.and_then(text);
     let expected = of_example(|it| it.expected.as_deref());
-    let doubt = "this thread does not mark its handlers, so this may be many short ones";
+    let why_suspected = "this thread does not mark its handlers, so this may be many short ones";
     for (name, text) in [
         ("handler", finding.handler),
         ("pool", of_example(|it| it.pool.as_deref())),
         ("expected", expected),
-        ("suspected", finding.suspected.then_some(doubt)),
+        ("suspected", finding.suspected.then_some(why_suspected)),
         ("fix", Some(finding.fix).filter(|fix| !fix.is_empty() && expected.is_none())),
         ("call", of_example(|it| it.syscall.as_deref())),
         ("waited on", of_example(|it| it.resource.as_deref())),
@@ -114,16 +114,19 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
     stacks.first().map_or(Ok(()), |first| stack(f, first))
 }
 
-/// The handler's frames: the innermost, the application's own, and what those called.
+/// Writes the handler's most useful frames: the innermost one, the application's own, and the one
+/// that the site called. If none is the application's own, it starts from the innermost.
 fn stack(f: &mut Formatter<'_>, stack: &Stack) -> fmt::Result {
     let in_handler = stack.frames.get(..stack.handler_frames).filter(|it| !it.is_empty());
     let frames = in_handler.unwrap_or(&stack.frames);
     let site = frames.iter().position(|frame| frame.own);
-    let tells = |&(index, frame): &(usize, &Frame)| {
+    let is_shown = |&(index, frame): &(usize, &Frame)| {
         index == 0 || frame.own || site.is_none_or(|site| index + 1 == site)
     };
     let mut next = 0;
-    for (index, frame) in frames.iter().map(|it| &**it).enumerate().filter(tells).take(MAX_FRAMES) {
+    for (index, frame) in
+        frames.iter().map(|it| &**it).enumerate().filter(is_shown).take(MAX_FRAMES)
+    {
         if index > next {
             field(f, "", "...")?;
         }
@@ -132,7 +135,7 @@ fn stack(f: &mut Formatter<'_>, stack: &Stack) -> fmt::Result {
             (Some(file), Some(line)) if frame.own => format!("{file}:{line}"),
             _ => String::new(),
         };
-        field(f, if index == 0 { "stack" } else { "" }, Place(&frame.name(), &location))?;
+        field(f, if index == 0 { "stack" } else { "" }, FunctionAt(&frame.name(), &location))?;
     }
     if stack.truncated { field(f, "", "(the outer frames could not be found)") } else { Ok(()) }
 }
@@ -141,8 +144,8 @@ fn field(f: &mut Formatter<'_>, name: &str, value: impl Display) -> fmt::Result 
     writeln!(f, "    {name:<10} {value}")
 }
 
-fn moment(since_epoch: f64) -> String {
-    // The formatter knows no year past 9999.
+fn timestamp(since_epoch: f64) -> String {
+    // The formatter cannot write a year after 9999.
     match Duration::try_from_secs_f64(since_epoch) {
         Ok(time) if since_epoch < 2e11 => {
             humantime::format_rfc3339_seconds(UNIX_EPOCH + time).to_string()
@@ -151,10 +154,10 @@ fn moment(since_epoch: f64) -> String {
     }
 }
 
-/// A function, with its location if that is known.
-struct Place<'a>(&'a str, &'a str);
+/// Displays a function's name, followed by its location if that is known.
+struct FunctionAt<'a>(&'a str, &'a str);
 
-impl Display for Place<'_> {
+impl Display for FunctionAt<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.1 {
             "" => Plain(self.0).fmt(f),

@@ -1,4 +1,4 @@
-//! `loopwatch report`: a process's stalls as a summary to paste in a ticket.
+//! `loopwatch report`: summarises a process's stalls in a form that can be pasted into a ticket.
 
 mod findings;
 mod markdown;
@@ -6,7 +6,7 @@ mod source;
 
 pub use source::read;
 
-use crate::Outcome;
+use crate::CommandResult;
 
 /// Summarises the stalls of a running service or a saved report, in Markdown.
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let (report, sites) = read(&self.source)?;
         let summary = markdown::Summary { report: &report, sites: &sites, top: self.top };
         crate::print(&summary.to_string())

@@ -1,4 +1,4 @@
-//! Getting a report from an endpoint, a file or standard input.
+//! Reads a report from an endpoint, a file or standard input.
 
 use std::error::Error;
 use std::fs::File;
@@ -11,12 +11,12 @@ use loopwatch::record::{Report, SiteSummary};
 
 use crate::client;
 
-/// Far above what an endpoint serves, so that a wrong file is refused before it fills the memory.
+/// This is far more than an endpoint serves. It stops a wrong file from filling the memory.
 const MAX_BYTES: u64 = 256 << 20;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The report, and from an endpoint also its totals by site since the process started.
+/// Returns the report. For an endpoint, it also returns each site's totals since the process started.
 pub fn read(source: &str) -> Result<(Report, Vec<SiteSummary>)> {
     let (shown, read) = match as_url(source.trim()) {
         // A URL may hold a password, which an error must not repeat.
@@ -29,12 +29,13 @@ pub fn read(source: &str) -> Result<(Report, Vec<SiteSummary>)> {
 
 fn saved(file: io::Result<impl Read>) -> Result<(Report, Vec<SiteSummary>)> {
     let bytes = read_all(file?)?;
-    // This follows a byte-order mark, as in the UTF-16 that PowerShell's `>` writes.
+    // The decoder obeys a byte-order mark, so it also reads the UTF-16 that PowerShell's `>` writes.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok((Report::parse(text.as_bytes())?, Vec::new()))
 }
 
-/// `host:port` and `:port` are taken for an endpoint too, unless a file has that name.
+/// Returns the URL that `source` stands for, if any. `host:port` and `:port` count as endpoints
+/// unless a file has that name.
 fn as_url(source: &str) -> Option<String> {
     if source.contains("://") {
         return Some(source.to_owned());
@@ -49,7 +50,7 @@ fn fetch(url: &str) -> Result<(Report, Vec<SiteSummary>)> {
         let advice = "for any other, pipe it in: curl URL/api/stalls | loopwatch report -";
         return Err(format!("only http:// is spoken here; {advice}").into());
     }
-    // The address of any view of the page, or of the stalls themselves, stands for the endpoint.
+    // Users paste the address of a view of the page or of a route, so those parts are cut off.
     let path = url.split(['#', '?']).next().unwrap_or(url).trim_end_matches('/');
     let base = ["/api/stalls", "/api/sites", "/metrics", "/healthz"]
         .iter()

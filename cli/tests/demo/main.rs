@@ -1,4 +1,4 @@
-//! `loopwatch demo`, as a first run meets it.
+//! Tests `loopwatch demo` as a new user runs it.
 
 #[path = "../../../tests/shared/mod.rs"]
 mod shared;
@@ -46,11 +46,12 @@ fn a_report_on_the_demo_names_each_planted_fault_by_line_and_cause() {
     for (cause, words) in faults {
         let index = SHOP.lines().position(|line| line.contains(&format!("FAULT: {words}")));
         let location = format!("(cli/src/demo/shop.rs:{})\n    site ", index.unwrap() + 1);
-        let is_it = |part: &str| part.contains(&format!(". {cause}: ")) && part.contains(&location);
+        let is_the_fault =
+            |part: &str| part.contains(&format!(". {cause}: ")) && part.contains(&location);
         loop {
             let report = loopwatch(&["report", "--top", "99", &demo.page]).output().unwrap();
             let report = text_of(report);
-            if report.split("\n## ").any(is_it) {
+            if report.split("\n## ").any(is_the_fault) {
                 break;
             }
             assert!(began.elapsed().as_secs() < 100, "no {cause} at {location} in:\n{report}");

@@ -1,4 +1,4 @@
-//! `loopwatch report` on saved reports. The demo's tests run it on an endpoint.
+//! Tests `loopwatch report` on saved reports. The demo's tests run it on an endpoint.
 
 #[path = "../../../tests/shared/mod.rs"]
 mod shared;
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-/// Whether the command succeeded, and what it printed on the stream that goes with that.
+/// Returns the command's standard output if it succeeded, and its standard error if it failed.
 fn run(args: &[&str], input: &[u8]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_loopwatch"));
     let ended = shared::run_program(command.arg("report").args(args), input);
