@@ -42,8 +42,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn self_signed() -> Result<Arc<ServerConfig>, Box<dyn Error>> {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_string()])?;
-    let (chain, key) = (vec![made.cert.der().clone()], made.signing_key.serialize_der());
+    let certified = rcgen::generate_simple_self_signed(["localhost".to_string()])?;
+    let (chain, key) = (vec![certified.cert.der().clone()], certified.signing_key.serialize_der());
     #[allow(deprecated, reason = "ring builds quickly; aws-lc-rs has post-quantum key exchange")]
     let provider = rustls::crypto::ring::default_provider();
     let config = ServerConfig::builder_with_provider(provider.into());

@@ -11,7 +11,7 @@ use loopwatch::channel::{
 };
 use loopwatch::net::TcpListener;
 
-/// Each direction ends by itself, and is held back only by the other side's `Relay`.
+/// Each direction closes independently, and only the other channel's `Relay` pauses its reads.
 fn options() -> Options {
     Options::new().half_close(true).pause_when_unwritable(false)
 }
@@ -25,7 +25,7 @@ impl InboundHandler for Relay {
         Ok(())
     }
 
-    /// The back-pressure: while our peer is slow, the other side is not read.
+    /// Applies back-pressure: while this channel's peer is slow, the other channel is not read.
     fn writability_changed(&mut self, _: &Context<'_>, writable: bool) -> Result {
         self.0.set_auto_read(writable);
         Ok(())
@@ -42,8 +42,9 @@ impl InboundHandler for Relay {
     }
 }
 
-/// The backend's channel joins the client's loop, so no byte crosses threads.
-async fn pair(client: Channel, target: SocketAddr) -> Result {
+/// Connects to the backend, and relays between it and the client. The backend's channel joins the
+/// client's loop, so no byte crosses threads.
+async fn connect_backend(client: Channel, target: SocketAddr) -> Result {
     let bootstrap = Bootstrap::new(move |pipeline| {
         let backend = Relay(pipeline.channel());
         client.execute(|client| client.add_last("relay", backend));
@@ -64,14 +65,14 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let server = ServerBootstrap::new(move |pipeline| {
         let client = pipeline.channel();
         loopwatch::spawn(async move {
-            if let Err(error) = pair(client.clone(), target).await {
+            if let Err(error) = connect_backend(client.clone(), target).await {
                 eprintln!("{error}");
                 client.close();
             }
         });
         Ok(())
     });
-    // A client is not read until there is a channel for its bytes.
+    // A client is not read until its backend's channel exists.
     let server = server.options(options().auto_read(false));
     Ok(loopwatch::Runtime::new()?.block_on(server.serve(listener))?)
 }

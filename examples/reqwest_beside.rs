@@ -20,7 +20,7 @@ fn main() -> Result<(), Failure> {
     let [address, upstream] = arguments.as_slice() else {
         return Err("usage: reqwest_beside ADDR UPSTREAM_URL".into());
     };
-    // Made and dropped outside the loops, since both can block.
+    // tokio's runtime is built and dropped outside the loops, because both steps can block.
     let tokio =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(30)).build()?;
@@ -30,7 +30,7 @@ fn main() -> Result<(), Failure> {
     println!("listening on {}", listener.local_addr()?);
     let server = loopwatch::http::serve(listener, move |_request| {
         let request = client.get(upstream.clone());
-        // All of the call goes inside the block: `send` itself already needs tokio's timer.
+        // The whole call goes inside the async block, because `send` itself needs tokio's timer.
         let page = handle.spawn(async move { request.send().await?.text().await });
         async move {
             match async { Ok::<_, Failure>(page.await??) }.await {

@@ -15,7 +15,7 @@ use loopwatch::Runtime;
 use loopwatch::net::TcpListener;
 use loopwatch::pool::Pool;
 
-const DATABASE: Duration = Duration::from_millis(50);
+const DATABASE_LATENCY: Duration = Duration::from_millis(50);
 
 fn compute() {
     (0..10_000u64).fold(1, |hash: u64, next| black_box(hash.wrapping_mul(31) ^ next));
@@ -23,12 +23,12 @@ fn compute() {
 
 fn handle_blocking() {
     compute();
-    thread::sleep(DATABASE);
+    thread::sleep(DATABASE_LATENCY);
 }
 
 async fn handle_without_blocking() {
     compute();
-    loopwatch::time::sleep(DATABASE).await;
+    loopwatch::time::sleep(DATABASE_LATENCY).await;
 }
 
 /// A thread for each connection, which blocks on the socket and on the work.

@@ -1,4 +1,4 @@
-//! How often the watch is right, over 1,000 stalls of mixed kinds and lengths.
+//! Measures how often the watch is right, over 1,000 stalls of mixed kinds and lengths.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/diagnosis/faults.rs"]
@@ -16,7 +16,8 @@ use faults::{Fault, Planted};
 
 const STALLS: usize = 1_000;
 
-/// The same faults and lengths for every detector: from 1.2 to 3 times the threshold.
+/// Returns the faults to plant and their lengths, from 1.2 to 3 times the threshold. The seed is
+/// fixed, so that every detector gets the same ones.
 fn plan(threshold: Duration) -> Vec<(&'static Fault, Duration)> {
     let mut random = fastrand::Rng::with_seed(1);
     let timed: Vec<_> = faults::ALL.iter().filter(|fault| fault.keeps_time).collect();
@@ -112,16 +113,16 @@ mod peer {
     static REPORT: Mutex<Option<String>> = Mutex::new(None);
 
     #[derive(Debug)]
-    struct Keep(Duration);
+    struct Recorder(Duration);
 
-    impl StallDetectionHandler for Keep {
-        /// glommio adds this to the queue's time slice, so the slice is taken off again.
+    impl StallDetectionHandler for Recorder {
+        /// glommio adds this to the queue's time slice, so subtract the slice first.
         fn threshold(&self, _: TaskQueueHandle, slice: Duration) -> Option<Duration> {
             Some(self.0.saturating_sub(slice))
         }
     }
 
-    impl log::Log for Keep {
+    impl log::Log for Recorder {
         fn enabled(&self, _: &log::Metadata<'_>) -> bool {
             true
         }
@@ -133,12 +134,12 @@ mod peer {
         fn flush(&self) {}
     }
 
-    /// glommio names no site, so it is given the credit of the innermost frame in the faults' file.
+    /// glommio names no site, so its answer is taken to be the innermost frame in the faults' file.
     pub fn run(threshold: Duration) {
-        log::set_logger(&Keep(Duration::ZERO)).unwrap();
+        log::set_logger(&Recorder(Duration::ZERO)).unwrap();
         log::set_max_level(log::LevelFilter::Warn);
         let builder = LocalExecutorBuilder::default().preempt_timer(Duration::from_millis(1));
-        let executor = builder.detect_stalls(Some(Box::new(Keep(threshold)))).make().unwrap();
+        let executor = builder.detect_stalls(Some(Box::new(Recorder(threshold)))).make().unwrap();
         let (mut counted, mut right, mut wrong, mut interrupted) = (0, 0, 0, 0);
         executor.run(async {
             for (fault, length) in plan(threshold) {

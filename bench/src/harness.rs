@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 type Measure<'a> = Box<dyn FnMut() -> f64 + 'a>;
 
-/// One kind of work. Less is better, and the first contestant is the one compared with the rest.
+/// One row of a table: one kind of work, done by each contestant. Lower is better, and the first
+/// contestant is compared with the rest.
 pub struct Row<'a> {
     title: String,
     unit: &'static str,
@@ -12,7 +13,7 @@ pub struct Row<'a> {
     contestants: Vec<(&'static str, Measure<'a>)>,
 }
 
-pub fn table_head() {
+pub fn print_table_header() {
     println!("| Work | loopwatch | Peers, and how many times ours |\n|---|---|---|");
 }
 
@@ -25,7 +26,7 @@ impl<'a> Row<'a> {
         Self { rounds, ..self }
     }
 
-    /// `measure` does the work once, checks it, and gives the figure.
+    /// Adds a contestant. `measure` does the work once, checks it, and returns the figure.
     pub fn with(mut self, name: &'static str, measure: impl FnMut() -> f64 + 'a) -> Self {
         self.contestants.push((name, Box::new(measure)));
         self
@@ -34,21 +35,22 @@ impl<'a> Row<'a> {
     pub fn run(mut self) {
         if is_wanted(&self.title) {
             let count = self.contestants.len();
-            let figures = in_turns(self.rounds, count, |index| self.contestants[index].1());
+            let figures = interleave(self.rounds, count, |index| self.contestants[index].1());
             let names = self.contestants.iter().map(|it| it.0);
             print_row(&self.title, self.unit, names.zip(figures).collect());
         }
     }
 }
 
-/// `BENCH_ONLY` keeps the rows whose title holds it, or one of its parts between bars.
+/// Whether to run a row. If `BENCH_ONLY` is set, the title must contain one of its `|`-separated
+/// parts.
 pub fn is_wanted(title: &str) -> bool {
     std::env::var("BENCH_ONLY").map_or(true, |only| only.split('|').any(|it| title.contains(it)))
 }
 
-/// Each contestant's figure in each round. The order rotates, and ratios are taken within a round,
-/// so that a slow spell of the machine falls on both sides.
-pub fn in_turns<T>(
+/// Returns each contestant's figure in each round. The order rotates, and ratios are later taken
+/// within a round, so that a slow spell of the machine affects both sides.
+pub fn interleave<T>(
     rounds: usize,
     contestants: usize,
     mut measure: impl FnMut(usize) -> T,
@@ -62,7 +64,7 @@ pub fn in_turns<T>(
     figures
 }
 
-/// Figures that were measured round by round, under each contestant's name, ours first.
+/// Each contestant's name and its figure in each round. loopwatch comes first.
 pub type Figures<T = f64> = Vec<(&'static str, Vec<T>)>;
 
 pub fn print_row(title: &str, unit: &str, figures: Figures) {
@@ -70,16 +72,16 @@ pub fn print_row(title: &str, unit: &str, figures: Figures) {
     println!("| {title} | {ours} {unit} | {} |", peers.join("; "));
 }
 
-/// Our median, and for each peer its median and its ratio to ours.
+/// Formats our median, and each peer's median with its ratio to ours.
 pub fn compare(figures: &Figures) -> (String, Vec<String>) {
     let ours = &figures[0].1;
     let peers = figures[1..].iter().map(|(name, theirs)| {
         let ratios: Vec<_> = theirs.iter().zip(ours).map(|(theirs, ours)| theirs / ours).collect();
         let [low, middle, high] = [0.25, 0.5, 0.75].map(|share| quantile(&ratios, share));
         let spread = if ours.len() > 1 { format!(" ({low:.2} to {high:.2})") } else { "".into() };
-        format!("{name} {}: **{middle:.2}**{spread}", short(quantile(theirs, 0.5)))
+        format!("{name} {}: **{middle:.2}**{spread}", format_figure(quantile(theirs, 0.5)))
     });
-    (short(quantile(ours, 0.5)), peers.collect())
+    (format_figure(quantile(ours, 0.5)), peers.collect())
 }
 
 pub fn quantile(values: &[f64], share: f64) -> f64 {
@@ -91,12 +93,12 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
         .unwrap_or(f64::NAN)
 }
 
-/// To three figures, at least.
-fn short(value: f64) -> String {
+/// Formats at least three significant figures.
+fn format_figure(value: f64) -> String {
     format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 3.0) as usize)
 }
 
-/// Nanoseconds for each of `count` operations that `work` does.
+/// Times `work`, which does `count` operations, and returns the nanoseconds for each.
 pub fn nanos_each(count: usize, work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
@@ -110,7 +112,7 @@ pub fn cpu_time(clock: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// One loop, with the watch on and its log off.
+/// Builds a runtime of one loop, with the watch on and its log off.
 pub fn loopwatch() -> loopwatch::Runtime {
     loopwatch::Runtime::builder().loops(1).log(false).build().unwrap()
 }
@@ -119,7 +121,7 @@ pub fn tokio() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// monoio on epoll.
+/// Builds a monoio runtime that uses epoll.
 pub fn monoio() -> monoio::Runtime<monoio::time::TimeDriver<monoio::LegacyDriver>> {
     monoio::RuntimeBuilder::<monoio::LegacyDriver>::new().enable_timer().build().unwrap()
 }

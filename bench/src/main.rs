@@ -29,7 +29,7 @@ const GROUPS: &[(&str, fn())] = &[
 ];
 
 fn main() {
-    serving::become_one_if_asked();
+    serving::serve_if_requested();
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !GROUPS.iter().any(|group| group.0 == *name)) {
         let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();

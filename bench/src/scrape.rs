@@ -1,4 +1,4 @@
-//! What a scrape and the page's requests cost, with many loops and the site table full.
+//! Measures what a scrape and the page's requests cost, with many loops and a full site table.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -21,7 +21,7 @@ const ROUTES: [&str; 8] = [
     "/debug/pprof/stalls",
 ];
 
-/// Each use is a site of its own.
+/// Stalls the loop. Each use of the macro is a separate site.
 #[collapse_debuginfo(yes)]
 macro_rules! stall {
     () => {
@@ -30,7 +30,7 @@ macro_rules! stall {
     };
 }
 
-/// Sixteen names at each of these are more than the table has rows for.
+/// Stalls at 17 sites. Under 16 handler names, that is more than the site table has rows for.
 async fn stall_at_every_site() {
     stall!();
     stall!();
@@ -51,7 +51,7 @@ async fn stall_at_every_site() {
     stall!();
 }
 
-/// The whole answer, on a new connection.
+/// Fetches a route on a new connection, and returns the whole response.
 fn get(endpoint: SocketAddr, route: &str, encoding: &str) -> Vec<u8> {
     let request = format!("GET {route} HTTP/1.0\r\nAccept-Encoding: {encoding}\r\n\r\n");
     let (mut stream, mut answer) = (TcpStream::connect(endpoint).unwrap(), Vec::new());
@@ -97,7 +97,7 @@ pub fn run() {
     );
 }
 
-/// Over every loop but 0, whose thread is the scraper.
+/// Sums the context switches of every loop but loop 0, whose thread does the scraping.
 fn switches(text: &str) -> u64 {
     let series = text.lines().filter(|line| line.starts_with("loopwatch_context_switches_total{"));
     let counts = series.filter(|line| !line.contains(r#"loop="0""#));

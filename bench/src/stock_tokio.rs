@@ -1,4 +1,5 @@
-//! The watch on a stock tokio: what it costs, and the shortest stall that it catches unwrapped.
+//! Measures the watch on a stock tokio: what it costs, and the shortest stall that it catches in a
+//! task that is not wrapped in `named`.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +7,8 @@ use loopwatch::tokio::{Hooks, TokioWatch};
 use loopwatch::{HandlerName, Watch, named};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::harness::{Row, nanos_each, table_head};
-use crate::tasks::waking;
+use crate::harness::{Row, nanos_each, print_table_header};
+use crate::tasks::self_waking;
 
 fn one_worker(is_on: bool, hooks: fn(Hooks) -> Hooks) -> (Runtime, TokioWatch) {
     let mut builder = Builder::new_multi_thread();
@@ -18,7 +19,7 @@ fn one_worker(is_on: bool, hooks: fn(Hooks) -> Hooks) -> (Runtime, TokioWatch) {
     (runtime, watch)
 }
 
-/// Nanoseconds a poll, for a hundred tasks that wake themselves.
+/// Returns the nanoseconds for a poll, over a hundred tasks that wake themselves.
 fn poll<F>(is_on: bool, hooks: fn(Hooks) -> Hooks, task: impl Fn(usize) -> F) -> f64
 where
     F: Future<Output: Send> + Send + 'static,
@@ -31,20 +32,22 @@ where
 }
 
 pub fn run() {
-    table_head();
+    print_table_header();
     let (name, monitor) = (HandlerName::new("task"), tokio_metrics::TaskMonitor::new());
     Row::new("a poll on tokio inside `named`", "ns")
         .rounds(15)
-        .with("named", || poll(true, |it| it, |polls| named(name, waking(polls))))
-        .with("no watch", || poll(false, |it| it, waking))
-        .with("watched, unwrapped", || poll(true, |it| it, waking))
-        .with("tokio-metrics", || poll(false, |it| it, |polls| monitor.instrument(waking(polls))))
-        .with("`short_turns`, unwrapped", || poll(true, Hooks::short_turns, waking))
+        .with("named", || poll(true, |it| it, |polls| named(name, self_waking(polls))))
+        .with("no watch", || poll(false, |it| it, self_waking))
+        .with("watched, unwrapped", || poll(true, |it| it, self_waking))
+        .with("tokio-metrics", || {
+            poll(false, |it| it, |polls| monitor.instrument(self_waking(polls)))
+        })
+        .with("`short_turns`, unwrapped", || poll(true, Hooks::short_turns, self_waking))
         .run();
     unwrapped_stalls();
 }
 
-/// At the default threshold of 10 ms.
+/// Counts the stalls that are caught in unwrapped tasks, at the default threshold of 10 ms.
 fn unwrapped_stalls() {
     const TRIES: usize = 40;
     fn spin(time: Duration) {
@@ -60,7 +63,7 @@ fn unwrapped_stalls() {
         {
             let (runtime, watch) = one_worker(true, |it| it);
             if is_saturated {
-                runtime.spawn(waking(usize::MAX));
+                runtime.spawn(self_waking(usize::MAX));
             }
             for _ in 0..TRIES {
                 let task = runtime.spawn(async move { stall(Duration::from_millis(millis)) });

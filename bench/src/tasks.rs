@@ -1,4 +1,4 @@
-//! Tasks, timers and hand-offs between threads. Every runtime runs the same futures.
+//! Benchmarks of tasks, timers and hand-offs between threads. Every runtime runs the same futures.
 
 use std::future::poll_fn;
 use std::hint::black_box;
@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use crate::harness::{self, Row, cpu_time, nanos_each, table_head};
+use crate::harness::{self, Row, cpu_time, nanos_each, print_table_header};
 
 /// A row in which each runtime runs `$work` as a task, with its own `spawn`, `sleep` and `joined`.
 macro_rules! on_each {
@@ -45,7 +45,7 @@ fn unwrapped<T, E: std::fmt::Debug>(result: Result<T, E>) -> T {
 }
 
 pub fn run() {
-    table_head();
+    print_table_header();
     wake_and_poll(100);
     spawn_and_join(1_000);
     arm_and_cancel(1);
@@ -54,11 +54,11 @@ pub fn run() {
 }
 
 pub fn run_wide() {
-    table_head();
+    print_table_header();
     [1, 10_000, 1_000_000].into_iter().for_each(wake_and_poll);
     [1, 1_000_000].into_iter().for_each(spawn_and_join);
     [1_000, 1_000_000].into_iter().for_each(arm_and_cancel);
-    [1_000, 1_000_000].into_iter().for_each(fire);
+    [1_000, 1_000_000].into_iter().for_each(sleep_and_wake);
     submit(1);
     pool_row("worker-pool jobs, 1000 at a time", 1_000, 20);
     start_and_stop();
@@ -84,8 +84,8 @@ fn start_and_stop() {
     }
 }
 
-/// Wakes itself `times` times, and says how often it was polled.
-pub fn waking(times: usize) -> impl Future<Output = usize> {
+/// Returns a future that wakes itself `times` times, and then gives how often it was polled.
+pub fn self_waking(times: usize) -> impl Future<Output = usize> {
     let mut polls = 0;
     poll_fn(move |cx| {
         polls += 1;
@@ -103,7 +103,7 @@ fn wake_and_poll(tasks: usize) {
         format!("wake and poll, {tasks} alive"),
         tasks * times,
         |spawn, sleep, joined| async move {
-            let all: Vec<_> = (0..tasks).map(|_| spawn(waking(times))).collect();
+            let all: Vec<_> = (0..tasks).map(|_| spawn(self_waking(times))).collect();
             for task in all {
                 assert!(joined(task.await) > times);
             }
@@ -132,7 +132,7 @@ async fn arm(mut timer: Pin<&mut impl Future>) {
     assert!(poll_fn(|cx| Poll::Ready(timer.as_mut().poll(cx))).await.is_pending());
 }
 
-/// `alive` timers are armed at any time, and the oldest is cancelled, as timeouts are.
+/// Keeps `alive` timers armed, and cancels the oldest for each new one, as timeouts do.
 fn arm_and_cancel(alive: usize) {
     let (total, delay) = (alive.max(500_000) * 2, Duration::from_secs(30));
     on_each!(
@@ -149,30 +149,34 @@ fn arm_and_cancel(alive: usize) {
                     ring.push_back(Box::pin(sleep(delay)));
                     arm(ring.back_mut().unwrap().as_mut()).await;
                 }
-                // Within tokio's budget, past which its timers would not be armed at all.
+                // Yield within tokio's budget, because past it tokio's timers would not be armed at
+                // all.
                 if count % 100 == 0 {
-                    waking(1).await;
+                    self_waking(1).await;
                 }
             }
         }
     );
 }
 
-/// Tasks sleep for lengths in no order. The figure is CPU time, since the sleeping is no cost.
-fn fire(alive: usize) {
+/// Tasks sleep for lengths in no particular order. The figure is CPU time, because time spent
+/// asleep costs nothing.
+fn sleep_and_wake(alive: usize) {
     let (times, cpu) = ((20_000 / alive).max(1), || cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID));
     macro_rules! sleepers {
-        ($runtime:expr, $home:ident) => {
+        ($runtime:expr, $library:ident) => {
             || {
                 let work = async {
                     let before = cpu();
                     let sleeper = |number: usize| async move {
                         for time in 0..times {
                             let micros = 500 + (number + time) * 7919 % 2_000;
-                            $home::time::sleep(Duration::from_micros(micros as u64)).await;
+                            $library::time::sleep(Duration::from_micros(micros as u64)).await;
                         }
                     };
-                    for task in (0..alive).map(|it| $home::spawn(sleeper(it))).collect::<Vec<_>>() {
+                    for task in
+                        (0..alive).map(|it| $library::spawn(sleeper(it))).collect::<Vec<_>>()
+                    {
                         let _ = task.await;
                     }
                     (cpu() - before).as_nanos() as f64 / (alive * times) as f64
@@ -222,7 +226,7 @@ fn submit(batch: usize) {
         .run();
 }
 
-/// Microseconds for each job, with `batch` of them submitted together.
+/// Measures the microseconds for each job, with `batch` of them submitted together.
 fn pool_row(title: &str, batch: usize, batches: usize) {
     async fn trips<F: Future<Output = Result<usize, impl std::fmt::Debug>>>(
         [batch, batches]: [usize; 2],

@@ -1,4 +1,4 @@
-//! What the watch costs: on against off.
+//! Measures what the watch costs, by comparing it on and off.
 
 use std::hint::black_box;
 use std::sync::Barrier;
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use loopwatch::Runtime;
 
-use crate::harness::{Row, cpu_time, nanos_each, table_head};
-use crate::tasks::waking;
+use crate::harness::{Row, cpu_time, nanos_each, print_table_header};
+use crate::tasks::self_waking;
 
 fn runtime(watch: bool, threshold_ms: u64) -> Runtime {
     Runtime::builder()
@@ -27,7 +27,7 @@ fn on_and_off(title: &str, unit: &'static str, measure: impl Fn(bool) -> f64) {
         .run();
 }
 
-/// A fixed amount of computing, about a nanosecond a step.
+/// Does a fixed amount of computing, at about a nanosecond a step.
 fn compute(steps: u64) {
     black_box(
         (0..steps).fold(1u64, |state, step| black_box(state.wrapping_mul(0x9e37_79b9) ^ step)),
@@ -38,7 +38,7 @@ fn tasks(runtime: &Runtime, polls: usize, steps: u64) {
     let task = move || async move {
         for _ in 0..polls / 100 {
             compute(steps);
-            waking(1).await;
+            self_waking(1).await;
         }
     };
     runtime.block_on(async {
@@ -49,7 +49,7 @@ fn tasks(runtime: &Runtime, polls: usize, steps: u64) {
 }
 
 pub fn run() {
-    table_head();
+    print_table_header();
     on_and_off("an empty dispatch", "ns", |watch| {
         let runtime = runtime(watch, 10);
         nanos_each(2_000_000, || tasks(&runtime, 2_000_000, 0))
@@ -87,7 +87,7 @@ fn idle_wake_ups() {
     std::thread::sleep(Duration::from_millis(200));
     let (before, start) = (switches(), Instant::now());
     std::thread::sleep(Duration::from_secs(3));
-    // One is this thread's own sleep.
+    // Subtract one for this thread's own sleep.
     println!(
         "\nWake-ups in {:.0?} with four idle loops and the endpoint: {}",
         start.elapsed(),
@@ -95,17 +95,18 @@ fn idle_wake_ups() {
     );
 }
 
-/// The watch's CPU beside a saturated loop, and for a thread that comes and goes, while `count` other
-/// watched threads wait, as those of a server with a thread for each connection do.
+/// Measures the watch's CPU time beside a saturated loop, and the cost of a short-lived watched
+/// thread. Meanwhile `count` other watched threads wait, as they do in a server with a thread for
+/// each connection.
 fn beside_idle_threads(count: usize) {
-    const VISITORS: usize = 2_000;
+    const SHORT_LIVED_THREADS: usize = 2_000;
     let runtime = runtime(true, 10);
     let (watch, barrier) = (runtime.watch(), Barrier::new(count + 1));
     let clocks = || {
         [libc::CLOCK_PROCESS_CPUTIME_ID, libc::CLOCK_THREAD_CPUTIME_ID]
             .map(|clock| cpu_time(clock).as_secs_f64())
     };
-    let cpu_in = |work: &dyn Fn()| {
+    let cpu_during = |work: &dyn Fn()| {
         let before = clocks();
         work();
         [0, 1].map(|index| clocks()[index] - before[index])
@@ -116,20 +117,22 @@ fn beside_idle_threads(count: usize) {
         }
         barrier.wait();
         std::thread::sleep(Duration::from_millis(200));
-        let [process, thread] = cpu_in(&|| tasks(&runtime, 400_000, 4_000));
-        let visit = |_| _ = scope.spawn(|| watch.register_thread().unwrap().begin("visit")).join();
-        let [visits, _] = cpu_in(&|| (0..VISITORS).for_each(visit));
+        let [process, thread] = cpu_during(&|| tasks(&runtime, 400_000, 4_000));
+        let run_thread =
+            |_| _ = scope.spawn(|| watch.register_thread().unwrap().begin("visit")).join();
+        let [threads_cpu, _] = cpu_during(&|| (0..SHORT_LIVED_THREADS).for_each(run_thread));
         barrier.wait();
         println!(
             "\nWith {count} idle threads, the watchdog takes {:.2}% of a core beside a saturated loop, \
              and a watched thread that starts and ends costs the process {:.0} µs.",
             (process / thread - 1.0) * 100.0,
-            visits * 1e6 / VISITORS as f64,
+            threads_cpu * 1e6 / SHORT_LIVED_THREADS as f64,
         );
     });
 }
 
-/// What the first stalls add to the process's memory. Run it alone, since a peak never falls.
+/// Measures what the first stalls add to the process's memory. Run it alone, because a process's
+/// peak never falls.
 pub fn memory() {
     let kilobytes = || {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// With `PICTURE` set to a path, it also draws the results there.
+/// Runs the sweep of pool sizes. If `PICTURE` is set to a path, it also draws the results there.
 pub fn run_sweep() {
     let picture = std::env::var_os("PICTURE").map(PathBuf::from);
     or_exit(sweep::run(picture.as_deref()));
@@ -38,7 +38,7 @@ fn or_exit(outcome: Outcome) {
     }
 }
 
-/// In milliseconds. `share` is 0 to 1.
+/// Returns a percentile in milliseconds. `share` is 0 to 1.
 fn percentile(times: &[Duration], share: f64) -> f64 {
     crate::harness::quantile(&times.iter().map(Duration::as_secs_f64).collect::<Vec<_>>(), share)
         * 1e3

@@ -19,14 +19,15 @@ pub fn draw(curves: &[Curve], path: &Path) -> Outcome {
     let page = SVGBackend::new(path, (960, 200 * curves.len() as u32)).into_drawing_area();
     page.fill(&WHITE)?;
     for (curve, row) in curves.iter().zip(page.split_evenly((curves.len(), 3)).chunks(3)) {
-        let most = |of: fn(&Point) -> f64| curve.points.iter().map(of).fold(0.0, f64::max) * 1.1;
+        let axis_max =
+            |of: fn(&Point) -> f64| curve.points.iter().map(of).fold(0.0, f64::max) * 1.1;
         let throughput: Line = (|point| point.throughput, MAIN);
         let cpu: Line = (|point| point.cores_used, MAIN);
         let latency: [Line; 2] = [(|point| point.response, MAIN), (|point| point.service, SECOND)];
-        let slowest = most(latency[0].0).max(100.0);
-        panel(&row[0], curve, "jobs a second", 0.0..most(throughput.0), &[throughput])?;
+        let slowest = axis_max(latency[0].0).max(100.0);
+        panel(&row[0], curve, "jobs a second", 0.0..axis_max(throughput.0), &[throughput])?;
         panel(&row[1], curve, "p99, ms", (1.0..slowest).log_scale(), &latency)?;
-        panel(&row[2], curve, "cores used", 0.0..most(cpu.0).max(1.0), &[cpu])?;
+        panel(&row[2], curve, "cores used", 0.0..axis_max(cpu.0).max(1.0), &[cpu])?;
     }
     Ok(page.present()?)
 }

@@ -16,11 +16,11 @@ use super::{Outcome, percentile, plot};
 
 const WARM_UP: Duration = Duration::from_millis(200);
 const MEASURE: Duration = Duration::from_millis(1300);
-/// The advised size must reach this share of the best throughput,
-const ENOUGH: f64 = 0.95;
-/// with at most this many times the fewest threads that do.
+/// The advised size must reach this share of the best throughput.
+const MIN_THROUGHPUT_SHARE: f64 = 0.95;
+/// The advised size may be at most this many times the smallest size that has enough throughput.
 const MAX_EXCESS: f64 = 1.5;
-/// The cores that others may take during a measurement.
+/// A measurement is repeated if other processes used this many cores during it.
 const MAX_DISTURBANCE: f64 = 0.1;
 const MAX_TRIES: usize = 3;
 
@@ -29,9 +29,10 @@ pub struct Workload {
     pub name: &'static str,
     compute: Duration,
     wait: Duration,
-    /// The waiting takes one of this many connections, and the pool is told so.
+    /// If set, a job needs one of this many connections while it waits, and the pool has that
+    /// downstream limit.
     connections: Option<usize>,
-    /// Jobs a second. With none, callers keep the queue full.
+    /// Arriving jobs a second. If it is None, callers keep the queue full.
     rate: Option<u32>,
 }
 
@@ -49,12 +50,13 @@ const WORKLOADS: [Workload; 5] = [
     Workload { rate: Some(400), ..workload("Light demand", 200, 10) },
 ];
 
-/// One workload at one size.
+/// The results of one workload at one size.
 pub struct Point {
     pub threads: usize,
     pub throughput: f64,
-    /// The 99th percentiles, in milliseconds: from arrival to result, and on the thread.
+    /// The 99th percentile of the time from arrival to result, in milliseconds.
     pub response: f64,
+    /// The 99th percentile of the time on a thread, in milliseconds.
     pub service: f64,
     pub cores_used: f64,
     advised: Option<usize>,
@@ -66,7 +68,8 @@ pub struct Curve {
     pub advised: usize,
 }
 
-/// Prints the results, and draws them if `picture` says where. Fails if any advice misses.
+/// Prints the results, and draws them if `picture` gives a path. Fails if any advice misses its
+/// target.
 pub fn run(picture: Option<&Path>) -> Outcome {
     let runtime = Runtime::builder().loops(1).log(false).build()?;
     let curves = WORKLOADS.map(|workload| runtime.block_on(sweep(workload)));
@@ -75,22 +78,25 @@ pub fn run(picture: Option<&Path>) -> Outcome {
         "| Workload | Advised | Jobs/s there | Best | Share of best | Fewest that reach 95% |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
-    let missed: Vec<_> = curves.iter().filter(|it| !judge(it)).map(|it| it.workload.name).collect();
+    let missed: Vec<_> =
+        curves.iter().filter(|it| !print_and_check(it)).map(|it| it.workload.name).collect();
     if let Some(path) = picture {
         plot::draw(&curves, path)?;
     }
     if missed.is_empty() { Ok(()) } else { Err(format!("the advice missed for {missed:?}").into()) }
 }
 
-fn judge(Curve { workload, points, advised }: &Curve) -> bool {
+/// Prints a workload's row, and returns whether its advice met the target.
+fn print_and_check(Curve { workload, points, advised }: &Curve) -> bool {
     let best = points.iter().map(|point| point.throughput).fold(0.0, f64::max);
-    let fewest = points.iter().find(|point| point.throughput >= ENOUGH * best);
+    let fewest = points.iter().find(|point| point.throughput >= MIN_THROUGHPUT_SHARE * best);
     let fewest = fewest.expect("the best is among them").threads;
-    let there = points.iter().find(|point| point.threads == *advised).expect("it was measured");
-    let (name, there) = (workload.name, there.throughput);
-    let percent = 100.0 * there / best;
-    println!("| {name} | {advised} | {there:.0} | {best:.0} | {percent:.1}% | {fewest} |");
-    there >= ENOUGH * best && *advised as f64 <= MAX_EXCESS * fewest as f64
+    let at_advised =
+        points.iter().find(|point| point.threads == *advised).expect("it was measured");
+    let (name, at_advised) = (workload.name, at_advised.throughput);
+    let percent = 100.0 * at_advised / best;
+    println!("| {name} | {advised} | {at_advised:.0} | {best:.0} | {percent:.1}% | {fewest} |");
+    at_advised >= MIN_THROUGHPUT_SHARE * best && *advised as f64 <= MAX_EXCESS * fewest as f64
 }
 
 async fn sweep(workload: Workload) -> Outcome<Curve> {
@@ -102,11 +108,12 @@ async fn sweep(workload: Workload) -> Outcome<Curve> {
     for &threads in &sizes {
         points.push(measure_undisturbed(workload, threads, 2 * largest).await?);
     }
-    // Each size gave its own advice. The median keeps any one starting point from being favoured.
+    // Each size gave its own advice. Taking the median avoids favouring any one starting size.
     let mut advice: Vec<usize> = points.iter().filter_map(|point| point.advised).collect();
     advice.sort_unstable();
     let advised = *advice.get(advice.len() / 2).ok_or("no size was given advice")?;
-    // The largest size that would prove the advice wasteful, were it enough.
+    // Also measure the largest size that would prove the advice wasteful if it had enough
+    // throughput.
     let too_few = (advised as f64 / MAX_EXCESS).ceil() as usize - 1;
     for threads in [advised, too_few].into_iter().filter(|it| *it > 0 && !sizes.contains(it)) {
         points.push(measure_undisturbed(workload, threads, 2 * largest).await?);
@@ -129,7 +136,8 @@ async fn measure_undisturbed(workload: Workload, threads: usize, callers: usize)
     measure(workload, threads, callers).await
 }
 
-/// Up to a constant: all the time that the CPUs have had, less their idle time and our own.
+/// Returns the CPU time that other processes have used, plus an unknown constant. It is all the
+/// CPUs' time, less their idle time and this process's.
 fn others_cpu_seconds() -> Outcome<f64> {
     let uptime = std::fs::read_to_string("/proc/uptime")?;
     let (up, idle) = uptime.trim().split_once(' ').ok_or("/proc/uptime has one field")?;
@@ -175,7 +183,8 @@ async fn measure(workload: Workload, threads: usize, callers: usize) -> Outcome<
     let seconds = (end - start).as_secs_f64();
     let (response, service): (Vec<_>, Vec<_>) =
         times.borrow().iter().map(|(response, ran)| (*response, ran.end - ran.start)).unzip();
-    // A job that straddles an end counts in part, or a large pool's figure would hang on luck.
+    // A job that straddles the start or the end counts in part. Otherwise a large pool's figure
+    // would depend on luck.
     time::sleep(service.iter().copied().max().unwrap_or_default()).await;
     let share_inside = |ran: &Range<Instant>| {
         (ran.end.min(end) - ran.start.max(start)).div_duration_f64(ran.end - ran.start)
@@ -200,7 +209,7 @@ async fn measure(workload: Workload, threads: usize, callers: usize) -> Outcome<
     Ok(point)
 }
 
-/// One job. Returns when it held its thread.
+/// Runs one job, and returns the period for which it held its thread.
 fn work(workload: Workload, (free, freed): &(Mutex<usize>, Condvar)) -> Range<Instant> {
     let (start, cpu) = (Instant::now(), clock(ClockId::ThreadCPUTime));
     while clock(ClockId::ThreadCPUTime) - cpu < workload.compute {}

@@ -18,7 +18,8 @@ use tokio::time::sleep;
 
 use super::{Outcome, percentile};
 
-/// Connections, and how long each pauses between a reply and its next request.
+/// Each load's number of connections, and how long each pauses between a reply and its next
+/// request.
 const LOADS: [(u32, Duration); 4] = [
     (100, Duration::ZERO),
     (1_000, Duration::ZERO),
@@ -26,7 +27,7 @@ const LOADS: [(u32, Duration); 4] = [
     (10_000, Duration::from_secs(1)),
 ];
 const WAYS: [&str; 3] = ["threads", "pool", "loops"];
-/// Long enough for the pool to find its size.
+/// This is long enough for the pool to find its size.
 const WARM_UP: Duration = Duration::from_secs(4);
 const MEASURE: Duration = Duration::from_secs(3);
 
@@ -41,12 +42,13 @@ impl Drop for Server {
 
 /// `example` is the example's executable.
 pub fn run(example: &Path) -> Outcome {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    // One core serves and another asks, so that neither takes the other's time.
+    let max_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files })?;
+    // The server and the client each get a core, so that neither takes the other's time.
     let allowed = sched_getaffinity(None)?;
     let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    let (serving, asking) = cores.next().zip(cores.next()).ok_or("this needs two cores")?;
+    let (server_core, client_core) =
+        cores.next().zip(cores.next()).ok_or("this needs two cores")?;
     let client = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
 
     println!(
@@ -56,24 +58,24 @@ pub fn run(example: &Path) -> Outcome {
     for ((connections, pause), way) in
         LOADS.into_iter().flat_map(|load| WAYS.map(|way| (load, way)))
     {
-        stay_on(serving)?;
+        pin_to_core(server_core)?;
         let mut command = Command::new(example);
         command.args([way, "127.0.0.1:0"]).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut server = Server(command.spawn()?);
-        stay_on(asking)?;
+        pin_to_core(client_core)?;
         let mut line = String::new();
         BufReader::new(server.0.stdout.as_mut().expect("it was piped")).read_line(&mut line)?;
         let address =
             line.trim().strip_prefix("listening on ").ok_or("the server did not start")?;
         let figures = load(server.0.id(), address.parse()?, connections, pause);
         let figures = LocalSet::new().block_on(&client, figures)?;
-        let manner = if pause.is_zero() { "" } else { ", mostly idle" };
-        println!("| {connections}{manner} | {way} | {figures} |");
+        let suffix = if pause.is_zero() { "" } else { ", mostly idle" };
+        println!("| {connections}{suffix} | {way} | {figures} |");
     }
     Ok(sched_setaffinity(None, &allowed)?)
 }
 
-fn stay_on(core: usize) -> Outcome {
+fn pin_to_core(core: usize) -> Outcome {
     let mut set = CpuSet::new();
     set.set(core);
     Ok(sched_setaffinity(None, &set)?)
@@ -83,7 +85,7 @@ async fn load(pid: u32, address: SocketAddr, connections: u32, pause: Duration) 
     let mut streams = Vec::new();
     for _ in 0..connections {
         streams.push(TcpStream::connect(address).await?);
-        // A full accept queue would cost a second's wait for the next try.
+        // Pause now and then, because a full accept queue would delay the next attempt by a second.
         if streams.len() % 50 == 0 {
             sleep(Duration::from_millis(2)).await;
         }
@@ -92,15 +94,15 @@ async fn load(pid: u32, address: SocketAddr, connections: u32, pause: Duration) 
     for (mut stream, number) in streams.into_iter().zip(0..) {
         let times = times.clone();
         callers.spawn_local(async move {
-            // Spread out, so that they do not ask in step.
+            // Stagger the start, so that the connections do not send in step.
             sleep(Duration::from_secs(1) * number / connections).await;
             loop {
-                let asked = Instant::now();
+                let sent_at = Instant::now();
                 if stream.write_u8(b'?').await.is_err() || stream.read_u8().await.ok() != Some(b'?')
                 {
                     break;
                 }
-                times.borrow_mut().push(asked.elapsed());
+                times.borrow_mut().push(sent_at.elapsed());
                 if !pause.is_zero() {
                     sleep(pause).await;
                 }
@@ -108,7 +110,8 @@ async fn load(pid: u32, address: SocketAddr, connections: u32, pause: Duration) 
         });
     }
 
-    // Reading 10,000 threads' files takes a while, so each reading is placed at its midpoint.
+    // Reading the files of 10,000 threads takes a while, so each reading is paired with the count
+    // of requests at its midpoint.
     let read_switches = async || {
         let before = times.borrow().len();
         let switches = tokio::task::spawn_blocking(move || switches(pid)).await??;
@@ -138,7 +141,7 @@ async fn load(pid: u32, address: SocketAddr, connections: u32, pause: Duration) 
     ))
 }
 
-/// Each thread's context switches.
+/// Returns each thread's count of context switches.
 fn switches(pid: u32) -> std::io::Result<HashMap<String, u64>> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
     let each = threads.filter_map(|thread| {

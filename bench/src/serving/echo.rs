@@ -23,7 +23,7 @@ macro_rules! serve_each {
     };
 }
 
-/// Sends each message back once all of it has come.
+/// Sends each message back once all of it has arrived.
 macro_rules! echo {
     ($stream:ident, $work:ident) => {
         async move {
@@ -69,7 +69,8 @@ pub fn on_monoio(ports: Ports, _: Work) {
     ));
 }
 
-/// The floor: no tasks, one buffer, and a read and a write for each event.
+/// The lower bound for any runtime: no tasks, one buffer, and one read and one write for each
+/// event.
 pub fn on_bare_epoll(ports: Ports, _: Work) {
     let (poller, mut streams) = (
         epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(),

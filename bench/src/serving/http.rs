@@ -1,5 +1,5 @@
-//! HTTP servers. On tokio, hyper is given a timer, so that both sides limit a slow header. axum's
-//! own `serve` is used as it comes.
+//! HTTP servers. On tokio, hyper is given a timer, so that both sides put a time limit on a
+//! request's header. axum's own `serve` is used unchanged.
 
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};

@@ -9,16 +9,17 @@ use super::Work;
 use super::http::{BODY, TLS};
 use crate::harness::quantile;
 
-/// A reply that takes this long is lost.
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+/// A reply that takes this long counts as lost.
+const REPLY_TIMEOUT: Option<Duration> = Some(Duration::from_secs(30));
 
 trait Connection: Read + Write {}
 impl<T: Read + Write> Connection for T {}
 
-/// What is sent at once, and what must come back.
+/// One request, or one pipelined batch of them, and the reply that it must get.
 pub struct Exchange {
     request: Vec<u8>,
-    /// The end of an HTTP reply. Otherwise the request comes back, and ends with its number.
+    /// The body that an HTTP reply must end with. If it is None, the reply must equal the request,
+    /// which ends with its sequence number.
     body: Option<Vec<u8>>,
     reply: Vec<u8>,
 }
@@ -57,8 +58,8 @@ impl Exchange {
 
     fn numbered(&mut self, number: usize) -> &[u8] {
         if self.body.is_none() {
-            for (place, byte) in self.request.iter_mut().rev().skip(1).take(8).enumerate() {
-                *byte = b'a' + (number >> (4 * place) & 15) as u8;
+            for (digit, byte) in self.request.iter_mut().rev().skip(1).take(8).enumerate() {
+                *byte = b'a' + (number >> (4 * digit) & 15) as u8;
             }
         }
         &self.request
@@ -68,7 +69,8 @@ impl Exchange {
         connection.write_all(self.numbered(number)).unwrap();
     }
 
-    /// A short reply is written whole, and on loopback arrives whole.
+    /// Reads and checks a reply. One read is enough for HTTP, because a short reply is written
+    /// whole and arrives whole on loopback.
     fn receive(&mut self, connection: &mut dyn Connection, number: usize) -> io::Result<()> {
         if let Some(body) = &self.body {
             let length = connection.read(&mut self.reply)?;
@@ -86,19 +88,20 @@ impl Exchange {
 
 fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_nodelay(true).and(stream.set_read_timeout(PATIENCE)).unwrap();
+    stream.set_nodelay(true).and(stream.set_read_timeout(REPLY_TIMEOUT)).unwrap();
     stream
 }
 
-struct Messages(UdpSocket);
+/// Gives a connected UDP socket the interface of a stream.
+struct UdpConnection(UdpSocket);
 
-impl Read for Messages {
+impl Read for UdpConnection {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.recv(buffer)
     }
 }
 
-impl Write for Messages {
+impl Write for UdpConnection {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
         self.0.send(message)
     }
@@ -118,11 +121,12 @@ fn open(address: SocketAddr, work: &Work) -> Box<dyn Connection> {
         }
         "udp" => {
             let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-            socket.connect(address).and(socket.set_read_timeout(PATIENCE)).unwrap();
-            Box::new(Messages(socket))
+            socket.connect(address).and(socket.set_read_timeout(REPLY_TIMEOUT)).unwrap();
+            Box::new(UdpConnection(socket))
         }
         _ => {
-            // Closing with a reset leaves no port in TIME_WAIT, which thousands would use up.
+            // Closing with a reset leaves no port in TIME_WAIT. Otherwise thousands of connections
+            // would use up the ports.
             let stream = connect(address);
             socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
             Box::new(stream)
@@ -136,36 +140,36 @@ impl Load {
         let connections = (0..work.connections).map(|_| open(address, work)).collect();
         let reconnect_to = work.reconnects.then_some(address);
         let mut load = Self { exchange, connections, reconnect_to, sent: 0 };
-        load.run_laps(1);
+        load.run_passes(1);
         load
     }
 
     /// Returns how many exchanges were made, all of which have been answered.
     pub fn run_for(&mut self, time: Duration) -> usize {
         let start = Instant::now();
-        self.run_while(|lap| lap == 0 || start.elapsed() < time)
+        self.run_while(|pass| pass == 0 || start.elapsed() < time)
     }
 
-    pub fn run_laps(&mut self, laps: usize) -> usize {
-        self.run_while(|lap| lap < laps)
+    pub fn run_passes(&mut self, passes: usize) -> usize {
+        self.run_while(|pass| pass < passes)
     }
 
-    fn run_while(&mut self, goes_on: impl Fn(usize) -> bool) -> usize {
+    fn run_while(&mut self, continues: impl Fn(usize) -> bool) -> usize {
         let (first, count) = (self.sent, self.connections.len());
-        for lap in 0.. {
-            let goes_on = goes_on(lap);
+        for pass in 0.. {
+            let continues = continues(pass);
             for (connection, number) in self.connections.iter_mut().zip(self.sent..) {
-                if lap > 0 {
+                if pass > 0 {
                     self.exchange.receive(connection, number - count).unwrap();
                 }
-                if goes_on {
+                if continues {
                     if let Some(address) = self.reconnect_to {
                         *connection = Box::new(connect(address));
                     }
                     self.exchange.send(connection, number);
                 }
             }
-            if !goes_on {
+            if !continues {
                 break;
             }
             self.sent += count;
@@ -174,7 +178,8 @@ impl Load {
     }
 }
 
-/// Latency counts from when a request was due, so a server that holds up the load is charged for it.
+/// Sends requests at a fixed rate, and returns the 99th percentile of their latency. Latency counts
+/// from when a request was due, so a server that delays the client is charged for that too.
 pub fn p99_micros(address: SocketAddr, work: &Work, rate: u32, time: Duration) -> f64 {
     let (mut exchange, count) = (Exchange::of(work), work.connections);
     let mut streams: Vec<_> = (0..count).map(|_| connect(address)).collect();
@@ -187,7 +192,7 @@ pub fn p99_micros(address: SocketAddr, work: &Work, rate: u32, time: Duration) -
     let mut latencies = Vec::with_capacity(due.len());
     while !due.is_empty() || !in_flight.is_empty() {
         let now = start.elapsed();
-        assert!(Some(now.saturating_sub(time)) < PATIENCE, "a reply was lost");
+        assert!(Some(now.saturating_sub(time)) < REPLY_TIMEOUT, "a reply was lost");
         if in_flight.len() < count
             && gap * due.start as u32 <= now
             && let Some(number) = due.next()

@@ -1,31 +1,32 @@
-//! Serving over loopback. Each server is a process on one core, and the load has another.
+//! Benchmarks of servers over loopback. Each server is a process on one core, and the client has
+//! another.
 
+mod cost;
 mod echo;
 mod http;
 mod load;
-mod meter;
 mod pipelines;
 mod process;
 mod rows;
-mod small_costs;
+mod watch_overhead;
 
-pub use process::become_one_if_asked;
-pub use small_costs::{tokio_service, watch_under_load};
+pub use process::serve_if_requested;
+pub use watch_overhead::{tokio_service, watch_under_load};
 
 use process::Ports;
-use rows::{cost, cost_head, idle_memory, instructions, p99};
+use rows::{cost, idle_memory, instructions, p99, print_cost_header};
 
-use crate::harness::table_head;
+use crate::harness::print_table_header;
 
-/// What the server does, and how it is called.
+/// What the server does, and how the client loads it.
 #[derive(Clone, Copy)]
 pub struct Work {
     protocol: &'static str,
     /// How many handlers each frame visits after its decoder.
     handlers: usize,
-    /// Of a message, unless the protocol is HTTP.
+    /// The bytes in a message. HTTP ignores it.
     length: usize,
-    /// Messages sent together.
+    /// How many messages are sent together.
     depth: usize,
     connections: usize,
     /// Whether each request has a connection of its own.
@@ -49,7 +50,8 @@ impl Work {
 
 type Serve = fn(Ports, Work);
 
-/// By protocol and name, ours first. Netty joins the pipelines.
+/// Each server's protocol, name and entry point, with ours first. Netty is not listed, because it
+/// is a separate program, and runs for "lines" and "frames" too.
 const SERVERS: &[(&str, &str, Serve)] = &[
     ("echo", "loopwatch", echo::on_loopwatch),
     ("echo", "tokio", echo::on_tokio),
@@ -79,17 +81,17 @@ const HYPER: Work = Work::of("hyper");
 const LINES: Work = Work { depth: 64, connections: 16, ..Work::of("lines") };
 
 pub fn requests() {
-    cost_head();
+    print_cost_header();
     cost("request and reply, 128 connections", ECHO);
     cost("hyper, 128 connections", HYPER);
     println!();
-    table_head();
+    print_table_header();
     p99("request and reply", ECHO);
     p99("hyper", HYPER);
 }
 
 pub fn requests_wide() {
-    cost_head();
+    print_cost_header();
     for connections in [1, 10_000] {
         cost(&format!("request and reply, {connections} connected"), Work { connections, ..ECHO });
         cost(&format!("hyper, {connections} connected"), Work { connections, ..HYPER });
@@ -107,15 +109,15 @@ pub fn requests_wide() {
 }
 
 pub fn channels() {
-    cost_head();
+    print_cost_header();
     cost("32-byte lines, 64 deep", LINES);
     println!();
-    table_head();
+    print_table_header();
     idle_memory(Work { depth: 1, ..LINES });
 }
 
 pub fn channels_wide() {
-    cost_head();
+    print_cost_header();
     cost("32-byte lines, 1 deep", Work { depth: 1, ..LINES });
     cost("32-byte lines, 10000 connected", Work { depth: 1, connections: 10_000, ..LINES });
     for handlers in [5, 20] {
@@ -134,9 +136,9 @@ pub fn channels_wide() {
     }
 }
 
-/// For differences that the machine's noise hides.
+/// Counts instructions, which shows differences that the machine's noise hides.
 pub fn count_instructions() {
-    table_head();
+    print_table_header();
     instructions("request and reply", ECHO);
     instructions("hyper", HYPER);
     instructions("axum", Work::of("axum"));

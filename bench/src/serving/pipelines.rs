@@ -84,7 +84,8 @@ where
     })
 }
 
-/// Lines as bytes, with no `String` and no check for UTF-8: as little as a tokio codec can do.
+/// Decodes lines as bytes, with no `String` and no check for UTF-8. It is the least that a tokio
+/// codec can do.
 #[derive(Clone)]
 struct RawLines;
 

@@ -1,4 +1,4 @@
-//! A server as a process of its own, on its own core.
+//! Runs a server as a separate process, on its own core.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
@@ -9,8 +9,8 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use super::{SERVERS, Work};
 
-/// Holds the server's name and its work.
-const ASKED: &str = "BENCH_SERVER";
+/// The variable that makes this program a server. It holds the server's name and its work.
+const SERVER_VARIABLE: &str = "BENCH_SERVER";
 const NETTY_JARS: [&str; 7] = [
     "common",
     "buffer",
@@ -21,13 +21,13 @@ const NETTY_JARS: [&str; 7] = [
     "transport-native-epoll",
 ];
 
-/// A TCP and a UDP port with one number.
+/// A TCP listener and a UDP socket with the same port number.
 pub struct Ports {
     pub tcp: TcpListener,
     pub udp: UdpSocket,
 }
 
-/// Keeps the calling thread, which makes the load, off the server's core until it is dropped.
+/// Keeps the calling thread, which generates the load, off the server's core until this is dropped.
 pub struct Cores {
     load: CpuSet,
     server: CpuSet,
@@ -48,18 +48,18 @@ impl Cores {
         Self { load, server, all }
     }
 
-    /// Every thread of the process shares one core, unless it has several loops.
+    /// Starts a server. All of its threads share one core, unless it has several loops.
     pub fn start(&self, mut command: Command, loops: usize) -> Server {
         sched_setaffinity(None, if loops == 1 { &self.server } else { &self.all }).unwrap();
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         sched_setaffinity(None, &self.load).unwrap();
         let mut output = BufReader::new(process.stdout.take().unwrap());
-        let address = last_word(&mut output);
+        let address = parse_last_word(&mut output);
         Server { process, output: output.into(), address }
     }
 
-    /// Lets the watch's threads run wherever the kernel likes, as they do unless a process is pinned.
-    pub fn free_the_watch(&self, server: &Server) {
+    /// Lets the watch's threads run on any core, as they do in a process that is not pinned.
+    pub fn unpin_watch_threads(&self, server: &Server) {
         for thread in server.threads() {
             let name = std::fs::read_to_string(format!("/proc/{thread}/comm"));
             if name.is_ok_and(|name| name.starts_with("lw-")) {
@@ -75,8 +75,8 @@ impl Drop for Cores {
     }
 }
 
-/// It prints its address, answers each line of input with the size of its heap, and ends with its
-/// input.
+/// A server process. It prints its address, answers each line of input with the size of its heap,
+/// and exits when its input ends.
 pub struct Server {
     pub process: Child,
     output: RefCell<BufReader<ChildStdout>>,
@@ -86,7 +86,7 @@ pub struct Server {
 impl Server {
     pub fn heap(&self) -> f64 {
         self.process.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
-        last_word(&mut self.output.borrow_mut())
+        parse_last_word(&mut self.output.borrow_mut())
     }
 }
 
@@ -96,14 +96,15 @@ impl Drop for Server {
     }
 }
 
-fn last_word<T: std::str::FromStr>(output: &mut BufReader<ChildStdout>) -> T {
+fn parse_last_word<T: std::str::FromStr>(output: &mut BufReader<ChildStdout>) -> T {
     let mut line = String::new();
     output.read_line(&mut line).unwrap();
     let parsed = line.split_whitespace().last().and_then(|word| word.parse().ok());
     parsed.unwrap_or_else(|| panic!("a server said {line:?}"))
 }
 
-/// `runner` is a program to run it under, with its arguments.
+/// Returns the command that starts a server. `runner` goes before it on `env`'s command line:
+/// variables to set, or a program to run it under.
 pub fn command(name: &str, work: &Work, runner: &[&str]) -> Command {
     let mut command = Command::new("env");
     command.args(runner);
@@ -116,14 +117,16 @@ pub fn command(name: &str, work: &Work, runner: &[&str]) -> Command {
         command.arg(std::env::current_exe().unwrap());
     }
     let Work { protocol, handlers, length, loops, .. } = work;
-    command.env(ASKED, format!("{name},{protocol},{handlers},{length},{loops}"));
+    command.env(SERVER_VARIABLE, format!("{name},{protocol},{handlers},{length},{loops}"));
     command
 }
 
-pub fn become_one_if_asked() {
-    let Ok(asked) = std::env::var(ASKED) else { return };
-    let [name, protocol, handlers, length, loops] = asked.split(',').collect::<Vec<_>>()[..] else {
-        panic!("{ASKED} is {asked:?}");
+/// If this process was started as a server, serves and never returns.
+pub fn serve_if_requested() {
+    let Ok(request) = std::env::var(SERVER_VARIABLE) else { return };
+    let [name, protocol, handlers, length, loops] = request.split(',').collect::<Vec<_>>()[..]
+    else {
+        panic!("{SERVER_VARIABLE} is {request:?}");
     };
     let &(protocol, _, serve) = SERVERS.iter().find(|it| (it.0, it.1) == (protocol, name)).unwrap();
     let [handlers, length, loops] = [handlers, length, loops].map(|it| it.parse().unwrap());

@@ -1,24 +1,26 @@
-//! The ways in which servers are compared.
+//! The measurements by which servers are compared. Each prints one row of a table.
 
 use std::time::Duration;
 
+use super::cost::{Cost, syscall_counter};
 use super::load::{Exchange, Load, p99_micros};
-use super::meter::{Cost, call_counter};
 use super::process::{Cores, Server, command};
 use super::{SERVERS, Work};
-use crate::harness::{Figures, compare, in_turns, is_wanted, print_row};
+use crate::harness::{Figures, compare, interleave, is_wanted, print_row};
 
 const ROUNDS: usize = 9;
 const ROUND: Duration = Duration::from_millis(300);
-/// Requests a second for the latency rows: well below what one core can serve.
+/// Requests a second for the latency rows. It is well below what one core can serve.
 const FIXED_RATE: u32 = 20_000;
 
-fn in_rust(work: &Work) -> impl Iterator<Item = &'static str> {
+fn rust_servers(work: &Work) -> impl Iterator<Item = &'static str> {
     SERVERS.iter().filter(|it| it.0 == work.protocol).map(|it| it.1)
 }
 
 fn contestants(work: &Work) -> Vec<&'static str> {
-    in_rust(work).chain(["lines", "frames"].contains(&work.protocol).then_some("Netty")).collect()
+    rust_servers(work)
+        .chain(["lines", "frames"].contains(&work.protocol).then_some("Netty"))
+        .collect()
 }
 
 fn load(server: &Server, work: &Work) -> Load {
@@ -29,7 +31,7 @@ fn load(server: &Server, work: &Work) -> Load {
 fn start_all(cores: &Cores, work: &Work) -> Vec<(&'static str, Server)> {
     let start = |name| {
         let server = cores.start(command(name, work, &[]), work.loops);
-        // Netty's compiler shares its core, and needs the time.
+        // Netty's JIT compiler shares its core, so it needs longer.
         load(&server, work).run_for(if name == "Netty" { 15 * ROUND } else { ROUND / 3 });
         (name, server)
     };
@@ -41,16 +43,16 @@ fn rounds<T>(
     servers: &[(&'static str, Server)],
     measure: impl Fn(&Server) -> T,
 ) -> Figures<T> {
-    let figures = in_turns(count, servers.len(), |index| measure(&servers[index].1));
+    let figures = interleave(count, servers.len(), |index| measure(&servers[index].1));
     servers.iter().map(|it| it.0).zip(figures).collect()
 }
 
-pub fn cost_head() {
+pub fn print_cost_header() {
     println!("| For each message | All CPU, ns | User | Kernel | System calls |");
     println!("|---|---|---|---|---|");
 }
 
-/// The server's cost for each message, while the load keeps it busy.
+/// Measures the server's cost for each message, while the load keeps it busy.
 pub fn cost(title: &str, work: Work) {
     if !is_wanted(title) {
         return;
@@ -70,12 +72,12 @@ pub fn cost(title: &str, work: Work) {
     let [all, user, kernel] = parts.map(|part| {
         cell(costs.iter().map(|(name, costs)| (*name, costs.iter().map(part).collect())).collect())
     });
-    // Counting slows every call, so it has a round of its own.
-    let calls = match call_counter(0) {
+    // Counting slows every system call, so it has a round of its own.
+    let calls = match syscall_counter(0) {
         Err(error) => format!("not counted, which needs root and tracefs: {error}"),
         Ok(_) => cell(rounds(1, &servers, |server| {
             let mut load = load(server, &work);
-            server.calls_in(|| load.run_for(ROUND) * work.depth)
+            server.syscalls_per_request(|| load.run_for(ROUND) * work.depth)
         })),
     };
     println!("| {title} | {all} | {user} | {kernel} | {calls} |");
@@ -107,19 +109,21 @@ pub fn idle_memory(work: Work) {
     print_row(TITLE, "bytes", contestants(&work).into_iter().map(measure).collect());
 }
 
-/// User-mode instructions for each message: what a long run under callgrind adds to a short one.
+/// Counts user-mode instructions for each message. It subtracts a short run under callgrind from a
+/// long one, which cancels out the start-up.
 pub fn instructions(title: &str, work: Work) {
     if !is_wanted(title) {
         return;
     }
     let (cores, file) = (Cores::two(), tempfile::NamedTempFile::new().unwrap());
     let output = format!("--callgrind-out-file={}", file.path().display());
-    // Everything is fifty times slower there, and would be a stall.
+    // The threshold is raised because callgrind makes everything fifty times slower, and so a
+    // stall.
     let runner = ["LOOPWATCH_THRESHOLD=10s", "valgrind", "-q", "--tool=callgrind", &output];
-    let count = |name, laps| {
+    let count = |name, passes| {
         let mut server = cores.start(command(name, &work, &runner), 1);
         let mut load = load(&server, &work);
-        let messages = load.run_laps(laps) * work.depth;
+        let messages = load.run_passes(passes) * work.depth;
         assert!(server.process.wait().unwrap().success());
         let profile = std::fs::read_to_string(file.path()).unwrap();
         let total = profile.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap();
@@ -129,5 +133,5 @@ pub fn instructions(title: &str, work: Work) {
         let [short, long] = [1_000, 11_000].map(|it| count(name, it / work.connections));
         (name, vec![(long.0 - short.0) / (long.1 - short.1)])
     };
-    print_row(title, "instructions", in_rust(&work).map(each).collect());
+    print_row(title, "instructions", rust_servers(&work).map(each).collect());
 }

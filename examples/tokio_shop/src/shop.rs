@@ -16,7 +16,7 @@ const PRODUCTS: usize = 100_000;
 const SEARCH: &str = "SELECT count(*) FROM products WHERE name LIKE '%77%'";
 
 pub struct Shop {
-    /// A pool, so that no search waits for another.
+    /// A pool of connections, so that no search waits for another.
     databases: Mutex<Vec<Connection>>,
     directory: tempfile::TempDir,
     catalogue: String,
@@ -32,7 +32,7 @@ fn failed(error: impl Error) -> StatusCode {
 
 impl Shop {
     pub fn open() -> Result<Self, Box<dyn Error>> {
-        // Not under /tmp, which is often memory, where no file is ever waited for.
+        // The files are not put under /tmp, which is often in memory, where a write never waits.
         let beside_the_program = std::env::current_exe()?.with_file_name("");
         let directory = tempfile::tempdir_in(beside_the_program)?;
         Connection::open(directory.path().join("shop.db"))?.execute_batch(&format!(
@@ -91,7 +91,7 @@ pub async fn catalogue(State(shop): State<Arc<Shop>>) -> Reply {
     Ok(format!("{count} products\n"))
 }
 
-/// The lock is held for no time here, and for long by [`refresh_prices`].
+/// This holds the lock only briefly, but has to wait while [`refresh_prices`] holds it.
 pub async fn price(State(shop): State<Arc<Shop>>) -> String {
     let price = *shop.price.lock().unwrap(); // mistake: /price
     format!("{price}\n")

@@ -1,4 +1,4 @@
-//! What a server costs, over all of its threads.
+//! Measures what a server costs, over all of its threads.
 
 use std::io;
 use std::time::Duration;
@@ -9,19 +9,20 @@ use perf_event::{Builder, Counter};
 use super::process::Server;
 use crate::harness::cpu_time;
 
-/// The kernel's own split of CPU time rests on a sample each tick, which is far too few.
+/// The period of the samples of user time. The kernel's own split of CPU time takes only one sample
+/// a tick, which is far too few.
 const SAMPLE_NANOS: u64 = 100_000;
-const EVERY_CALL: &str = "/sys/kernel/tracing/events/raw_syscalls/sys_enter/id";
+const SYS_ENTER_ID: &str = "/sys/kernel/tracing/events/raw_syscalls/sys_enter/id";
 
-/// Nanoseconds for each request.
+/// A server's CPU time for each request, in nanoseconds.
 pub struct Cost {
     pub all: f64,
     pub user: f64,
 }
 
-/// Counts the system calls of a thread, or with 0 of this one.
-pub fn call_counter(thread: libc::pid_t) -> io::Result<Counter> {
-    let id = std::fs::read_to_string(EVERY_CALL)?.trim().parse().map_err(io::Error::other)?;
+/// Counts the system calls of a thread. A `thread` of 0 is the calling one.
+pub fn syscall_counter(thread: libc::pid_t) -> io::Result<Counter> {
+    let id = std::fs::read_to_string(SYS_ENTER_ID)?.trim().parse().map_err(io::Error::other)?;
     Builder::new(Tracepoint::with_id(id)).include_kernel().observe_pid(thread).enabled(true).build()
 }
 
@@ -38,16 +39,17 @@ impl Server {
         cpu_time(clock)
     }
 
-    /// Nanoseconds of CPU for each request. `load` says how many it made.
-    pub fn cpu_in(&self, load: impl FnOnce() -> usize) -> f64 {
-        // A running thread's time reaches its process's clock only at a tick, or when it sleeps.
-        let at_rest = || (std::thread::sleep(Duration::from_micros(500)), self.cpu()).1;
-        let (before, requests) = (at_rest(), load());
-        (at_rest() - before).as_nanos() as f64 / requests as f64
+    /// Returns the nanoseconds of CPU for each request. `load` returns how many requests it made.
+    pub fn cpu_per_request(&self, load: impl FnOnce() -> usize) -> f64 {
+        // A running thread's time is added to its process's clock only at a tick or when it sleeps,
+        // so let the server go idle first.
+        let cpu_when_idle = || (std::thread::sleep(Duration::from_micros(500)), self.cpu()).1;
+        let (before, requests) = (cpu_when_idle(), load());
+        (cpu_when_idle() - before).as_nanos() as f64 / requests as f64
     }
 
     pub fn cost_of(&self, load: impl FnOnce() -> usize) -> Cost {
-        let in_user_mode = |thread| {
+        let user_time_sampler = |thread| {
             let mut clock = Builder::new(Software::TASK_CLOCK);
             let clock = clock.observe_pid(thread).sample_period(SAMPLE_NANOS).enabled(true);
             match clock.build().and_then(|it| it.sampled(1 << 17)) {
@@ -55,8 +57,9 @@ impl Server {
                 sampler => Some(sampler.expect("perf is allowed")),
             }
         };
-        let (samplers, mut requests) = (Vec::from_iter(self.threads().flat_map(in_user_mode)), 0);
-        let all = self.cpu_in(|| {
+        let (samplers, mut requests) =
+            (Vec::from_iter(self.threads().flat_map(user_time_sampler)), 0);
+        let all = self.cpu_per_request(|| {
             requests = load();
             requests
         });
@@ -71,9 +74,9 @@ impl Server {
         Cost { all, user: (samples * SAMPLE_NANOS) as f64 / requests as f64 }
     }
 
-    /// System calls for each request.
-    pub fn calls_in(&self, load: impl FnOnce() -> usize) -> f64 {
-        let mut counters: Vec<_> = self.threads().flat_map(call_counter).collect();
+    /// Returns the system calls for each request.
+    pub fn syscalls_per_request(&self, load: impl FnOnce() -> usize) -> f64 {
+        let mut counters: Vec<_> = self.threads().flat_map(syscall_counter).collect();
         let requests = load();
         counters.iter_mut().map(|it| it.read().unwrap()).sum::<u64>() as f64 / requests as f64
     }

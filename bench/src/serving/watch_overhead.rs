@@ -1,5 +1,6 @@
-//! What the watch costs a busy server. That is less than the machine's noise, so the servers take
-//! many short turns, and are started again and again, since each start lays memory out differently.
+//! Measures what the watch costs a busy server. The cost is less than the machine's noise, so the
+//! servers take many short turns. They are also restarted many times, because each start lays out
+//! memory differently.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -7,34 +8,36 @@ use std::time::{Duration, Instant};
 use super::load::{Exchange, Load};
 use super::process::{Cores, command};
 use super::{HYPER, Work};
-use crate::harness::{in_turns, quantile};
+use crate::harness::{interleave, quantile};
 
 const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/tokio_shop");
 const STARTS: usize = 240;
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(40);
 
-/// For each server, in each round: nanoseconds a request, by the clock and of its process's CPU.
-type Start = Vec<Vec<[f64; 2]>>;
+/// The results of one start, by server and then by round. Each is the wall time and the process's
+/// CPU time for a request, in nanoseconds.
+type StartResults = Vec<Vec<[f64; 2]>>;
 
-fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<Start> {
+fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<StartResults> {
     let (cores, work) = (Cores::two(), Work { connections: 64, ..HYPER });
     let once = |_| {
         let running = |index| {
             let (command, exchange) = start(index);
             let server = cores.start(command, 1);
             let mut load = Load::new(server.address, &work, exchange);
-            cores.free_the_watch(&server);
+            cores.unpin_watch_threads(&server);
             load.run_for(ROUND);
             (server, load)
         };
         let mut all: Vec<_> = (0..count).map(running).collect();
-        in_turns(ROUNDS, count, |index| {
+        interleave(ROUNDS, count, |index| {
             let (server, load) = &mut all[index];
-            // Caches, and a watchdog that has parked, are as they would be under steady load.
+            // Warm up, so that the caches and a watchdog that has parked are as they would be under
+            // steady load.
             load.run_for(ROUND / 10);
             let mut wall = 0.0;
-            let cpu = server.cpu_in(|| {
+            let cpu = server.cpu_per_request(|| {
                 let (start, requests) = (Instant::now(), load.run_for(ROUND));
                 wall = start.elapsed().as_nanos() as f64 / requests as f64;
                 requests
@@ -45,15 +48,16 @@ fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<St
     (0..STARTS).map(once).collect()
 }
 
-fn table_head() {
+fn print_table_header() {
     println!("| Cost of | A request, with and without | Throughput | The process's CPU |");
     println!("|---|---|---|---|");
 }
 
-/// A cost is the mean, over the starts, of the median of a start's rounds, with its 95% interval.
-fn print_cost(title: &str, starts: &[Start], with: usize, without: usize) {
+/// Prints a cost with its 95% interval. The cost is the mean, over all starts, of each start's
+/// median round.
+fn print_cost(title: &str, starts: &[StartResults], with: usize, without: usize) {
     let [wall, cpu] = [0, 1].map(|clock| {
-        let of_start = |start: &Start| {
+        let of_start = |start: &StartResults| {
             let ratios = start[with].iter().zip(&start[without]).map(|(a, b)| a[clock] / b[clock]);
             (quantile(&ratios.collect::<Vec<_>>(), 0.5) - 1.0) * 100.0
         };
@@ -69,9 +73,9 @@ fn print_cost(title: &str, starts: &[Start], with: usize, without: usize) {
     println!("| {title} | {with:.2} and {without:.2} µs | {wall} | {cpu} |");
 }
 
-/// The load has time to spare beside axum, and next to none beside hyper.
+/// With axum the client has time to spare, and with hyper it has almost none.
 pub fn watch_under_load() {
-    table_head();
+    print_table_header();
     for work in [Work::of("axum"), HYPER] {
         let starts = measure(2, |index| {
             let watch = ["LOOPWATCH_WATCH=on", "LOOPWATCH_WATCH=off"][index];
@@ -81,7 +85,7 @@ pub fn watch_under_load() {
     }
 }
 
-/// The example service's one healthy route.
+/// Measures the watch's cost on the one healthy route of the example service.
 pub fn tokio_service() {
     let mut build = Command::new(env!("CARGO"));
     build.args(["build", "--locked", "--release", "--target-dir", "target"]).current_dir(SHOP);
@@ -93,7 +97,7 @@ pub fn tokio_service() {
         shop.arg("127.0.0.1:0").envs([("LOOPWATCH_WATCH", watch), ("SHOP_NAMES", names)]);
         (shop, Exchange::get("/products/7", "", r#""product 7","tags":["new","sale"]}"#))
     });
-    table_head();
+    print_table_header();
     print_cost("the watch, on the service with `NameLayer`", &starts, 0, 1);
     print_cost("the watch, on the service with no layer", &starts, 2, 3);
     print_cost("the layer itself, with the watch off", &starts, 1, 3);
