@@ -1,4 +1,6 @@
-//! A handler's view of its pipeline.
+//! The context through which a handler passes events on, and reaches its channel.
+//!
+//! A context owns nothing. It borrows the channel's core and the handler's node for one call.
 
 use std::fmt;
 use std::rc::Rc;

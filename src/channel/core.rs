@@ -45,7 +45,7 @@ pub enum Flag {
     InputClosed = 1 << 4,
     /// No more writes are accepted.
     OutputClosing = 1 << 5,
-    /// The socket's sending half has been shut down.
+    /// The socket's sending half is shut down.
     OutputClosed = 1 << 6,
     Deregistered = 1 << 7,
     Draining = 1 << 8,
@@ -88,7 +88,7 @@ pub struct Core {
 pub struct Extras {
     pub timers: RefCell<Timers>,
     pub receiver: OnceCell<MailboxReceiver>,
-    /// Keeps a shutdown that has begun waiting for this channel.
+    /// Once a shutdown has begun, this makes it wait for the channel.
     pub guard: RefCell<Option<ShutdownGuard>>,
     /// When a closing channel will stop waiting for its peer.
     pub linger_deadline: Cell<Option<Deadline>>,

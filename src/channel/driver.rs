@@ -138,9 +138,7 @@ impl Core {
 
     fn poll_connect(self: &Rc<Self>, cx: &mut Context<'_>) {
         let mut transport = self.transport.borrow_mut();
-        let Some(attempt) =
-            transport.pending_connect().map(|pending_connect| &mut pending_connect.attempt)
-        else {
+        let Some(attempt) = transport.pending_connect().map(|it| &mut it.attempt) else {
             return;
         };
         let Some(Poll::Ready(result)) = attempt.as_mut().map(|it| it.0.as_mut().poll(cx)) else {

@@ -22,12 +22,10 @@ impl Core {
                 self.set(Flag::ReadRequested, true);
                 self.wake();
             }
-            Operation::Bind(address) => {
-                match self.with_pending_connect(|pending_connect| pending_connect.bind(address)) {
-                    Ok(Ok(())) => promise.succeed(),
-                    Ok(Err(error)) | Err(error) => self.fail(promise, error),
-                }
-            }
+            Operation::Bind(address) => match self.with_pending_connect(|it| it.bind(address)) {
+                Ok(Ok(())) => promise.succeed(),
+                Ok(Err(error)) | Err(error) => self.fail(promise, error),
+            },
             Operation::Connect(address) => {
                 match self.with_pending_connect(|pending_connect| {
                     pending_connect.connect(address, promise.clone())

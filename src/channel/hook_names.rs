@@ -13,9 +13,11 @@ use crate::heartbeat::HandlerName;
 /// `handler.*`, so that a name made for each connection cannot fill the process's table of names.
 const MAX_NAMES: usize = 256;
 
+/// The handler names that have stall names of their own.
 static ADMITTED: Mutex<BTreeSet<Box<str>>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
+    /// Caches the admitted names, so that adding a handler takes no lock.
     static KNOWN: RefCell<HashMap<Box<str>, Rc<HookNames>>> = RefCell::default();
 }
 
@@ -36,6 +38,7 @@ hooks! {
     Disconnect "disconnect", Deregister "deregister", Close "close"
 }
 
+/// A handler's name, and the stall name of each of its hooks.
 pub struct HookNames {
     pub handler: Box<str>,
     hooks: [HandlerName; HOOKS.len()],

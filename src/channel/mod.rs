@@ -30,7 +30,7 @@
 // promises and transports below.
 //
 // The core's methods are in a file for each job: `receiving`, `sending`, `writability`,
-// `head_tail`, `timers`, `mailbox` and `driver`.
+// `head_tail`, `timers`, `mailbox` and `driver`. They call each other, as one type's methods do.
 
 mod bootstrap;
 mod boxed_handler;

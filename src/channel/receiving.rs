@@ -68,7 +68,7 @@ impl Core {
         })
     }
 
-    /// Reads straight into the first handler's buffer, if that waits for the rest of a large frame.
+    /// Reads straight into the first handler's buffer, if it awaits the rest of a large frame.
     #[inline]
     fn read_in_place(&self, cx: &Context<'_>) -> Option<Poll<io::Result<usize>>> {
         let node = self.links.inbound.get()?;

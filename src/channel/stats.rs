@@ -1,4 +1,4 @@
-//! Figures about every channel of the process.
+//! Gauges and counters, summed over every channel of the process.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};

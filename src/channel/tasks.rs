@@ -1,4 +1,4 @@
-//! Closures on a loop: now, later, or again and again.
+//! Runs closures on a loop: at once, after a delay or repeatedly, as Netty's `EventLoop` does.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};

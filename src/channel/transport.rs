@@ -38,6 +38,7 @@ type Attempt = Pin<Box<dyn Future<Output = Result<TcpStream>>>>;
 /// A client's socket, until it has connected.
 pub struct PendingConnect {
     pub time_limit: Duration,
+    /// The socket, if `bind` has already made one.
     bound: Option<Socket>,
     pub attempt: Option<(Attempt, Promise)>,
 }

@@ -12,10 +12,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Who owns what: a `Pool` (`handle`) owns a `PoolScheduler`, which owns the queue, the statistics and
-// the tuner. Each worker thread and each `Job` holds the scheduler too, but only a `Pool` keeps it
-// open. `default` owns the default pool. `registry` refers weakly to the others, so that listing a
-// pool never keeps it alive.
+// Who owns what: a `Pool` (`handle`) owns a `PoolScheduler`, which owns the queue, the statistics
+// and the tuner. Each worker thread and each `Job` holds the scheduler too, but only a `Pool` keeps
+// it open. `default` owns the default pool. `registry` refers weakly to the others, so that listing
+// a pool never keeps it alive.
 
 mod builder;
 mod default;

@@ -44,6 +44,7 @@ pub struct LengthField {
 #[derive(Clone, Debug)]
 pub struct LengthFieldDecoder {
     layout: LengthField,
+    /// How many bytes of an overlong frame are still to be discarded.
     to_skip: u64,
 }
 

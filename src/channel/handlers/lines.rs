@@ -22,7 +22,8 @@ pub struct Lines {
 #[derive(Clone, Debug)]
 pub struct LineDecoder {
     max_length: u32,
-    /// Bytes at the start of the input that are known to hold no LF, or `SKIPPING`.
+    /// How many bytes at the start of the input are known to hold no LF. It is `SKIPPING` while an
+    /// overlong line is being discarded.
     searched: u32,
 }
 
