@@ -1,7 +1,8 @@
 //! Checks that a report saved by release 0.1.0 opens with nothing lost.
 //!
-//! `report.json` is the unedited body of `/api/stalls` from a small program on that release, which
-//! planted one stall of each kind that has fields of its own. `cli/tests/report` reads it too.
+//! `report.json` is the body of `/api/stalls` from a small program on that release, with only line
+//! breaks added. The program planted one stall of each kind that has fields of its own. The
+//! command's tests in `cli/tests/report` read the file too.
 
 use loopwatch::record::{Cause, Report, Stall};
 use serde_json::Value;

@@ -160,6 +160,26 @@ mod tests {
         );
     }
 
+    /// The ids are those that release 0.1.0 gives the stall in `docs/getting-started.md`.
+    #[test]
+    fn a_sites_id_is_as_released_with_and_without_a_linkage_name() {
+        let own_code = OwnCode::new(&[], Some("/shop".into()), std::iter::empty());
+        let identity = |linkage_name: Option<&str>| {
+            let mut source = SourceFrame {
+                file: Some("/shop/src/main.rs".into()),
+                line: Some(13),
+                first_line: Some(13),
+                ..Default::default()
+            };
+            source.declaration.name = Some("look_up_price".into());
+            source.declaration.linkage_name = linkage_name.map(String::from);
+            let inlined = Frame { inlined: true, ..Frame::default() };
+            describe(&source, Some("caller"), &own_code, true, inlined).identity
+        };
+        assert_eq!(identity(None), 0xfd9c_aa05);
+        assert_eq!(identity(Some("_ZN4shop13look_up_price17h0123456789abcdefE")), 0xe866_abc5);
+    }
+
     #[test]
     fn generic_arguments_are_dropped() {
         assert_eq!(
