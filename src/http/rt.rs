@@ -14,7 +14,7 @@ use crate::net::TlsStream;
 use crate::net::{Stream, Transport, forward_writes};
 use crate::runtime::spawn_named;
 use crate::runtime::time::{self, Sleep};
-use crate::sys::socket;
+use crate::sys::read_buffers::recv_cursor;
 
 /// hyper's executor. It starts tasks on the calling thread's loop, so they need not be `Send`.
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,7 @@ pub(super) fn receive<T: Transport>(
     cx: &Context<'_>,
     mut cursor: ReadBufCursor<'_>,
 ) -> Poll<io::Result<usize>> {
-    stream.poll_receive(cx, cursor.remaining(), |io| socket::recv_cursor(io.as_fd(), &mut cursor))
+    stream.poll_receive(cx, cursor.remaining(), |io| recv_cursor(io.as_fd(), &mut cursor))
 }
 
 impl<T: Transport> Read for Stream<T> {

@@ -66,7 +66,7 @@ impl<T: Transport> Datagram<T> {
 
     /// Receives a message, and gives its length.
     pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut receive = |it: &Socket| socket::recv_slice(it.as_fd(), buffer, 0);
+        let mut receive = |it: &Socket| socket::recv_slice(it.as_fd(), buffer);
         let length = poll_fn(|cx| self.source.poll_io(Direction::Read, cx, &mut receive)).await?;
         stats::count_received(length);
         Ok(length)
@@ -92,7 +92,7 @@ impl<T: Transport> Datagram<T> {
 
     /// Sends a message to the peer that the socket is connected to.
     pub async fn send(&self, message: &[u8]) -> io::Result<usize> {
-        let send = |it: &Socket| socket::send(it.as_fd(), message, None);
+        let send = |it: &Socket| socket::send(it.as_fd(), message);
         poll_fn(|cx| self.source.poll_io(Direction::Write, cx, send)).await.inspect(sent)
     }
 
@@ -147,7 +147,7 @@ impl UdpSocket {
         message: &[u8],
         peer: SocketAddr,
     ) -> Poll<io::Result<usize>> {
-        let send = |it: &Socket| socket::send(it.as_fd(), message, Some(&peer.into()));
+        let send = |it: &Socket| socket::send_to(it.as_fd(), message, &peer);
         self.source.poll_io(Direction::Write, cx, send).map(|result| result.inspect(sent))
     }
 }

@@ -95,7 +95,7 @@ mod tokio {
     #[cfg(feature = "tls")]
     use crate::net::TlsStream;
     use crate::net::{Stream, Transport};
-    use crate::sys::socket::recv_read_buf;
+    use crate::sys::read_buffers::recv_read_buf;
 
     macro_rules! implement {
         ($type:ty, as $own:ty, |$this:ident, $cx:ident, $buffer:ident| $read:expr) => {

@@ -94,7 +94,7 @@ impl<T: Transport> Stream<T> {
     /// The poll behind [`Self::read`].
     #[inline]
     pub fn poll_read(&self, cx: &Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_receive(cx, buffer.len(), |it| socket::recv_slice(it.as_fd(), buffer, 0))
+        self.poll_receive(cx, buffer.len(), |it| socket::recv_slice(it.as_fd(), buffer))
     }
 
     /// Waits until a read is worth trying, so that no buffer need be held meanwhile. The read may
@@ -123,7 +123,7 @@ impl<T: Transport> Stream<T> {
     /// The poll behind [`Self::write`].
     #[inline]
     pub fn poll_write(&self, cx: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |it| socket::send(it.as_fd(), bytes, None))
+        self.poll_send(cx, |it| socket::send(it.as_fd(), bytes))
     }
 
     /// Writes some bytes from several buffers, in one system call.
@@ -173,7 +173,7 @@ impl<T: Transport> Stream<T> {
     ) -> Poll<io::Result<R>> {
         self.source.poll_io(Direction::Read, cx, |it| {
             let mut start = [0; MOST];
-            let count = socket::recv_slice(it.as_fd(), &mut start, libc::MSG_PEEK)?;
+            let count = socket::peek(it.as_fd(), &mut start)?;
             judge(&start[..count]).ok_or(io::ErrorKind::WouldBlock.into())
         })
     }

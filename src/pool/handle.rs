@@ -12,8 +12,8 @@ use super::reporting;
 use super::scheduler::{Phase, PoolScheduler};
 use super::settings::Settings;
 use crate::heartbeat::HandlerName;
+use crate::runtime::task;
 use crate::runtime::{JoinHandle, time};
-use crate::sys::task;
 
 /// Threads for blocking work, with a queue of their own, so that one pool's flood delays no other.
 ///

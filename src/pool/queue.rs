@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::heartbeat::HandlerName;
+use crate::runtime::task::Unstarted;
 use crate::sys::clock::Stamp;
-use crate::sys::task::Unstarted;
 
 /// Jobs with equal keys run one at a time, in the order given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -23,9 +23,9 @@ use super::sizing::{Limits, Tuner};
 use super::stats::{Load, PoolStats};
 use super::worker;
 use crate::heartbeat::{HandlerName, WatchGroup};
+use crate::runtime::task::Unstarted;
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::cpus::Allowance;
-use crate::sys::task::Unstarted;
 
 /// How many threads one change of state may wake or start. Each takes microseconds, so a loop that
 /// woke one for every job of a burst would stall. The workers wake each other instead.

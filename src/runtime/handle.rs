@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::join::JoinHandle;
 use super::shared::{Mail, Shared};
+use super::task;
 use super::{context, spawn};
 use crate::heartbeat::HandlerName;
-use crate::sys::task;
 
 /// A runtime's group of loops. It is cheap to clone, and works from any thread.
 ///

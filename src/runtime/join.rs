@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::context;
 use super::shared::Address;
-use crate::sys::task::{Failure, Joiner};
+use super::task::{Failure, Joiner};
 
 /// Awaits a task's output, from any thread. Dropping it lets the task run on.
 pub struct JoinHandle<T>(pub(crate) Joiner<T>);

@@ -14,6 +14,7 @@ mod shared;
 mod source;
 mod spawn;
 pub mod stats;
+pub mod task;
 mod tasks;
 pub mod time;
 mod timers;

@@ -12,10 +12,10 @@ use slab::Slab;
 use super::mailbox::Mailbox;
 use super::poller::Waiter;
 use super::stats::LoopStats;
+use super::task::Unstarted;
 use super::timers::TimerKey;
 use crate::heartbeat::{HandlerName, Heartbeat};
 use crate::sys::epoll::EventFd;
-use crate::sys::task::Unstarted;
 
 /// Loops alive at once in a process.
 const MAX_LOOPS: usize = 1 << 16;

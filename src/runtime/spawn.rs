@@ -4,8 +4,8 @@ use std::task::Poll;
 
 use super::context;
 use super::join::JoinHandle;
+use super::task::{self, Runner};
 use crate::heartbeat::HandlerName;
-use crate::sys::task::{self, Runner};
 
 /// Starts a task on this loop, named by the caller's file and line. It need not be `Send`.
 ///

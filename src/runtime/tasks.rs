@@ -2,8 +2,8 @@
 
 use super::ready_queue::ReadyQueue;
 use super::shared::{Address, LoopId, first_generation};
+use super::task::Runner;
 use crate::heartbeat::HandlerName;
-use crate::sys::task::Runner;
 
 /// Tasks alive at once on one loop.
 const MAX_TASKS: usize = 1 << 24;

@@ -3,11 +3,12 @@
 //! In a threaded process the kernel waits for an RCU grace period, up to tens of milliseconds, each
 //! time that the table doubles. Left alone, that wait falls on whichever loop opens a socket.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use rustix::process::{Resource, getrlimit};
+
 use super::epoll::EventFd;
-use super::own;
 
 /// Costs the kernel half a megabyte.
 const FIRST_SIZE: i32 = 1 << 16;
@@ -41,13 +42,9 @@ fn grow_to(size: i32) {
 /// Opens and closes descriptor `number` or the next free one. The table never shrinks.
 fn touch(number: i32) {
     let Ok(any) = EventFd::new() else { return };
-    // SAFETY: the call returns a new descriptor, and never replaces an open one.
-    let _ = unsafe { own(libc::fcntl(any.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, number)) };
+    let _ = rustix::io::fcntl_dupfd_cloexec(any, number);
 }
 
 fn limit() -> i32 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for the write.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit.rlim_cur.try_into().unwrap_or(i32::MAX)
+    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(i32::MAX)
 }

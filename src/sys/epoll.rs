@@ -2,10 +2,16 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::ptr;
 use std::time::Duration;
 
-use super::{check, once_after, own};
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+use super::check;
 
 /// An epoll instance. Everything in it is edge-triggered, so it is added once and never modified.
 #[derive(Debug)]
@@ -25,32 +31,26 @@ pub struct Events(Vec<libc::epoll_event>);
 
 impl Epoll {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the call returns a new descriptor.
-        unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }.map(Self)
+        Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
     }
 
     pub fn add(&self, fd: BorrowedFd<'_>, token: u64, interest: Interest) -> io::Result<()> {
         let more = match interest {
-            Interest::Read => 0,
-            Interest::ReadWrite => libc::EPOLLOUT | libc::EPOLLRDHUP | libc::EPOLLPRI,
-            Interest::ReadExclusive => libc::EPOLLEXCLUSIVE,
+            Interest::Read => EventFlags::empty(),
+            Interest::ReadWrite => EventFlags::OUT | EventFlags::RDHUP | EventFlags::PRI,
+            Interest::ReadExclusive => EventFlags::EXCLUSIVE,
         };
-        self.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN | libc::EPOLLET | more, token)
+        let flags = EventFlags::IN | EventFlags::ET | more;
+        Ok(epoll::add(&self.0, fd, EventData::new_u64(token), flags)?)
     }
 
     pub fn remove(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
-        self.control(libc::EPOLL_CTL_DEL, fd, 0, 0)
-    }
-
-    fn control(&self, op: i32, fd: BorrowedFd<'_>, events: i32, token: u64) -> io::Result<()> {
-        let mut event = libc::epoll_event { events: events as u32, u64: token };
-        // SAFETY: both descriptors are open, and `event` outlives the call.
-        check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), op, fd.as_raw_fd(), &mut event) })?;
-        Ok(())
+        Ok(epoll::delete(&self.0, fd)?)
     }
 
     /// Collects events, waiting for one if `block`. A signal ends the wait with none.
     pub fn wait(&self, events: &mut Events, block: bool) {
+        // rustix would call `epoll_pwait`, and thread dumps show an idle loop in `epoll_wait`.
         let (buffer, room) = (events.0.as_mut_ptr(), events.0.capacity() as i32);
         // SAFETY: the kernel writes at most `room` events, which the buffer has capacity for.
         let result =
@@ -82,13 +82,13 @@ pub struct EventFd(OwnedFd);
 
 impl EventFd {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the call returns a new descriptor.
-        unsafe { own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }.map(Self)
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
+    /// Raises an event. This is safe in a signal handler.
     pub fn notify(&self) {
-        // SAFETY: the descriptor is open. The write fails only after 2^64 others.
-        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+        // The write fails only after 2^64 others.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }
 
@@ -104,15 +104,18 @@ pub struct TimerFd(OwnedFd);
 
 impl TimerFd {
     pub fn new() -> io::Result<Self> {
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: the call returns a new descriptor.
-        unsafe { own(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }.map(Self)
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Ok(Self(timerfd_create(TimerfdClockId::Monotonic, flags)?))
     }
 
+    /// Arms the timer to fire once, in place of any earlier setting.
     pub fn fire_after(&self, delay: Duration) {
-        let setting = once_after(delay.max(Duration::from_nanos(1)));
-        // SAFETY: the descriptor is open and the setting is valid, so the call cannot fail.
-        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+        // A delay of zero would disarm the timer.
+        let delay = Timespec::try_from(delay.max(Duration::from_nanos(1)));
+        let it_value = delay.unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 });
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        // The descriptor is open and the setting is valid, so the call cannot fail.
+        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting);
     }
 }
 

@@ -15,9 +15,14 @@ pub mod descriptors;
 #[cfg(feature = "runtime")]
 pub mod epoll;
 pub mod foreign;
+#[cfg(feature = "runtime")]
+pub mod future_cell;
 pub mod memory;
 pub mod perf;
 pub mod procfs;
+#[cfg(feature = "runtime")]
+pub mod read_buffers;
+#[cfg(feature = "runtime")]
 mod recycle;
 #[cfg(feature = "channel")]
 pub mod send_queue;
@@ -31,21 +36,11 @@ pub mod task;
 pub mod thread;
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 
 /// Turns a call's negative result into the error in `errno`.
 fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-/// Owns the descriptor that a call has just returned.
-///
-/// # Safety
-/// `result` is negative, or a descriptor that nothing else owns.
-unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 /// A timer setting that fires once, after `delay`. Zero disarms the timer.

@@ -26,6 +26,7 @@ mod runtime {
 mod sys {
     #[path = "../../tests/loom/clock.rs"]
     pub mod clock;
+    pub mod future_cell;
     mod recycle;
     pub mod slot;
     #[path = "../../tests/loom/sync.rs"]

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::future::pending;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -6,9 +7,22 @@ use loom::cell::UnsafeCell;
 use loom::thread;
 
 use crate::Wakes;
-use crate::sys::task::{Failure, Unstarted, movable};
+use crate::sys::future_cell::{self, Unstarted, deferred};
 
 const ADDRESS: u64 = 7;
+
+#[derive(Debug)]
+struct Cancelled;
+
+impl future_cell::Failure for Cancelled {
+    fn cancelled() -> Self {
+        Self
+    }
+
+    fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        std::panic::resume_unwind(payload)
+    }
+}
 
 /// loom does not see memory being freed, but does see this being dropped with it.
 struct Touched(UnsafeCell<()>);
@@ -20,7 +34,7 @@ impl Drop for Touched {
 }
 
 /// Polls the task once on a thread of its own, and says whether it ended. If not, it is cancelled.
-fn poll_elsewhere(task: Unstarted) -> thread::JoinHandle<bool> {
+fn poll_elsewhere(task: Unstarted<Cancelled>) -> thread::JoinHandle<bool> {
     thread::spawn(move || {
         let runner = task.here();
         runner.set_address(ADDRESS, true);
@@ -31,7 +45,7 @@ fn poll_elsewhere(task: Unstarted) -> thread::JoinHandle<bool> {
 #[test]
 fn a_joiner_gets_the_output_or_its_latest_waker_is_woken() {
     loom::model(|| {
-        let (task, mut joiner) = movable(|| async { 4 });
+        let (task, mut joiner) = deferred(|| async { 4 });
         let running = poll_elsewhere(task);
         let ((_, first), (wakes, latest)) = (Wakes::new(), Wakes::new());
         let mut poll = |waker| joiner.poll(&mut Context::from_waker(waker)).map(Result::unwrap);
@@ -50,7 +64,7 @@ fn the_output_and_the_waker_are_dropped_once_whoever_lets_go_last() {
         loom::model(move || {
             let (output, (wakes, waker)) = (Arc::new(()), Wakes::new());
             let given = output.clone();
-            let (task, mut joiner) = movable(|| async { (given, Touched(UnsafeCell::new(()))) });
+            let (task, mut joiner) = deferred(|| async { (given, Touched(UnsafeCell::new(()))) });
             let running = poll_elsewhere(task);
             if waits_first {
                 drop(joiner.poll(&mut Context::from_waker(&waker)));
@@ -65,7 +79,7 @@ fn the_output_and_the_waker_are_dropped_once_whoever_lets_go_last() {
 #[test]
 fn an_abort_is_seen_by_the_first_poll_or_learns_where_to_wake_the_task() {
     loom::model(|| {
-        let (task, joiner) = movable(pending::<()>);
+        let (task, joiner) = deferred::<_, Cancelled>(pending::<()>);
         let running = thread::spawn(move || {
             let runner = task.here();
             runner.set_address(ADDRESS, true);
@@ -80,7 +94,7 @@ fn an_abort_is_seen_by_the_first_poll_or_learns_where_to_wake_the_task() {
 #[test]
 fn a_runner_that_is_dropped_tells_a_waiting_joiner() {
     loom::model(|| {
-        let ((task, mut joiner), (wakes, waker)) = (movable(pending::<()>), Wakes::new());
+        let ((task, mut joiner), (wakes, waker)) = (deferred(pending::<()>), Wakes::new());
         let running = poll_elsewhere(task);
         let mut result = joiner.poll(&mut Context::from_waker(&waker));
         assert!(!running.join().unwrap());
@@ -88,8 +102,6 @@ fn a_runner_that_is_dropped_tells_a_waiting_joiner() {
             assert_eq!(wakes.count(), 1);
             result = joiner.poll(&mut Context::from_waker(&waker));
         }
-        assert!(
-            matches!(result, Poll::Ready(Err(failure)) if matches!(*failure, Failure::Cancelled))
-        );
+        assert!(matches!(result, Poll::Ready(Err(_))));
     });
 }
