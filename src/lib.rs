@@ -87,6 +87,6 @@ pub use {
 pub mod internal {
     pub use crate::agent::parse::{duration, is_off};
     pub use crate::agent::setting::variable;
-    pub use crate::export::text::Seconds;
     pub use crate::warning::Plain;
+    pub use crate::watch::text::Seconds;
 }

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::export::text;
 use crate::sys::foreign::RawStderr;
 use crate::sys::thread::{self, Manner};
+use crate::watch::text;
 use crate::watch::{Event, Listener};
 
 /// A full standard error must not keep the process alive.

@@ -7,6 +7,5 @@ mod log;
 pub mod metrics;
 #[cfg(feature = "endpoint")]
 pub mod profile;
-pub mod text;
 
 pub use log::{Log, warn};

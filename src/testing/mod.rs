@@ -32,10 +32,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::agent::Watch;
-use crate::export::text::{self, Seconds};
 use crate::heartbeat::{HandlerName, HeartbeatWriter, MIN_THRESHOLD, named};
 use crate::sys::foreign::RawStderr;
 use crate::watch::record::{Cause, Stall};
+use crate::watch::text::{self, Seconds};
 use crate::watch::{Event, Listener};
 use stopwatch::Lap;
 

@@ -13,6 +13,7 @@ pub mod record;
 mod shared;
 mod store;
 mod symbols;
+pub mod text;
 mod unwind;
 mod vetting;
 mod watchdog;

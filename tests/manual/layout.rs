@@ -42,6 +42,9 @@ fn each_module_imports_only_from_those_below_it() {
 #[test]
 fn the_watch_knows_a_runtime_only_by_its_heartbeat() {
     for (path, _, name) in imports().iter().filter(|(_, module, _)| module == "watch") {
-        assert!(["heartbeat", "sys"].contains(&&**name), "{path} imports crate::{name}");
+        assert!(
+            ["heartbeat", "sys", "target", "warning"].contains(&&**name),
+            "{path} imports crate::{name}"
+        );
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::export::text::News;
 use crate::watch::record::Stall;
+use crate::watch::text::News;
 
 const WINDOW: Duration = Duration::from_secs(10);
 /// Records in one window: for one site, and for all together.
