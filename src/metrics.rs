@@ -71,7 +71,8 @@ impl Families {
     }
 }
 
-/// The encoder escapes quotes and line feeds, and would pass a terminal's escapes through.
+/// Escapes control characters in a label. The encoder escapes only quotes and line feeds, and would
+/// pass a terminal's escape sequences through.
 fn label((name, value): (&'static str, String)) -> LabelPair {
     let is_active = |c: char| c.is_control() && c != '\n';
     let escape =
@@ -86,7 +87,8 @@ fn label((name, value): (&'static str, String)) -> LabelPair {
     pair
 }
 
-/// The `loop` label. None stands for all the loops past the last that has its own.
+/// Makes the `loop` label. `None` stands for all the loops beyond those that have a label of their
+/// own.
 pub fn loop_label(number: Option<usize>) -> Labels {
     vec![("loop", number.map_or_else(|| "other".to_owned(), |number| number.to_string()))]
 }

@@ -1,4 +1,4 @@
-//! Where a warning goes, and how users' text stays text in one.
+//! Writes warnings, and escapes the user's text in them.
 
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
@@ -9,7 +9,7 @@ use tracing::subscriber::NoSubscriber;
 
 use crate::sys::foreign::RawStderr;
 
-/// Users' text with nothing left in it that a terminal or a log parser would act on.
+/// Displays the user's text with everything escaped that a terminal or a log parser would act on.
 pub struct Plain<'a>(pub &'a str);
 
 impl fmt::Display for Plain<'_> {
@@ -30,15 +30,16 @@ pub fn current_subscriber() -> Option<Dispatch> {
     })
 }
 
-/// Runs `emit` under `subscriber`, or else the current one. With neither, `text` goes to standard
-/// error. Either may block, and a subscriber's panic ends here.
+/// Runs `emit` under `subscriber`, or else under the current one. With neither, `text` goes to
+/// standard error. This may block. A panic in the subscriber is caught.
 pub fn write(text: &str, subscriber: Option<&Dispatch>, emit: impl FnOnce()) {
     match subscriber.cloned().or_else(current_subscriber) {
         Some(subscriber) => {
             let emit = || tracing::dispatcher::with_default(&subscriber, emit);
             let _ = catch_unwind(AssertUnwindSafe(emit));
         }
-        // One write, which a pipe keeps whole. If it is closed, there is nobody to tell.
+        // A single write is not interleaved with others in a pipe. If it fails, there is nowhere to
+        // report that.
         None => _ = RawStderr.write_all(format!("WARN {text}\n").as_bytes()),
     }
 }

@@ -9,7 +9,7 @@ use crate::sys::thread::{self, Manner};
 use crate::watch::text;
 use crate::watch::{Event, Listener};
 
-/// A full standard error must not keep the process alive.
+/// How long to wait for the last message. A blocked standard error must not keep the process alive.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct AbortAfter(pub Duration);
@@ -17,7 +17,7 @@ pub struct AbortAfter(pub Duration);
 impl Listener for AbortAfter {
     fn hear(&self, event: &Event) {
         let stall = &event.stall;
-        // Time that the machine took is not the handler's, and a restart would not cure it.
+        // Time spent starved or paused is not the handler's fault, and a restart would not cure it.
         let hung = stall.ongoing
             && stall.cause.blames_code()
             && stall.time.cpu + stall.time.blocked >= self.0.as_secs_f64();

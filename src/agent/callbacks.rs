@@ -9,7 +9,7 @@ use crate::sys::thread::{self, Manner};
 use crate::watch::record::Stall;
 use crate::watch::{Event, Flush, Listener, WatchHandle};
 
-/// Calls that may wait for a slow callback. Later ones are dropped, and counted as such.
+/// How many calls may wait behind a slow callback. Further ones are dropped, and counted.
 const QUEUE_SIZE: usize = 1024;
 
 pub type Callback = Arc<dyn Fn(&Stall) + Send + Sync>;
@@ -25,7 +25,7 @@ enum Call {
     Flush(#[expect(dead_code, reason = "dropping it is its use")] Flush),
 }
 
-struct Caller {
+struct CallbackQueue {
     calls: SyncSender<Call>,
     watch: WatchHandle,
     wants_starts: bool,
@@ -33,7 +33,8 @@ struct Caller {
 }
 
 impl Callbacks {
-    /// None if there are no callbacks. The thread ends when the listener is dropped.
+    /// Starts the callbacks' thread, unless there are none. The thread ends when the listener is
+    /// dropped.
     pub fn start(self, watch: &WatchHandle) -> io::Result<Option<Arc<dyn Listener>>> {
         let (wants_starts, wants_ends) = (!self.on_start.is_empty(), !self.on_end.is_empty());
         if !wants_starts && !wants_ends {
@@ -45,16 +46,17 @@ impl Callbacks {
                 let Call::Stall { stall, is_new } = call else { continue };
                 let starts = self.on_start.iter().filter(|_| is_new);
                 for callback in starts.chain(self.on_end.iter().filter(|_| !stall.ongoing)) {
-                    // The panic hook has reported it, and the next stall is still to be told.
+                    // The panic hook has reported a panic. The thread must survive it, for later
+                    // stalls.
                     let _ = catch_unwind(AssertUnwindSafe(|| callback(&stall)));
                 }
             }
         })?;
-        Ok(Some(Arc::new(Caller { calls, watch: watch.clone(), wants_starts, wants_ends })))
+        Ok(Some(Arc::new(CallbackQueue { calls, watch: watch.clone(), wants_starts, wants_ends })))
     }
 }
 
-impl Listener for Caller {
+impl Listener for CallbackQueue {
     fn hear(&self, event: &Event) {
         let Event { stall, is_new, .. } = event;
         let is_wanted = stall.pool.is_none()

@@ -32,12 +32,13 @@ pub const COLLECTORS: &[metrics::Collector] = &[
 /// ```
 #[derive(Clone, Debug)]
 pub struct Metrics {
-    /// A registry knows a collector by its descriptions, and one is enough to refuse it twice.
+    /// A registry identifies a collector by its descriptions. One is enough for it to refuse a
+    /// second `Metrics`.
     identity: Desc,
 }
 
 impl Metrics {
-    /// The collector.
+    /// Creates the collector.
     pub fn new() -> Self {
         let (name, help) = ("loopwatch_lag_seconds".into(), "loopwatch's metrics".into());
         let identity = Desc::new(name, help, vec!["loop".into()], Default::default());

@@ -8,7 +8,7 @@ use super::parse::{duration, or_off};
 use super::setting;
 use crate::pool::{DefaultPoolGuard, Settings, WhenFull};
 
-/// What the builder was told.
+/// The settings that were given to the builder.
 #[derive(Clone, Debug, Default)]
 pub struct PoolOptions {
     pub threads: Option<usize>,
@@ -21,7 +21,8 @@ pub struct PoolOptions {
 }
 
 impl PoolOptions {
-    /// Applies each setting that was given, or none if one is bad.
+    /// Applies the settings to the default pool, and keeps that pool alive. If one is invalid, none
+    /// is applied.
     pub fn hold(self) -> Result<DefaultPoolGuard, Error> {
         DefaultPoolGuard::hold(|pool| {
             let follow = self.follow_advice.map(Some);

@@ -101,14 +101,15 @@ fn listen(given: Option<String>) -> Result<Option<Setting<SocketAddr>>, Error> {
     Ok(parsed?.map(|value| Setting { value, origin }))
 }
 
-/// An error must not repeat the secret. `off` is no token, since anyone could guess it.
+/// Reads the token. An error must not repeat the secret. `off` means no token, since anyone could
+/// guess it.
 fn token(given: Option<String>) -> Result<Option<Token>, Error> {
     let text = setting::variable("token").or(given.map(|text| tidy(&text).to_owned()));
     let token = text.filter(|text| !parse::is_off(text)).map(|text| text.parse());
     token.transpose().map_err(|why| Error::invalid("token() or LOOPWATCH_TOKEN", why))
 }
 
-/// An address to listen on, also as it is copied from a browser.
+/// Parses an address to listen on, which may be a URL copied from a browser.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.to_lowercase();
     let text = text.strip_prefix("http://").unwrap_or(&text).trim_end_matches('/');

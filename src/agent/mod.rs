@@ -1,4 +1,4 @@
-//! The settings, and the process's one watch joined to its export.
+//! The settings, and the process's one watch joined to its outputs.
 
 mod abort;
 mod callbacks;
@@ -50,7 +50,7 @@ pub struct Watch(Option<Arc<RunningWatch>>);
 
 struct RunningWatch {
     watch_group: Arc<WatchGroup>,
-    /// False if the watch_group is to have no threads.
+    /// It is false when the watch is off, and runs only for the endpoint or the systemd notifier.
     is_on: bool,
     /// Declared before `watchdog`, so that the endpoint closes before the watchdog stops.
     #[cfg(feature = "endpoint")]
@@ -100,7 +100,7 @@ impl Watch {
         }))))
     }
 
-    /// None with the watch off.
+    /// Returns the group that this watch's threads join, or `None` if the watch is off.
     pub(crate) fn watch_group(&self) -> Option<&Arc<WatchGroup>> {
         self.0.as_ref().filter(|running| running.is_on).map(|running| &running.watch_group)
     }
@@ -142,7 +142,8 @@ impl fmt::Debug for Watch {
     }
 }
 
-/// A runtime's hold on its watch. Dropping it tells of the last stalls, though a clone lives on.
+/// A runtime's reference to its watch. Dropping it delivers the last stalls to the log and the
+/// callbacks, even if a clone of the watch lives on.
 #[cfg(any(feature = "runtime", feature = "tokio"))]
 pub struct FlushOnDrop(pub Watch);
 
@@ -155,7 +156,7 @@ impl Drop for FlushOnDrop {
 }
 
 impl Drop for RunningWatch {
-    /// A program that stalls and then exits still gets its log record.
+    /// Flushes the listeners, so that a program that stalls and then exits still logs the stall.
     fn drop(&mut self) {
         self.watchdog.watch.flush_listeners();
         self.watchdog.watch.set_policy(&self.watch_group, None);

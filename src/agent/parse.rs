@@ -1,8 +1,9 @@
-//! Values as people type them. An error says what was expected.
+//! Parses settings as people type them. An error says what was expected.
 
 use std::time::Duration;
 
-/// Docker's `--env-file` and Windows editors leave quotes, carriage returns and byte-order marks.
+/// Removes the quotes, carriage returns and byte-order marks that Docker's `--env-file` and Windows
+/// editors leave around a value.
 pub fn tidy(text: &str) -> &str {
     let text = text.trim_start_matches('\u{feff}').trim();
     let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
@@ -14,7 +15,7 @@ pub fn is_off(text: &str) -> bool {
     ["off", "false", "no", "0", "none", "never"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-/// Lets a variable undo what the program chose.
+/// Makes a parser accept `off` too, so that a variable can undo what the program chose.
 #[cfg(feature = "runtime")]
 pub fn or_off<T>(
     parse: fn(&str) -> Result<T, String>,
@@ -36,7 +37,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
         return Err(format!("a duration needs a unit, as in {text}ms or {text}s"));
     }
-    // Upper case would make minutes months.
+    // In upper case, humantime would read `M` as months.
     humantime::parse_duration(&text.to_lowercase())
         .map_err(|error| format!("{error} (a duration is written like 10ms or 5s)"))
 }
@@ -46,7 +47,7 @@ pub fn limit(text: &str) -> Result<Duration, String> {
     if is_off(text) { Ok(Duration::MAX) } else { duration(text) }
 }
 
-/// Items between commas, or on lines of their own.
+/// Parses items that are separated by commas or line breaks.
 pub fn list(text: &str) -> Result<Vec<String>, String> {
     let items = text.split([',', '\n']).map(|item| item.trim().trim_matches(['"', '\'']).trim());
     Ok(items.filter(|item| !item.is_empty()).map(String::from).collect())

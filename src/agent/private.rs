@@ -1,4 +1,4 @@
-//! A watch that answers to one listener, whatever the environment says.
+//! A watch for tests, which reports to one listener and ignores most of the environment.
 
 use std::sync::Arc;
 use std::time::Duration;

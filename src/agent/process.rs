@@ -1,4 +1,4 @@
-//! The process's one watch and its endpoints, alive for as long as anything has a share in them.
+//! The process's one watchdog and log, which run for as long as any watch needs them.
 
 use parking_lot::Mutex;
 
@@ -15,13 +15,14 @@ struct ProcessWatchdog {
 
 static RUNNING: Mutex<Option<ProcessWatchdog>> = Mutex::new(None);
 
-/// The process's watch, if it has one now.
+/// Returns the process's watch, if one is running.
 #[cfg(feature = "prometheus")]
 pub fn watch() -> Option<WatchHandle> {
     RUNNING.lock().as_ref().map(|running| running.watchdog.watch.clone())
 }
 
-/// A share in the process's watch.
+/// Keeps the process's watchdog and log running. The first guard starts them, and the last stops
+/// them.
 pub struct WatchdogGuard {
     pub watch: WatchHandle,
     pub log: Log,

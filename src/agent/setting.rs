@@ -32,7 +32,7 @@ pub fn read<T: Debug>(
     Ok(Some(Setting { value, origin }))
 }
 
-/// As [`read`], for a setting that has a rule to meet and needs no more said of its origin.
+/// Like [`read`], and also applies `check` to the value. Only the value is returned.
 pub fn checked<T: Debug>(
     method: &str,
     given: Option<T>,
@@ -44,6 +44,7 @@ pub fn checked<T: Debug>(
     Ok(Some(value))
 }
 
+/// The check that accepts every value.
 pub fn any<T>(_: &T) -> Result<(), String> {
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::watch::WORKSPACE;
 const DEFAULT_THRESHOLD: Duration = Duration::from_millis(10);
 const DEFAULT_HANG: Duration = Duration::from_secs(5);
 
-/// What the builder was told.
+/// The settings that were given to the builder, before the environment overrides them.
 #[derive(Clone, Debug, Default)]
 pub struct WatchOptions {
     pub watch: Option<bool>,
@@ -29,6 +29,7 @@ pub struct WatchOptions {
     pub callbacks: Callbacks,
 }
 
+/// The settings once they are overridden and checked, with defaults filled in.
 pub struct Settings {
     pub watch: bool,
     pub threshold: Duration,

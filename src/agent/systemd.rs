@@ -1,4 +1,4 @@
-//! Feeding systemd's watchdog for as long as the loops make progress.
+//! Pings systemd's watchdog for as long as no loop hangs.
 
 use std::ffi::OsStr;
 use std::os::linux::net::SocketAddrExt;
@@ -10,27 +10,28 @@ use std::{env, io, process};
 
 use crate::sys::thread::{self, Manner};
 
-/// Several tries fit in one of systemd's periods, so that a late one kills nothing.
-const FEEDS_PER_PERIOD: u32 = 4;
+/// Several pings fit in one of systemd's periods, so that a late one does not get the service
+/// killed.
+const PINGS_PER_PERIOD: u32 = 4;
 
-/// Feeds until it is dropped.
+/// Pings from a thread of its own, until it is dropped.
 pub struct SystemdNotifier {
     _stop: mpsc::Sender<()>,
 }
 
 impl SystemdNotifier {
-    /// None if no service manager has set a watchdog on this process.
+    /// Returns `None` if no service manager has set a watchdog on this process.
     pub fn start(is_healthy: impl Fn() -> bool + Send + 'static) -> io::Result<Option<Self>> {
-        let is_anothers =
+        let is_for_another_process =
             env::var("WATCHDOG_PID").is_ok_and(|pid| pid.parse() != Ok(process::id()));
         let (false, Some(path), Ok(period)) =
-            (is_anothers, env::var_os("NOTIFY_SOCKET"), env::var("WATCHDOG_USEC"))
+            (is_for_another_process, env::var_os("NOTIFY_SOCKET"), env::var("WATCHDOG_USEC"))
         else {
             return Ok(None);
         };
         let invalid = || io::Error::other(format!("WATCHDOG_USEC is {period:?}, not microseconds"));
         let period = period.parse().ok().filter(|&micros| micros > 0).ok_or_else(invalid)?;
-        let pause = Duration::from_micros(period) / FEEDS_PER_PERIOD;
+        let pause = Duration::from_micros(period) / PINGS_PER_PERIOD;
         let (socket, manager) = (UnixDatagram::unbound()?, address(&path)?);
         socket.set_nonblocking(true)?;
         let (stop, stopped) = mpsc::channel();

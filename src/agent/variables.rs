@@ -1,4 +1,4 @@
-//! The names of our environment variables, and what becomes of names that only look like them.
+//! The names of our environment variables, and the check for those that cannot take effect.
 
 use std::sync::Once;
 
@@ -84,15 +84,15 @@ fn missing_feature_warning(method: &str) -> Option<String> {
     Some(format!("ignoring {name}: this program was built without loopwatch's `{feature}` feature"))
 }
 
-/// The known name that is one slip away, or two if it is a long one.
+/// Returns the known name that is one typing mistake away, or two if it is a long name.
 fn meant_by<'a>(name: &str, known: &'a [String]) -> Option<&'a String> {
     let name = name.to_uppercase();
     if !name.contains("LOOP") && !name.contains("WATCH") {
         return None;
     }
-    let slips = known.iter().map(|known| (strsim::osa_distance(&name, known), known));
-    let (slips, nearest) = slips.min()?;
-    (slips <= if nearest.len() < PREFIX.len() + 8 { 1 } else { 2 }).then_some(nearest)
+    let distance = known.iter().map(|known| (strsim::osa_distance(&name, known), known));
+    let (distance, nearest) = distance.min()?;
+    (distance <= if nearest.len() < PREFIX.len() + 8 { 1 } else { 2 }).then_some(nearest)
 }
 
 #[cfg(test)]
@@ -100,7 +100,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_is_told_from_another_name() {
+    fn a_typo_is_told_from_another_name() {
         let known = SETTINGS.map(of);
         for (typed, meant) in [
             ("LOOPWATCH_TRESHOLD", Some("threshold")),

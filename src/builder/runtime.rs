@@ -10,7 +10,7 @@ use crate::agent::{Error, FlushOnDrop, Watch, setting};
 use crate::pool::{DefaultPoolGuard, WhenFull};
 use crate::runtime::{Group, Handle};
 
-/// Loops in one runtime.
+/// The most loops in one runtime.
 const MAX_LOOPS: usize = 1024;
 
 /// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks. A
@@ -23,7 +23,7 @@ const MAX_LOOPS: usize = 1024;
 /// # Ok::<(), loopwatch::Error>(())
 /// ```
 pub struct Runtime {
-    // The watch comes last, so that it outlives what it watches.
+    // Fields are dropped in order. The watch comes last, so that it outlives what it watches.
     group: Group,
     _default_pool: DefaultPoolGuard,
     watch: FlushOnDrop,

@@ -1,6 +1,7 @@
-//! Who may see what. Stacks, paths and peers are private.
+//! The endpoint's access rules. Stacks, paths and peers are private.
 //!
-//! The address that we bound decides, never the peer's, since a sidecar proxy connects from loopback.
+//! The address that we bound decides who is trusted. The peer's address never does, since a sidecar
+//! proxy connects from loopback.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -44,7 +45,8 @@ impl Token {
         self.0.as_bytes().ct_eq(offered).into()
     }
 
-    /// As a bearer token, or as the password of any user, which is how a browser can send it.
+    /// Whether the request has the token: as a bearer token, or as the password of any user, which
+    /// is how a browser can send it.
     fn is_offered_in(&self, headers: &HeaderMap) -> bool {
         let Some(value) = headers.get(AUTHORIZATION) else { return false };
         let Some((scheme, offered)) = split_once(value.as_bytes(), b' ') else { return false };
@@ -64,7 +66,8 @@ fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
 /// Why a request is not answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// A page from elsewhere may have pointed its own name at loopback.
+    /// The `Host` is not loopback. Another site may have pointed its name at loopback (DNS
+    /// rebinding).
     ForeignHost,
     /// The route is private, and there is no token that would open it.
     NoTokenSet,

@@ -12,7 +12,7 @@ use super::single_flight::SingleFlight;
 use crate::metrics::{Families, Labels};
 
 /// Prometheus gives a scrape no longer than its interval, which is often 5 s.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
 
 static SERVED: Mutex<Vec<Weak<Registry>>> = Mutex::new(Vec::new());
 
@@ -23,13 +23,13 @@ pub fn serve_registry(registry: &Arc<Registry>) {
     served.push(Arc::downgrade(registry));
 }
 
-/// Gathers on another thread: a collector may want the very lock that a hung loop holds, and that
-/// is when our metrics matter most.
+/// Gathers the application's registries on another thread. One of their collectors may want the
+/// very lock that a hung loop holds, which is when our own metrics matter most.
 pub struct Registries(SingleFlight<Vec<MetricFamily>>);
 
 impl Registries {
     pub fn new() -> Self {
-        Self(SingleFlight::new("gather", Duration::ZERO, PATIENCE))
+        Self(SingleFlight::new("gather", Duration::ZERO, GATHER_TIMEOUT))
     }
 
     pub async fn add_to(&self, ours: &mut Vec<MetricFamily>) {
@@ -46,7 +46,8 @@ impl Registries {
             [(Labels::new(), f64::from(theirs.is_ok()))],
         );
         ours.extend(up.all);
-        // A registry may hold our collector too, and the encoder panics on an untyped family.
+        // Duplicates are skipped, since a registry may hold our collector too. So are untyped
+        // families, on which the encoder panics.
         let mut names: HashSet<_> = ours.iter().map(|family| family.name().to_owned()).collect();
         ours.extend(theirs.into_iter().flatten().filter(|family| {
             family.get_field_type() != MetricType::UNTYPED && names.insert(family.name().to_owned())

@@ -1,4 +1,4 @@
-//! An answer, and how it goes on the wire.
+//! An HTTP response, with its security headers and its compression.
 
 use std::io::Write;
 
@@ -12,14 +12,14 @@ use serde::Serialize;
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON: &str = "application/json";
-/// For bytes that are compressed already.
+/// The content type of bytes that are already compressed.
 pub const BINARY: &str = "application/octet-stream";
 
 /// Below this, compressing saves no packet.
 const MIN_COMPRESSED: usize = 1024;
 
 /// The page may load its own files and nothing else, and no other page may frame it.
-const POLICY: &str =
+const CONTENT_SECURITY_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub struct Reply(Response<Bytes>);
@@ -30,10 +30,10 @@ impl Reply {
             .header(header::CONTENT_TYPE, content_type)
             .header(header::CACHE_CONTROL, "no-store")
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-            .header(header::CONTENT_SECURITY_POLICY, POLICY)
+            .header(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY)
     }
 
-    /// A line for a person to read.
+    /// A response of one line, for a person to read.
     pub fn message(status: StatusCode, text: impl std::fmt::Display) -> Self {
         let mut reply = Self::new(TEXT, format!("{text}\n"));
         *reply.0.status_mut() = status;
@@ -52,10 +52,10 @@ impl Reply {
         self
     }
 
-    /// Compressed, if the request's headers allow it.
-    pub fn encode(mut self, asked: &HeaderMap) -> Response<Full<Bytes>> {
+    /// Finishes the response, and compresses it if the request's headers allow.
+    pub fn encode(mut self, request: &HeaderMap) -> Response<Full<Bytes>> {
         let is_compressed = self.0.headers()[header::CONTENT_TYPE] == BINARY;
-        if self.0.body().len() >= MIN_COMPRESSED && !is_compressed && accepts_gzip(asked) {
+        if self.0.body().len() >= MIN_COMPRESSED && !is_compressed && accepts_gzip(request) {
             *self.0.body_mut() = gzip(self.0.body()).into();
             self = self.header(header::CONTENT_ENCODING, "gzip");
         }

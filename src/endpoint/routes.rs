@@ -24,7 +24,7 @@ use crate::watch::WatchHandle;
 pub const MAX_WINDOW: Duration = Duration::from_secs(300);
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Within this time of a thread dump, the same one is given again.
-const DUMP_EVERY: Duration = Duration::from_secs(1);
+const DUMP_CACHE_TIME: Duration = Duration::from_secs(1);
 const DUMP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Routes {
@@ -37,7 +37,7 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(access: Access, watch: WatchHandle, collectors: &'static [Collector]) -> Self {
-        let dump = SingleFlight::new("dump", DUMP_EVERY, DUMP_TIMEOUT);
+        let dump = SingleFlight::new("dump", DUMP_CACHE_TIME, DUMP_TIMEOUT);
         Self { access, watch, collectors, registries: Registries::new(), dump }
     }
 
@@ -50,7 +50,7 @@ impl Routes {
             }
             Err(refusal) => Reply::message(StatusCode::FORBIDDEN, refusal.explanation()),
             Ok(()) if matches!(*request.method(), Method::GET | Method::HEAD) => {
-                self.get(request.uri()).await.unwrap_or_else(|mistake| *mistake)
+                self.get(request.uri()).await.unwrap_or_else(|error| *error)
             }
             Ok(()) => Reply::message(StatusCode::METHOD_NOT_ALLOWED, "This endpoint is read-only.")
                 .header(header::ALLOW, "GET, HEAD"),
@@ -149,7 +149,7 @@ fn parameter(uri: &Uri, name: &str) -> Option<String> {
     pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
-/// The length of the delta that is asked for, or zero for none.
+/// Parses `?seconds=`, the window of a profile. It is zero if the parameter is absent.
 fn window(uri: &Uri) -> Result<Duration, Box<Reply>> {
     let Some(text) = parameter(uri, "seconds") else { return Ok(Duration::ZERO) };
     let window = f64::from_str(&text).ok().and_then(|it| Duration::try_from_secs_f64(it).ok());

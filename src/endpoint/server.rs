@@ -1,4 +1,5 @@
-//! The endpoint: hyper on an unwatched loop of its own, so that it answers while every other hangs.
+//! Runs the endpoint on an unwatched loop of its own, so that it answers while every other loop
+//! hangs.
 
 use std::io;
 use std::net::SocketAddr;

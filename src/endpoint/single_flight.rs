@@ -1,4 +1,4 @@
-//! Work that may block, kept off the thread that must always answer.
+//! Runs blocking work off the endpoint's thread, which must always be free to answer.
 
 use std::cell::RefCell;
 use std::thread::JoinHandle;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::runtime::time::sleep;
 use crate::sys::thread::{self, Manner};
 
-const LOOK_EVERY: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Runs one piece of work at a time on a thread of its own. Callers who overlap share its result,
 /// and work that never ends costs one thread however often it is asked for.
@@ -15,23 +15,23 @@ pub struct SingleFlight<T> {
     thread_name: &'static str,
     /// How long a result is given out again, which limits how often the work is done.
     fresh_for: Duration,
-    patience: Duration,
+    timeout: Duration,
     running: RefCell<Option<Run<T>>>,
     latest: RefCell<Option<(Instant, T)>>,
 }
 
 struct Run<T> {
     began: Instant,
-    /// It gives the time at which it ended.
+    /// The thread returns the time at which the work ended, and its result.
     thread: JoinHandle<(Instant, T)>,
 }
 
 impl<T: Clone + Send + 'static> SingleFlight<T> {
-    pub fn new(thread_name: &'static str, fresh_for: Duration, patience: Duration) -> Self {
-        Self { thread_name, fresh_for, patience, running: None.into(), latest: None.into() }
+    pub fn new(thread_name: &'static str, fresh_for: Duration, timeout: Duration) -> Self {
+        Self { thread_name, fresh_for, timeout, running: None.into(), latest: None.into() }
     }
 
-    /// The result of `work`, or why there is none.
+    /// Returns a fresh result of `work`, or the reason why there is none.
     pub async fn run(
         &self,
         work: impl FnOnce() -> T + Clone + Send + 'static,
@@ -49,8 +49,8 @@ impl<T: Clone + Send + 'static> SingleFlight<T> {
             }
             let began = self.running.borrow().as_ref().map(|run| run.began);
             match began {
-                Some(began) if began.elapsed() > self.patience => {
-                    return Err(format!("it has taken over {:?}", self.patience));
+                Some(began) if began.elapsed() > self.timeout => {
+                    return Err(format!("it has taken over {:?}", self.timeout));
                 }
                 Some(_) => {}
                 None => {
@@ -63,7 +63,7 @@ impl<T: Clone + Send + 'static> SingleFlight<T> {
                     self.running.replace(Some(Run { began: Instant::now(), thread }));
                 }
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -35,7 +35,8 @@ pub fn overview(watch: &WatchHandle) -> Value {
         })
     };
     let causes = Cause::ALL.map(|it| (it.as_str(), watch.stall_seconds(it)));
-    // Each loop may have one stall that is counted and not yet on record.
+    // Each loop may have one stall that is counted and has no record yet. `forgotten` tells the
+    // page that the store has dropped older records.
     let counted: u64 = loops.iter().map(|it| it.stalls.saturating_sub(1)).sum();
     let kept = report.stalls.iter().filter(|stall| stall.expected.is_none()).count();
     json!({

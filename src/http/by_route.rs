@@ -65,7 +65,8 @@ fn name_of(method: &http::Method, route: Option<&MatchedPath>) -> HandlerName {
     })
 }
 
-/// A body that knows its length is nearly always bytes in memory, and naming it would box it again.
+/// Names the stalls of a streaming body. A body that knows its length is nearly always bytes in
+/// memory, and is left alone, since naming it would box it again.
 fn name_a_stream(name: HandlerName, response: impl IntoResponse) -> Response {
     let response = response.into_response();
     match response.size_hint().exact() {

@@ -10,13 +10,14 @@ use hyper::body::Body;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::client::legacy::{self, Builder};
 
-use super::link::Link;
+use super::stream::HttpStream;
 use super::{Executor, Timer};
 use crate::net::{Tcp, TcpStream};
 use crate::runtime::time::timeout;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Less than most servers allow, so that we seldom send a request into their close.
+/// This is less than most servers allow, so that we seldom send a request on a connection that is
+/// closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 const MAX_IDLE_PER_HOST: usize = 1024;
 
@@ -80,27 +81,27 @@ impl Connector {
     pub fn tls(mut self, config: impl Into<std::sync::Arc<rustls::ClientConfig>>) -> Self {
         let mut config = config.into();
         if config.alpn_protocols.is_empty() {
-            std::sync::Arc::make_mut(&mut config).alpn_protocols = super::link::protocols();
+            std::sync::Arc::make_mut(&mut config).alpn_protocols = super::stream::protocols();
         }
         self.tls = Some(config);
         self
     }
 
-    async fn connect(self, uri: Uri) -> io::Result<Link<Tcp>> {
+    async fn connect(self, uri: Uri) -> io::Result<HttpStream<Tcp>> {
         let invalid = |message| Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let dial =
             |default_port| TcpStream::connect((host, uri.port_u16().unwrap_or(default_port)));
         match uri.scheme_str() {
             _ if host.is_empty() => invalid("the address has no host"),
-            Some("http") => Ok(Link::new(dial(80).await?)),
+            Some("http") => Ok(HttpStream::new(dial(80).await?)),
             #[cfg(feature = "tls")]
             Some("https") if let Some(config) = self.tls => {
                 let mut tls = crate::net::tls::Session::client(config, host)?;
-                let mut link = Link::new(dial(443).await?);
-                std::future::poll_fn(|cx| tls.poll_handshake(&link.line.stream, cx)).await?;
-                link.tls = Some(tls);
-                Ok(link)
+                let mut io = HttpStream::new(dial(443).await?);
+                std::future::poll_fn(|cx| tls.poll_handshake(&io.socket.stream, cx)).await?;
+                io.tls = Some(tls);
+                Ok(io)
             }
             Some("https") => invalid("https needs the feature `tls` and `Connector::tls`"),
             _ => invalid("the address must start with http:// or https://"),
@@ -115,9 +116,9 @@ impl Default for Connector {
 }
 
 impl tower_service::Service<Uri> for Connector {
-    type Response = Link<Tcp>;
+    type Response = HttpStream<Tcp>;
     type Error = io::Error;
-    type Future = Pin<Box<dyn Future<Output = io::Result<Link<Tcp>>> + Send>>;
+    type Future = Pin<Box<dyn Future<Output = io::Result<HttpStream<Tcp>>> + Send>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
@@ -129,7 +130,7 @@ impl tower_service::Service<Uri> for Connector {
     }
 }
 
-impl Connection for Link<Tcp> {
+impl Connection for HttpStream<Tcp> {
     fn connected(&self) -> Connected {
         #[cfg(feature = "tls")]
         if self.chose_http2() {

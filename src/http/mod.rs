@@ -7,14 +7,14 @@
 mod by_route;
 #[cfg(feature = "http-client")]
 mod client;
-#[cfg(feature = "runtime")]
-mod link;
 #[cfg(feature = "tower")]
 mod naming;
 #[cfg(feature = "runtime")]
 mod rt;
 #[cfg(feature = "runtime")]
 mod server;
+#[cfg(feature = "runtime")]
+mod stream;
 #[cfg(all(feature = "axum", feature = "runtime"))]
 mod tokio_compat;
 

@@ -40,7 +40,7 @@ impl Default for Executor {
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
-        // An HTTP/2 stream has the same tokio beside it as its connection has.
+        // An HTTP/2 stream's task gets the same current tokio runtime as its connection's.
         #[cfg(feature = "axum")]
         let future = crate::http::tokio_compat::WithTokio::new(
             tokio::runtime::Handle::try_current().ok(),

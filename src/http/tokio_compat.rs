@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// The process's one runtime for this. It is never shut down, since a connection pool that one
-/// server's handler filled may be another's too.
+/// Returns the tokio runtime that servers use by default. It is never shut down, since handlers of
+/// several servers may share a connection pool that lives on it.
 pub fn shared_tokio() -> io::Result<Handle> {
     static SHARED: Mutex<Option<Runtime>> = Mutex::new(None);
     let mut shared = SHARED.lock();
@@ -27,7 +27,8 @@ pin_project_lite::pin_project! {
 
     impl<F> PinnedDrop for WithTokio<F> {
         fn drop(this: Pin<&mut Self>) {
-            // A database connection, for one, spawns a task as it is dropped.
+            // A destructor may need tokio too. A database connection, for one, spawns a task as it
+            // is dropped.
             let mut this = this.project();
             let _current = this.tokio.as_ref().map(Handle::enter);
             this.future.set(None);

@@ -27,7 +27,7 @@ pub struct Datagram<T: Transport> {
 #[derive(Debug)]
 pub enum Udp {}
 
-/// A UDP socket. Broadcast, multicast and other options are within reach through `AsFd` and
+/// A UDP socket. Broadcast, multicast and other options can be set through `AsFd` and
 /// `socket2::SockRef`.
 ///
 /// ```
@@ -77,7 +77,7 @@ impl<T: Transport> Datagram<T> {
         poll_fn(|cx| self.poll_recv_from(cx, buffer)).await
     }
 
-    /// The poll behind [`Self::recv_from`].
+    /// The polling form of [`Self::recv_from`].
     #[inline]
     pub fn poll_recv_from(
         &self,
@@ -122,7 +122,7 @@ impl UdpSocket {
         Self::from_socket(socket.into())
     }
 
-    /// Fixes the peer, at the first of its addresses that this socket can reach.
+    /// Sets the peer that `send` sends to: the first of its addresses that this socket can reach.
     pub async fn connect(&self, peer: impl Into<Target>) -> io::Result<()> {
         let mut result = Ok(());
         for address in lookup_host(peer).await? {
@@ -139,7 +139,7 @@ impl UdpSocket {
         poll_fn(|cx| self.poll_send_to(cx, message, peer)).await
     }
 
-    /// The poll behind [`Self::send_to`].
+    /// The polling form of [`Self::send_to`].
     #[inline]
     pub fn poll_send_to(
         &self,

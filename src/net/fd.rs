@@ -32,7 +32,7 @@ impl<T: AsFd> AsyncFd<T> {
     /// Puts `io` in non-blocking mode. The mode is shared with every copy of the descriptor, in
     /// other processes too, and stays afterwards.
     pub fn new(io: T) -> io::Result<Self> {
-        // This is `fcntl`, which is not only for sockets.
+        // `SockRef` only calls `fcntl` here, which works on any descriptor.
         SockRef::from(&io).set_nonblocking(true)?;
         Ok(Self(Some(Source::new(io))))
     }
@@ -69,7 +69,7 @@ impl<T: AsFd> AsyncFd<T> {
         poll_fn(|cx| self.poll_write_with(cx, &mut operation)).await
     }
 
-    /// The poll behind [`Self::read_with`].
+    /// The polling form of [`Self::read_with`].
     pub fn poll_read_with<R>(
         &self,
         cx: &Context<'_>,
@@ -78,7 +78,7 @@ impl<T: AsFd> AsyncFd<T> {
         self.source().poll_io(Direction::Read, cx, operation)
     }
 
-    /// The poll behind [`Self::write_with`].
+    /// The polling form of [`Self::write_with`].
     pub fn poll_write_with<R>(
         &self,
         cx: &Context<'_>,
@@ -113,6 +113,6 @@ impl<T: AsFd> AsFd for AsyncFd<T> {
 impl<T: AsFd> Drop for AsyncFd<T> {
     fn drop(&mut self) {
         // The descriptor may be borrowed, and so stay open.
-        self.0.iter_mut().for_each(Source::leave);
+        self.0.iter_mut().for_each(Source::deregister);
     }
 }

@@ -1,8 +1,8 @@
 //! Other libraries' I/O traits on our streams.
 
-/// Implements a library's write trait by a type's own `poll_write`, `poll_write_vectored`,
-/// `poll_flush` and `poll_close`. The traits differ only in the last one's name, and in whether
-/// they ask about gathered writes.
+/// Implements a library's write trait by calling a type's own `poll_write`, `poll_write_vectored`,
+/// `poll_flush` and `poll_close`. The traits differ only in the name of the last method, and in
+/// whether they have `is_write_vectored`.
 macro_rules! forward_writes {
     ($trait:path, $close:ident $(, $is_vectored:ident)?; for $type:ty, as $own:ty) => {
         impl<T: $crate::net::Transport> $trait for $type {

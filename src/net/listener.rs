@@ -10,8 +10,8 @@ use std::task::Poll;
 
 use socket2::Socket;
 
-use super::accept::{self, Spreader};
-use super::queues::Listening;
+use super::accept::{self, Acceptors};
+use super::queues::ListenSocket;
 use super::{Shutdown, ShutdownGuard, Stream, Transport};
 use crate::heartbeat::HandlerName;
 use crate::runtime::{Handle, Source};
@@ -20,14 +20,14 @@ use crate::runtime::{Handle, Source};
 /// [`UnixListener`](super::UnixListener).
 #[derive(Debug)]
 pub struct Listener<T: Transport> {
-    source: Source<Arc<Listening>>,
+    source: Source<Arc<ListenSocket>>,
     transport: PhantomData<T>,
 }
 
 impl<T: Transport> Listener<T> {
     pub(super) fn from_socket(socket: Socket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { source: Source::new(Listening::new(socket)), transport: PhantomData })
+        Ok(Self { source: Source::new(ListenSocket::new(socket)), transport: PhantomData })
     }
 
     /// The address listened on, which tells the port that was picked for port 0.
@@ -38,7 +38,8 @@ impl<T: Transport> Listener<T> {
     /// The next connection. While descriptors have run out, this waits instead of failing.
     pub async fn accept(&self) -> io::Result<(Stream<T>, T::Address)> {
         self.source.get_ref().publish();
-        let (socket, peer) = accept::patiently(|cx| accept::poll_accept(&self.source, cx)).await?;
+        let (socket, peer) =
+            accept::accept_with_retries(|cx| accept::poll_accept(&self.source, cx)).await?;
         Ok((Stream::from_socket(socket), T::address(&peer)))
     }
 
@@ -101,21 +102,22 @@ impl<T: Transport> Listener<T> {
     where
         S: Fn(&Handle, Stream<T>, T::Address) + Send + Sync + 'static,
     {
-        self.source.leave();
+        self.source.deregister();
         let listening = self.source.get_ref().clone();
-        // Held from now, so that the shutdown cannot finish before the accept queue is taken in.
+        // This guard is taken now, so that the shutdown cannot finish before the accept queue is
+        // emptied.
         let accepting = shutdown.guard();
         async move {
-            let mut spreader = Spreader::start(listening, move |group, socket, peer| {
+            let mut acceptors = Acceptors::start(listening, move |group, socket, peer| {
                 start(group, Stream::from_socket(socket), T::address(&peer));
             })?;
             let mut begun = pin!(shutdown.begun());
             poll_fn(|cx| match begun.as_mut().poll(cx) {
                 Poll::Ready(()) => Poll::Ready(Ok(())),
-                Poll::Pending => spreader.poll_failure(cx).map(Err),
+                Poll::Pending => acceptors.poll_failure(cx).map(Err),
             })
             .await?;
-            spreader.finish().await;
+            acceptors.finish().await;
             drop(accepting);
             shutdown.finished().await;
             Ok(())

@@ -5,7 +5,7 @@ use crate::net::queues::accept_queues;
 use crate::runtime::stats::{self, LoopStats};
 use crate::sys::socket::AcceptQueue;
 
-/// Listeners with a label of their own. The rest add up under `other`.
+/// This many listeners get a label of their own. The rest add up under `other`.
 const MAX_LISTENERS: usize = 256;
 
 pub fn collect(families: &mut Families) {

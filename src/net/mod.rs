@@ -1,7 +1,7 @@
 //! Sockets, other descriptors, signals and name resolution.
 //!
-//! A socket joins the first loop that waits on it. From then on any thread may use it, for as long
-//! as that loop runs.
+//! A socket is registered with the first loop that waits on it. From then on any thread may use it,
+//! for as long as that loop runs.
 
 mod accept;
 mod datagram;

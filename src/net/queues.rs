@@ -11,15 +11,15 @@ use socket2::Socket;
 use crate::runtime::stats;
 use crate::sys::socket::{AcceptQueue, accept_queue};
 
-static PUBLISHED: Mutex<Vec<Weak<Listening>>> = Mutex::new(Vec::new());
+static PUBLISHED: Mutex<Vec<Weak<ListenSocket>>> = Mutex::new(Vec::new());
 
 #[derive(Debug)]
-pub struct Listening {
+pub struct ListenSocket {
     pub socket: Socket,
     published: Once,
 }
 
-impl Listening {
+impl ListenSocket {
     pub fn new(socket: Socket) -> Arc<Self> {
         Arc::new(Self { socket, published: Once::new() })
     }
@@ -38,7 +38,7 @@ impl Listening {
     }
 }
 
-impl AsFd for Listening {
+impl AsFd for ListenSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

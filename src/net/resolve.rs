@@ -12,17 +12,17 @@ const THREADS: usize = 64;
 
 /// Where to connect: an address, a `"host:port"` string, or a host and a port.
 #[derive(Clone, Debug)]
-pub struct Target(Place);
+pub struct Target(TargetKind);
 
 #[derive(Clone, Debug)]
-enum Place {
+enum TargetKind {
     Known(Vec<SocketAddr>),
     Named(String, u16),
     /// Text that is not a host and a port.
     Malformed(String),
 }
 
-/// The addresses of `target`, best first, and never none.
+/// Returns the addresses of `target`, best first. The list is never empty.
 ///
 /// A name goes to the system's resolver, so that `/etc/hosts` and `nsswitch.conf` apply, on the
 /// worker pool named `resolver`. An address is given back at once.
@@ -45,9 +45,9 @@ impl Target {
     async fn addresses(self) -> io::Result<Vec<SocketAddr>> {
         let invalid = |message| io::Error::new(io::ErrorKind::InvalidInput, message);
         let addresses = match self.0 {
-            Place::Known(addresses) => addresses,
-            Place::Named(host, port) => ask_the_system(host, port).await?,
-            Place::Malformed(text) => {
+            TargetKind::Known(addresses) => addresses,
+            TargetKind::Named(host, port) => ask_the_system(host, port).await?,
+            TargetKind::Malformed(text) => {
                 return Err(invalid(format!("{text:?} is not of the form host:port")));
             }
         };
@@ -67,11 +67,12 @@ async fn ask_the_system(host: String, port: u16) -> io::Result<Vec<SocketAddr>> 
     resolver()?.spawn_named("(resolve)", look_up).cancel_on_drop().await?
 }
 
-/// A pool apart, so that neither a flood of jobs nor a dead name server delays the other's work.
-/// The application may have made it already, with settings of its own.
+/// Returns the resolver's own pool. It is separate so that a flood of jobs cannot delay lookups,
+/// nor a dead name server other jobs. The application may have created it already, with settings of
+/// its own.
 fn resolver() -> io::Result<Pool> {
-    static MAKING: Mutex<()> = Mutex::new(());
-    let _alone = MAKING.lock();
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _lock = CREATING.lock();
     let pool =
         Pool::named(POOL).map_or_else(|| Pool::builder(POOL).threads(THREADS).build(), Ok)?;
     keep_for_the_runtimes(pool.clone());
@@ -83,7 +84,7 @@ impl From<(&str, u16)> for Target {
         let bare = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
         match bare.parse::<IpAddr>() {
             Ok(ip) => (ip, port).into(),
-            Err(_) => Self(Place::Named(bare.to_owned(), port)),
+            Err(_) => Self(TargetKind::Named(bare.to_owned(), port)),
         }
     }
 }
@@ -96,7 +97,7 @@ impl From<&str> for Target {
         };
         match text.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
             Some((host, Ok(port))) if is_host(host) => (host, port).into(),
-            _ => Self(Place::Malformed(text.to_owned())),
+            _ => Self(TargetKind::Malformed(text.to_owned())),
         }
     }
 }
@@ -122,7 +123,7 @@ impl From<(String, u16)> for Target {
 /// Addresses to try, in this order.
 impl From<Vec<SocketAddr>> for Target {
     fn from(addresses: Vec<SocketAddr>) -> Self {
-        Self(Place::Known(addresses))
+        Self(TargetKind::Known(addresses))
     }
 }
 

@@ -13,10 +13,11 @@ use crate::runtime::time::{Deadline, Sleep, sleep_until, timeout};
 use crate::sys::sync::{AtomicU64, Mutex, Ordering};
 use crate::sys::task::poll_in_own_frame;
 
-/// In place of a deadline, before the shutdown begins.
+/// The value of the deadline before the shutdown begins.
 const NOT_BEGUN: u64 = u64::MAX;
-/// How long work has, after the deadline, to notice it. Only work on a hung loop needs longer.
-const TIME_TO_NOTICE: Duration = Duration::from_secs(1);
+/// How long to wait, after the deadline, for guards to be dropped. Only work on a hung loop takes
+/// longer.
+const HUNG_GUARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One graceful shutdown, shared by any number of servers. It is cheap to clone, and can be begun
 /// from any thread.
@@ -34,7 +35,7 @@ const TIME_TO_NOTICE: Duration = Duration::from_secs(1);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Shutdown(Arc<Inner>);
+pub struct Shutdown(Arc<ShutdownState>);
 
 /// How far a [`Shutdown`] has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,33 +49,35 @@ pub enum Phase {
 }
 
 /// Work that a [`Shutdown`] waits for, until this is dropped.
-pub struct ShutdownGuard(Observer);
+pub struct ShutdownGuard(Subscription);
 
-struct Inner {
-    /// Changed only under the lock. An observer leaves its waker under the lock and reads this
-    /// afterwards, so it misses no change. `tests/loom/shutdown.rs` models this.
+struct ShutdownState {
+    /// This changes only under the lock. A subscriber registers its waker under the lock and reads
+    /// this afterwards, so it misses no change. `tests/loom/shutdown.rs` models that.
     deadline: AtomicU64,
-    parties: Mutex<Parties>,
+    subscribers: Mutex<Subscribers>,
 }
 
 #[derive(Default)]
-struct Parties {
-    /// The wakers of guards, and then of those who only look on.
+struct Subscribers {
+    /// The subscribers' wakers, indexed by `Role`.
     wakers: [Slab<Option<Waker>>; 2],
     /// Guards that were dropped because the deadline had passed.
-    cut: usize,
-    /// Whether the time to notice the deadline has been waited out, which is done only once.
+    cut_off: usize,
+    /// Whether `HUNG_GUARD_TIMEOUT` has run out once. Later callers do not wait for it again.
     has_given_up: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
+    /// The shutdown waits for it.
     Guard,
-    Onlooker,
+    /// It only waits for the shutdown.
+    Observer,
 }
 
-struct Observer {
-    inner: Arc<Inner>,
+struct Subscription {
+    state: Arc<ShutdownState>,
     role: Role,
     expired: bool,
     slot: u32,
@@ -83,9 +86,9 @@ struct Observer {
     timer: Option<Box<Sleep>>,
 }
 
-impl Default for Inner {
+impl Default for ShutdownState {
     fn default() -> Self {
-        Self { deadline: AtomicU64::new(NOT_BEGUN), parties: Mutex::default() }
+        Self { deadline: AtomicU64::new(NOT_BEGUN), subscribers: Mutex::default() }
     }
 }
 
@@ -99,10 +102,10 @@ impl Shutdown {
     /// deadline forward, and never puts it off.
     pub fn begin(&self, grace: Duration) {
         let deadline = Deadline::now().after(grace).0.min(NOT_BEGUN - 1);
-        let parties = self.0.parties.lock();
+        let subscribers = self.0.subscribers.lock();
         self.0.deadline.fetch_min(deadline, Ordering::Relaxed);
-        let wakers: Vec<_> = parties.wakers.iter().flat_map(copies).collect();
-        drop(parties);
+        let wakers: Vec<_> = subscribers.wakers.iter().flat_map(cloned_wakers).collect();
+        drop(subscribers);
         wakers.into_iter().for_each(Waker::wake);
     }
 
@@ -113,37 +116,37 @@ impl Shutdown {
 
     /// Waits until the shutdown begins.
     pub async fn begun(&self) {
-        let mut observer = Observer::new(self, Role::Onlooker);
-        poll_fn(|cx| observer.deadline(cx).map_or(Poll::Pending, |_| Poll::Ready(()))).await;
+        let mut subscription = Subscription::new(self, Role::Observer);
+        poll_fn(|cx| subscription.deadline(cx).map_or(Poll::Pending, |_| Poll::Ready(()))).await;
     }
 
     /// Waits until the shutdown has begun and every guard is gone, and returns how many were cut
     /// off by the deadline. Guards on a hung loop are given up on a second after the deadline.
     pub async fn finished(&self) -> usize {
-        let mut observer = Observer::new(self, Role::Onlooker);
-        let drained = || self.0.parties.lock().wakers[Role::Guard as usize].is_empty();
+        let mut subscription = Subscription::new(self, Role::Observer);
+        let drained = || self.0.subscribers.lock().wakers[Role::Guard as usize].is_empty();
         let ready_if = |done| if done { Poll::Ready(()) } else { Poll::Pending };
-        poll_fn(|cx| match observer.phase(cx) {
+        poll_fn(|cx| match subscription.phase(cx) {
             Phase::Running => Poll::Pending,
             Phase::Draining => ready_if(drained()),
             Phase::Expired => Poll::Ready(()),
         })
         .await;
         let noticed = poll_fn(|cx| {
-            observer.deadline(cx);
-            let has_given_up = self.0.parties.lock().has_given_up;
+            subscription.deadline(cx);
+            let has_given_up = self.0.subscribers.lock().has_given_up;
             ready_if(has_given_up || drained())
         });
-        let _ = timeout(TIME_TO_NOTICE, noticed).await;
-        let mut parties = self.0.parties.lock();
-        let left = parties.wakers[Role::Guard as usize].len();
-        parties.has_given_up |= left > 0;
-        parties.cut + left
+        let _ = timeout(HUNG_GUARD_TIMEOUT, noticed).await;
+        let mut subscribers = self.0.subscribers.lock();
+        let left = subscribers.wakers[Role::Guard as usize].len();
+        subscribers.has_given_up |= left > 0;
+        subscribers.cut_off + left
     }
 
     /// Makes the shutdown wait for the guard's holder. Servers take one for each connection.
     pub fn guard(&self) -> ShutdownGuard {
-        ShutdownGuard(Observer::new(self, Role::Guard))
+        ShutdownGuard(Subscription::new(self, Role::Guard))
     }
 }
 
@@ -162,7 +165,7 @@ impl ShutdownGuard {
 }
 
 pin_project_lite::pin_project! {
-    /// An async block would keep room for `work` twice.
+    /// This is not an async block, because that would be twice the size of `work`.
     struct UntilDeadline<F> {
         #[pin]
         work: F,
@@ -182,36 +185,37 @@ impl<F: Future> Future for UntilDeadline<F> {
     }
 }
 
-impl Observer {
+impl Subscription {
     fn new(shutdown: &Shutdown, role: Role) -> Self {
-        let slot = shutdown.0.parties.lock().wakers[role as usize].insert(None) as u32;
-        Self { inner: shutdown.0.clone(), role, expired: false, slot, waker: None, timer: None }
+        let slot = shutdown.0.subscribers.lock().wakers[role as usize].insert(None) as u32;
+        Self { state: shutdown.0.clone(), role, expired: false, slot, waker: None, timer: None }
     }
 
     /// The deadline, once there is one. The task is woken when it changes.
     #[inline]
     fn deadline(&mut self, cx: &Context<'_>) -> Option<Deadline> {
         if !self.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
-            self.leave_waker(cx.waker());
+            self.register_waker(cx.waker());
         }
-        let deadline = self.inner.deadline.load(Ordering::Relaxed);
+        let deadline = self.state.deadline.load(Ordering::Relaxed);
         (deadline != NOT_BEGUN).then_some(Deadline(deadline))
     }
 
     #[cold]
-    fn leave_waker(&mut self, waker: &Waker) {
+    fn register_waker(&mut self, waker: &Waker) {
         self.waker = Some(waker.clone());
         let (waker, role, slot) = (waker.clone(), self.role as usize, self.slot as usize);
-        let _dropped_outside_the_lock = self.inner.parties.lock().wakers[role][slot].replace(waker);
+        let _dropped_outside_the_lock =
+            self.state.subscribers.lock().wakers[role][slot].replace(waker);
     }
 
     #[inline]
     fn phase(&mut self, cx: &mut Context<'_>) -> Phase {
-        self.deadline(cx).map_or(Phase::Running, |deadline| self.phase_given(deadline, cx))
+        self.deadline(cx).map_or(Phase::Running, |deadline| self.phase_after_begin(deadline, cx))
     }
 
     #[cold]
-    fn phase_given(&mut self, deadline: Deadline, cx: &mut Context<'_>) -> Phase {
+    fn phase_after_begin(&mut self, deadline: Deadline, cx: &mut Context<'_>) -> Phase {
         let deadline = deadline.instant();
         let timer = self.timer.get_or_insert_with(|| Box::new(sleep_until(deadline)));
         if timer.deadline() != deadline {
@@ -222,24 +226,24 @@ impl Observer {
     }
 }
 
-impl Drop for Observer {
+impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut parties = self.inner.parties.lock();
+        let mut subscribers = self.state.subscribers.lock();
         let _dropped_outside_the_lock =
-            parties.wakers[self.role as usize].remove(self.slot as usize);
+            subscribers.wakers[self.role as usize].remove(self.slot as usize);
         let mut waiting = Vec::new();
-        if self.role == Role::Guard && self.inner.deadline.load(Ordering::Relaxed) != NOT_BEGUN {
-            parties.cut += usize::from(self.expired);
-            if parties.wakers[Role::Guard as usize].is_empty() {
-                waiting.extend(copies(&parties.wakers[Role::Onlooker as usize]));
+        if self.role == Role::Guard && self.state.deadline.load(Ordering::Relaxed) != NOT_BEGUN {
+            subscribers.cut_off += usize::from(self.expired);
+            if subscribers.wakers[Role::Guard as usize].is_empty() {
+                waiting.extend(cloned_wakers(&subscribers.wakers[Role::Observer as usize]));
             }
         }
-        drop(parties);
+        drop(subscribers);
         waiting.into_iter().for_each(Waker::wake);
     }
 }
 
-fn copies(wakers: &Slab<Option<Waker>>) -> impl Iterator<Item = Waker> {
+fn cloned_wakers(wakers: &Slab<Option<Waker>>) -> impl Iterator<Item = Waker> {
     wakers.iter().filter_map(|(_, waker)| waker.clone())
 }
 

@@ -36,7 +36,7 @@ impl Signal {
 
 /// Signals that the process receives, from the moment that this is made.
 ///
-/// Each `Signals` hears every one, and a handler that was installed earlier still runs. A signal
+/// Each `Signals` gets every one, and a handler that was installed earlier still runs. A signal
 /// that has once been caught no longer has its default effect, even after this is dropped.
 ///
 /// ```no_run
@@ -66,7 +66,7 @@ impl Signals {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
-    /// The poll behind [`Self::recv`].
+    /// The polling form of [`Self::recv`].
     pub fn poll_recv(&self, cx: &Context<'_>) -> Poll<io::Result<Signal>> {
         let take = |catcher: &Catcher| catcher.take().ok_or(io::ErrorKind::WouldBlock.into());
         self.0.poll_io(Direction::Read, cx, take).map_ok(Signal)
@@ -86,7 +86,7 @@ impl Shutdown {
             while !catcher.has_caught() {
                 epoll.wait(&mut Events::with_capacity(1), true);
             }
-            // It stays for the second signal.
+            // The handlers stay installed, so that a second signal kills the process.
             std::mem::forget(catcher);
             to_begin.begin(grace);
         })?;

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use socket2::{SockAddr, Socket};
 
 use super::Transport;
-use crate::runtime::stats::{self, Counted};
+use crate::runtime::stats::{self, OpenConnection};
 use crate::runtime::{Direction, Source};
 use crate::sys::socket;
 
@@ -25,7 +25,7 @@ pub struct Stream<T: Transport> {
 #[derive(Debug)]
 struct Connection {
     socket: Socket,
-    _open: Counted,
+    _open: OpenConnection,
 }
 
 impl AsFd for Connection {
@@ -38,7 +38,7 @@ impl AsFd for Connection {
 impl<T: Transport> Stream<T> {
     /// `socket` must be in non-blocking mode.
     pub(crate) fn from_socket(socket: Socket) -> Self {
-        let source = Source::new(Connection { socket, _open: Counted::connection() });
+        let source = Source::new(Connection { socket, _open: OpenConnection::new() });
         Self { source, transport: PhantomData }
     }
 
@@ -91,7 +91,7 @@ impl<T: Transport> Stream<T> {
         Ok(())
     }
 
-    /// The poll behind [`Self::read`].
+    /// The polling form of [`Self::read`].
     #[inline]
     pub fn poll_read(&self, cx: &Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         self.poll_receive(cx, buffer.len(), |it| socket::recv_slice(it.as_fd(), buffer))
@@ -120,7 +120,7 @@ impl<T: Transport> Stream<T> {
         Poll::Ready(Ok(count))
     }
 
-    /// The poll behind [`Self::write`].
+    /// The polling form of [`Self::write`].
     #[inline]
     pub fn poll_write(&self, cx: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_send(cx, |it| socket::send(it.as_fd(), bytes))
@@ -150,13 +150,13 @@ impl<T: Transport> Stream<T> {
         Poll::Ready(Ok(count))
     }
 
-    /// A socket has no buffer of ours.
+    /// There is nothing to flush, since writes go straight to the kernel.
     #[inline]
     pub(crate) fn poll_flush(&self, _: &Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
-    /// Ends writing. A peer that has already gone needs no telling.
+    /// Shuts down the writing side. It is no error if the peer has already gone.
     pub(crate) fn poll_close(&self, _: &Context<'_>) -> Poll<io::Result<()>> {
         match self.shutdown(std::net::Shutdown::Write) {
             Err(error) if error.kind() == io::ErrorKind::NotConnected => Poll::Ready(Ok(())),
@@ -164,17 +164,17 @@ impl<T: Transport> Stream<T> {
         }
     }
 
-    /// Shows `judge` the start of what has arrived, without taking it, until it gives an answer.
-    /// No bytes mean that the peer has finished sending.
-    pub(crate) fn poll_peek<const MOST: usize, R>(
+    /// Peeks at the first bytes that have arrived, until `decide` gives an answer. An empty slice
+    /// means that the peer has finished sending.
+    pub(crate) fn poll_peek<const MAX: usize, R>(
         &self,
         cx: &Context<'_>,
-        judge: impl Fn(&[u8]) -> Option<R>,
+        decide: impl Fn(&[u8]) -> Option<R>,
     ) -> Poll<io::Result<R>> {
         self.source.poll_io(Direction::Read, cx, |it| {
-            let mut start = [0; MOST];
+            let mut start = [0; MAX];
             let count = socket::peek(it.as_fd(), &mut start)?;
-            judge(&start[..count]).ok_or(io::ErrorKind::WouldBlock.into())
+            decide(&start[..count]).ok_or(io::ErrorKind::WouldBlock.into())
         })
     }
 

@@ -106,13 +106,14 @@ impl TcpStream {
         Ok(Self::from_socket(stream.into()))
     }
 
-    /// Sets `TCP_NODELAY`. Other options are within reach through `AsFd` and `socket2::SockRef`.
+    /// Sets `TCP_NODELAY`. Other options can be set through `AsFd` and `socket2::SockRef`.
     pub fn set_nodelay(&self, on: bool) -> io::Result<()> {
         self.socket().set_tcp_nodelay(on)
     }
 }
 
-/// So that a family with no route does not hold up the other for all of its addresses.
+/// Interleaves IPv4 and IPv6 addresses, so that a family with no route delays the other by only one
+/// attempt.
 fn alternate_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut seen = [0, 0];
     let rank = |&address: &SocketAddr| {

@@ -32,8 +32,8 @@ pub struct TlsStream<T: Transport = Tcp> {
 #[derive(Debug)]
 pub(crate) struct Session(Box<Connection>);
 
-/// A stream as the blocking traits that rustls wants, with `WouldBlock` for `Pending`.
-struct Wire<'a, 'b, T: Transport>(&'a Stream<T>, &'a Context<'b>);
+/// Gives a stream the blocking I/O traits that rustls wants. `Pending` becomes `WouldBlock`.
+struct BlockingIo<'a, 'b, T: Transport>(&'a Stream<T>, &'a Context<'b>);
 
 impl<T: Transport> TlsStream<T> {
     /// Makes the server's side of the handshake. Bound it with a [`timeout`](crate::time::timeout).
@@ -150,7 +150,7 @@ impl Session {
             if !self.0.is_handshaking() {
                 return Poll::Ready(Ok(()));
             }
-            if ready!(self.poll_take_in(stream, cx))? == 0 {
+            if ready!(self.poll_decrypt(stream, cx))? == 0 {
                 let message = "the peer closed the connection during the TLS handshake";
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, message)));
             }
@@ -168,7 +168,7 @@ impl Session {
             .0
             .process_new_packets()
             .is_ok_and(|state| state.plaintext_bytes_to_read() < count)
-            && ready!(self.poll_take_in(stream, cx))? > 0
+            && ready!(self.poll_decrypt(stream, cx))? > 0
         {}
         Poll::Ready(Ok(()))
     }
@@ -189,11 +189,11 @@ impl Session {
                 reader.consume(count);
                 return Poll::Ready(Ok(count));
             }
-            ready!(self.poll_take_in(stream, cx))?;
+            ready!(self.poll_decrypt(stream, cx))?;
         }
     }
 
-    /// What is accepted may wait in rustls's buffer, of 64 KiB at most, until it is flushed.
+    /// Encrypts and sends some bytes. Up to 64 KiB may stay in rustls's buffer until it is flushed.
     pub fn poll_write<T: Transport>(
         &mut self,
         stream: &Stream<T>,
@@ -217,7 +217,7 @@ impl Session {
         cx: &Context<'_>,
     ) -> Poll<io::Result<()>> {
         while self.0.wants_write() {
-            ready!(from_blocking(self.0.write_tls(&mut Wire(stream, cx))))?;
+            ready!(from_blocking(self.0.write_tls(&mut BlockingIo(stream, cx))))?;
         }
         Poll::Ready(Ok(()))
     }
@@ -234,12 +234,12 @@ impl Session {
     }
 
     /// Reads from the socket once, and decrypts. Zero means that nothing more will come.
-    fn poll_take_in<T: Transport>(
+    fn poll_decrypt<T: Transport>(
         &mut self,
         stream: &Stream<T>,
         cx: &Context<'_>,
     ) -> Poll<io::Result<usize>> {
-        let count = ready!(from_blocking(self.0.read_tls(&mut Wire(stream, cx))))?;
+        let count = ready!(from_blocking(self.0.read_tls(&mut BlockingIo(stream, cx))))?;
         if let Err(error) = self.0.process_new_packets() {
             // The alert tells the peer why, if there is room for it.
             let _ = self.poll_flush(stream, cx);
@@ -263,13 +263,13 @@ fn to_blocking<R>(poll: Poll<io::Result<R>>) -> io::Result<R> {
     }
 }
 
-impl<T: Transport> Read for Wire<'_, '_, T> {
+impl<T: Transport> Read for BlockingIo<'_, '_, T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         to_blocking(self.0.poll_read(self.1, buffer))
     }
 }
 
-impl<T: Transport> Write for Wire<'_, '_, T> {
+impl<T: Transport> Write for BlockingIo<'_, '_, T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         to_blocking(self.0.poll_write(self.1, bytes))
     }

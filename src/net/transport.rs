@@ -1,4 +1,4 @@
-//! What tells one kind of socket from another, so that the rest is written once.
+//! The differences between kinds of socket, so that the rest is written only once.
 
 use std::fmt::Debug;
 
@@ -13,8 +13,9 @@ pub trait Transport:
 }
 
 pub trait Sealed<Address> {
-    /// Whether a read that returns less than it had room for has left nothing behind. On a Unix
-    /// socket it may have: a read stops at a message with descriptors or other credentials.
+    /// Whether a read that does not fill its buffer proves that no more data waits. On a Unix
+    /// socket it does not, since a read stops at a message that carries descriptors or other
+    /// credentials.
     const SHORT_READ_DRAINS: bool = false;
 
     fn address(raw: &SockAddr) -> Address;

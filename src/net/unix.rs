@@ -16,7 +16,7 @@ use crate::runtime::budget;
 use crate::runtime::time::sleep;
 
 /// The longest wait between tries at a socket whose queue is full.
-const LONGEST_RETRY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// The [`Transport`] of [`UnixStream`], [`UnixListener`] and [`UnixDatagram`].
 #[derive(Debug)]
@@ -114,7 +114,7 @@ impl UnixDatagram {
         Self::from_socket(socket.into())
     }
 
-    /// Fixes the peer.
+    /// Sets the peer that `send` sends to.
     pub fn connect(&self, path: impl AsRef<Path>) -> io::Result<()> {
         self.socket().connect(&SockAddr::unix(path)?)
     }
@@ -126,7 +126,8 @@ impl UnixDatagram {
     }
 }
 
-/// No event says when a socket that we are not connected to has room again.
+/// Retries `attempt` with a growing delay while the peer's queue is full. epoll cannot say when a
+/// socket that we are not connected to has room again.
 async fn until_there_is_room<R>(attempt: impl Fn() -> io::Result<R>) -> io::Result<R> {
     let mut pause = Duration::from_micros(100);
     loop {
@@ -135,6 +136,6 @@ async fn until_there_is_room<R>(attempt: impl Fn() -> io::Result<R>) -> io::Resu
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => sleep(pause).await,
             result => return result,
         }
-        pause = LONGEST_RETRY.min(pause * 2);
+        pause = MAX_RETRY_DELAY.min(pause * 2);
     }
 }

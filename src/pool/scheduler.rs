@@ -181,7 +181,7 @@ impl PoolScheduler {
             let job = state.queue.remove(id).expect("it was just queued");
             state.stats.record_rejections(1);
             drop(state);
-            job.task.here().refuse(reason);
+            job.task.into_runner().refuse(reason);
             return Admission::Refused;
         }
         if full {
@@ -266,7 +266,7 @@ impl PoolScheduler {
         state.stats.record_rejections(stranded.len());
         self.unlock_and_notify(state, Stamp::now(), WakeLimit::Zero);
         for job in stranded {
-            job.task.here().refuse("the system would not give its pool a thread");
+            job.task.into_runner().refuse("the system would not give its pool a thread");
         }
     }
 

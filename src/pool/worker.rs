@@ -92,7 +92,7 @@ impl<'a> Worker<'a> {
 
     fn run(&mut self, id: JobId, job: QueuedJob, started: Stamp) -> StateGuard<'a> {
         self.heartbeat.iter().for_each(|heartbeat| heartbeat.wake(Activity::handler(job.name)));
-        let unfinished = job.task.here().poll(&mut Context::from_waker(Waker::noop()));
+        let unfinished = job.task.into_runner().poll(&mut Context::from_waker(Waker::noop()));
         debug_assert!(unfinished.is_none(), "a job's future is ready at its first poll");
         self.heartbeat.iter().for_each(|heartbeat| heartbeat.idle());
 

@@ -3,24 +3,24 @@
 use std::cell::Cell;
 use std::task::{Context, Poll};
 
-/// Operations in one poll of a task.
+/// How many I/O operations a task may make in one poll.
 const PER_POLL: u8 = 64;
 
 thread_local! {
-    /// None on a thread that is not running a loop.
+    /// The operations left in this poll. It is `None` on a thread that is not running a loop.
     static LEFT: Cell<Option<u8>> = const { Cell::new(None) };
 }
 
 #[inline]
-pub(super) fn renew() {
+pub(super) fn reset() {
     let _ = LEFT.try_with(|left| left.set(Some(PER_POLL)));
 }
 
-pub(super) fn lift() {
+pub(super) fn disable() {
     LEFT.set(None);
 }
 
-/// Pays for one operation, or sends the task to the back of the queue.
+/// Takes one operation from the budget. If none is left, the task goes to the back of the queue.
 #[inline]
 pub fn spend(cx: &Context<'_>) -> Poll<()> {
     match LEFT.get() {

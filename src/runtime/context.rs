@@ -5,14 +5,15 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::event_loop::EventLoop;
-use super::shared::{Address, Mail, Shared};
+use super::remote::{Mail, Remote, TaskAddress};
 
 thread_local! {
-    /// It has no destructor, so reaching it needs no check. A guard always empties it.
+    /// `ManuallyDrop` spares each access the check for a destroyed thread-local. Nothing leaks,
+    /// since `Current` always takes the loop out again.
     static CURRENT: ManuallyDrop<RefCell<Option<Rc<EventLoop>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
-/// Keeps a loop as its thread's current one.
+/// Keeps a loop as its thread's current one until this is dropped.
 pub struct Current {
     previous: Option<Rc<EventLoop>>,
 }
@@ -27,7 +28,8 @@ impl Drop for Current {
     }
 }
 
-/// Runs `action` on the calling thread's loop, if it has one. It must not call user code.
+/// Runs `action` on the calling thread's loop, if it has one. `action` must not call user code,
+/// which could enter another loop while this one is borrowed.
 #[inline]
 pub fn with_loop<R>(action: impl FnOnce(&EventLoop) -> R) -> Option<R> {
     CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
@@ -41,18 +43,18 @@ pub fn off_loop(what: &str) -> ! {
 
 /// Queues a task, from any thread.
 #[inline]
-pub fn wake(task: Address) {
+pub fn wake(task: TaskAddress) {
     // A loop that is shutting down may already have passed its id on to a new one.
     let woken_here =
-        with_loop(|current| current.id == task.home() && current.tasks.borrow_mut().wake(task));
+        with_loop(|current| current.id == task.owner() && current.tasks.borrow_mut().wake(task));
     if woken_here != Some(true) {
-        wake_from_afar(task);
+        wake_from_other_thread(task);
     }
 }
 
 #[inline(never)]
-fn wake_from_afar(task: Address) {
-    if let Some(home) = Shared::find(task.home()) {
-        home.send(Mail::Wake(task));
+fn wake_from_other_thread(task: TaskAddress) {
+    if let Some(owner) = Remote::find(task.owner()) {
+        owner.send(Mail::Wake(task));
     }
 }

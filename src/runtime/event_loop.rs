@@ -1,4 +1,4 @@
-//! One loop, and its turn.
+//! One event loop. Each turn runs the ready tasks, and then polls for more work.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,9 +10,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::handle::Handle;
-use super::poller::{Poller, Waiter};
-use super::shared::{LoopId, Mail, Shared};
-use super::tasks::{ROOT, Tasks, Turn};
+use super::poller::{PollFds, Poller};
+use super::remote::{LoopId, Mail, Remote};
+use super::tasks::{ROOT, ReadyTask, Tasks};
 use super::time::Deadline;
 use super::timers::Timers;
 use super::{budget, context, waker};
@@ -24,41 +24,42 @@ use crate::sys::thread::stack_position;
 const SLICE: Duration = Duration::from_micros(100);
 /// Timers that come due this soon after another wait until then, to share a wake-up.
 const TIMER_GAP: Duration = Duration::from_micros(250);
-/// Timers, and pieces of mail, taken in one turn, so that a flood of either is no stall of ours.
-const INTAKE_PER_TURN: usize = 2048;
+/// The most timers, and the most messages, that one turn takes. A flood of either would otherwise
+/// make the loop itself stall.
+const MAX_BATCH: usize = 2048;
 
-/// The future given to `block_on`, reduced to whether it has finished.
+/// Polls the future that was given to `block_on`. The caller keeps its output.
 pub type Root<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
 
 pub struct EventLoop {
     pub id: LoopId,
-    pub shared: Arc<Shared>,
+    pub remote: Arc<Remote>,
     pub group: Handle,
     pub tasks: RefCell<Tasks>,
     pub timers: RefCell<Timers>,
     pub poller: Poller,
     inbox: RefCell<VecDeque<Mail>>,
-    /// None with the watch off.
+    /// It is `None` when the watch is off.
     writer: Option<Rc<HeartbeatWriter>>,
     last_poll: Cell<Stamp>,
-    /// No timer wakes the loop before this.
-    timers_held: Cell<Deadline>,
+    /// Timers do not wake the loop before this time. See `TIMER_GAP`.
+    next_timer_wake: Cell<Deadline>,
     slice: Ticks,
 }
 
 impl EventLoop {
-    pub fn new(shared: Arc<Shared>, waiter: Arc<Waiter>, group: Handle) -> Rc<Self> {
+    pub fn new(remote: Arc<Remote>, fds: Arc<PollFds>, group: Handle) -> Rc<Self> {
         Rc::new(Self {
-            id: shared.id,
-            tasks: RefCell::new(Tasks::new(shared.id)),
+            id: remote.id,
+            tasks: RefCell::new(Tasks::new(remote.id)),
             timers: RefCell::default(),
-            poller: Poller::new(waiter),
+            poller: Poller::new(fds),
             inbox: RefCell::default(),
-            writer: shared.heartbeat.clone().map(HeartbeatWriter::new),
+            writer: remote.heartbeat.clone().map(HeartbeatWriter::new),
             last_poll: Cell::new(Stamp::now()),
-            timers_held: Cell::new(Deadline(0)),
+            next_timer_wake: Cell::new(Deadline(0)),
             slice: SLICE.into(),
-            shared,
+            remote,
             group,
         })
     }
@@ -69,10 +70,11 @@ impl EventLoop {
         let _current = context::enter(self);
         let _entered = self.writer.as_ref().map(|writer| writer.enter(stack_position()));
         let _running = Running::new(self);
-        while self.run_ready_tasks(root).is_continue() && self.take_in_work().is_continue() {}
+        while self.run_ready_tasks(root).is_continue() && self.poll_for_work().is_continue() {}
     }
 
-    /// The first half of a turn: runs what is ready, and what that wakes while the slice lasts.
+    /// The first half of a turn. It runs the ready tasks, and those that they wake, until `SLICE`
+    /// has passed.
     #[inline(never)]
     fn run_ready_tasks(&self, root: Root<'_>) -> ControlFlow<()> {
         // One reading of the clock ends a dispatch and begins the next.
@@ -97,8 +99,9 @@ impl EventLoop {
         }
     }
 
-    /// The second half: polls, sleeping if there is nothing to do, and wakes the tasks concerned.
-    fn take_in_work(&self) -> ControlFlow<()> {
+    /// The second half of a turn. It polls epoll, sleeping if there is nothing to do, and wakes the
+    /// tasks of due timers, ready sockets and mail.
+    fn poll_for_work(&self) -> ControlFlow<()> {
         let sleep = self.may_sleep();
         match &self.writer {
             Some(writer) if sleep => {
@@ -119,7 +122,7 @@ impl EventLoop {
         self.poller.deliver(&self.tasks);
         let flow = self.read_mail();
         let mut tasks = self.tasks.borrow_mut();
-        self.shared.stats.ready_tasks.set(tasks.ready.len() as u64);
+        self.remote.stats.ready_tasks.set(tasks.ready.len() as u64);
         if let Some(writer) = &self.writer {
             self.publish_oldest(writer, &mut tasks);
         }
@@ -133,7 +136,7 @@ impl EventLoop {
         root: Root<'_>,
     ) -> ControlFlow<()> {
         let mut tasks = self.tasks.borrow_mut();
-        let Some(Turn { address, name, runner }) = tasks.next() else {
+        let Some(ReadyTask { address, name, runner }) = tasks.next() else {
             return ControlFlow::Continue(());
         };
         if let Some((writer, now)) = watched {
@@ -146,7 +149,7 @@ impl EventLoop {
             }
         }
         drop(tasks);
-        budget::renew();
+        budget::reset();
         let waker = std::mem::ManuallyDrop::new(waker::for_task(address));
         let mut cx = Context::from_waker(&waker);
         let slot = address.slot();
@@ -162,16 +165,19 @@ impl EventLoop {
         ControlFlow::Continue(())
     }
 
-    /// The time of the writer's last change, or with the watch off the time now.
+    /// Returns the heartbeat's latest time, which saves reading the clock. With the watch off it
+    /// reads the clock.
     fn now(&self) -> Stamp {
         self.writer.as_ref().map_or_else(Stamp::now, |writer| writer.since())
     }
 
+    /// Tells the heartbeat since when the oldest work may have been waiting.
     fn publish_oldest(&self, writer: &HeartbeatWriter, tasks: &mut Tasks) {
         let last_poll = self.last_poll.get();
         writer.set_oldest(tasks.ready.oldest().map_or(last_poll, |ready| ready.min(last_poll)));
     }
 
+    /// Returns whether there is nothing to do. If so, a timer or the next mail will end the sleep.
     fn may_sleep(&self) -> bool {
         if self.tasks.borrow().ready.len() > 0 || !self.inbox.borrow().is_empty() {
             return false;
@@ -180,50 +186,53 @@ impl EventLoop {
             if deadline <= Deadline::now() {
                 return false;
             }
-            self.poller.wake_by(deadline.max(self.timers_held.get()));
+            self.poller.wake_by(deadline.max(self.next_timer_wake.get()));
         }
-        self.shared.stats.ready_tasks.set(0);
-        self.shared.mailbox.may_sleep()
+        self.remote.stats.ready_tasks.set(0);
+        self.remote.mailbox.may_sleep()
     }
 
-    /// No timer counts as having waited from before `awake_since`.
+    /// Wakes the tasks whose timers are due. Their lag counts from `awake_since` at the earliest,
+    /// since a loop that was asleep held nothing up.
     fn fire_timers(&self, awake_since: Stamp) {
         let Some(earliest) = self.timers.borrow().earliest() else { return };
         let now = Deadline::now();
         if earliest > now {
             return;
         }
-        for _ in 0..INTAKE_PER_TURN {
+        for _ in 0..MAX_BATCH {
             let Some((deadline, waker)) = self.timers.borrow_mut().pop_due(now) else { break };
-            self.shared.stats.timers_fired.add(1);
-            self.shared.stats.timer_lateness_nanos.add(now.since(deadline).as_nanos() as u64);
+            self.remote.stats.timers_fired.add(1);
+            self.remote.stats.timer_lateness_nanos.add(now.since(deadline).as_nanos() as u64);
             waker.wake();
             if self.writer.is_some() && awake_since < self.last_poll.get() {
                 let due = self.last_poll.get() - Ticks::from(now.since(deadline));
                 self.tasks.borrow_mut().ready.mark(due.max(awake_since));
             }
         }
-        // The woken tasks have yet to arm anything, so a lone quick ticker is not held back.
+        // The woken tasks have not armed new timers yet, so a single fast interval is never
+        // delayed.
         if self.timers.borrow().earliest().is_some_and(|next| next < now.after(TIMER_GAP)) {
-            self.timers_held.set(now.after(TIMER_GAP));
+            self.next_timer_wake.set(now.after(TIMER_GAP));
         }
     }
 
     fn read_mail(&self) -> ControlFlow<()> {
         let mut inbox = self.inbox.borrow_mut();
         if inbox.is_empty() {
-            inbox.shrink_to(INTAKE_PER_TURN * 8);
-            self.shared.mailbox.collect(&mut inbox);
+            inbox.shrink_to(MAX_BATCH * 8);
+            self.remote.mailbox.collect(&mut inbox);
         }
-        for _ in 0..INTAKE_PER_TURN {
+        for _ in 0..MAX_BATCH {
             match inbox.pop_front() {
                 Some(Mail::Wake(task)) => _ = self.tasks.borrow_mut().wake(task),
                 Some(Mail::Spawn(task, name)) => {
-                    let refused = self.tasks.borrow_mut().insert(task.here(), name, true).err();
+                    let refused =
+                        self.tasks.borrow_mut().insert(task.into_runner(), name, true).err();
                     refused.into_iter().for_each(|(runner, reason)| runner.refuse(reason));
                 }
                 Some(Mail::CancelTimer(key)) => {
-                    // If the sleep was reset from afar, its task must arm it again.
+                    // If another thread reset the sleep, its task must wake and arm it again.
                     let waker = self.timers.borrow_mut().remove(key);
                     waker.into_iter().for_each(std::task::Waker::wake);
                 }
@@ -239,14 +248,14 @@ impl EventLoop {
         self.tasks.borrow_mut().start_root(name);
     }
 
-    /// Drops every task here, on its own thread. What their destructors spawn is refused.
+    /// Drops every task, on the loop's own thread. Tasks that their destructors spawn are refused.
     pub fn shut_down(self: &Rc<Self>) {
         let _current = context::enter(self);
         let tasks = self.tasks.borrow_mut().close();
         drop(tasks);
-        drop((self.inbox.take(), self.shared.close()));
+        drop((self.inbox.take(), self.remote.close()));
         self.poller.close();
-        // A sleep that another thread awaits finds out that it must arm itself again.
+        // Another thread may await one of these timers. Waking it makes it arm a new one there.
         let mut timers = self.timers.take();
         while let Some((_, waker)) = timers.pop_due(Deadline::NEVER) {
             waker.wake();
@@ -254,7 +263,7 @@ impl EventLoop {
     }
 }
 
-/// Marks the loop as running, and as idle again on the way out, a panic's way included.
+/// Marks the loop as running until this is dropped, which a panic also does.
 struct Running<'a>(&'a EventLoop);
 
 impl<'a> Running<'a> {
@@ -263,18 +272,19 @@ impl<'a> Running<'a> {
             writer.wake(Activity::LOOP);
         }
         event_loop.last_poll.set(event_loop.now());
-        // Tasks left ready by the last `block_on` have waited on nothing that the loop did.
+        // Tasks that the last `block_on` left ready were not held up by the loop, so they have no
+        // lag.
         event_loop.tasks.borrow_mut().ready.forget_marks();
-        event_loop.shared.running.store(true, Ordering::Relaxed);
+        event_loop.remote.running.store(true, Ordering::Relaxed);
         Self(event_loop)
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.0.shared.running.store(false, Ordering::Relaxed);
-        self.0.shared.stats.ready_tasks.set(0);
-        budget::lift();
+        self.0.remote.running.store(false, Ordering::Relaxed);
+        self.0.remote.stats.ready_tasks.set(0);
+        budget::disable();
         if let Some(writer) = &self.0.writer {
             writer.idle();
         }

@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 
 use super::event_loop::EventLoop;
 use super::handle::{Handle, LoopHandle};
-use super::poller::Waiter;
-use super::shared::{Mail, Shared};
+use super::poller::PollFds;
+use super::remote::{Mail, Remote};
 use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
 use crate::heartbeat::{HandlerName, WatchGroup};
 use crate::sys::{descriptors, task};
 
-/// As much as a main thread has, so that a task that fits on loop 0 fits on any.
+/// A main thread has this much stack, so a task that fits on loop 0 fits on any loop.
 const STACK_SIZE: usize = 8 << 20;
 
 /// How long dropping a group waits for its loops to stop.
@@ -42,15 +42,16 @@ impl Drop for FirstLoop {
 
 pub struct Group {
     handle: Handle,
-    /// Loop 0's descriptors, until a thread takes it on.
-    unclaimed: Mutex<Option<Arc<Waiter>>>,
-    /// Each with a channel that closes when its loop has shut down.
+    /// Loop 0's descriptors, until the first `block_on` takes them.
+    unclaimed: Mutex<Option<Arc<PollFds>>>,
+    /// The other loops' threads, each with a channel that closes when its loop has shut down.
     threads: Mutex<Vec<(thread::JoinHandle<()>, mpsc::Receiver<()>)>>,
     _watched: Vec<Registered>,
 }
 
 impl Group {
-    /// Starts `count` loops, at least one. They are watched if they have a watch_group.
+    /// Starts `count` loops, which must be at least one. They are watched if `watch_group` is
+    /// given.
     pub fn start(count: usize, watch_group: Option<&Arc<WatchGroup>>) -> io::Result<Self> {
         descriptors::reserve();
         let too_many =
@@ -61,20 +62,20 @@ impl Group {
             .take(count)
             .map(|watch_group| registry::add_loop(watch_group).ok_or_else(too_many));
         let watched = watched.collect::<io::Result<Vec<_>>>()?;
-        let (mut loops, mut waiters) = (Vec::new(), Vec::new());
+        let (mut loops, mut all_fds) = (Vec::new(), Vec::new());
         let opened = (0..count).try_for_each(|index| {
-            let (shared, waiter) =
-                Shared::open(index, watched.get(index).map(|it| Arc::clone(it)))?;
-            loops.push(LoopHandle(shared));
-            waiters.push(waiter);
+            let (remote, fds) = Remote::open(index, watched.get(index).map(|it| Arc::clone(it)))?;
+            loops.push(LoopHandle(remote));
+            all_fds.push(fds);
             io::Result::Ok(())
         });
         if let Some(first) = watched.first() {
-            // This is likely the thread that will run it, and may drop its privileges before then.
+            // This thread will probably run loop 0, and may drop its privileges first. So its
+            // `/proc` files are opened now.
             first.claim();
         }
-        let mut waiters = waiters.into_iter();
-        let unclaimed = Mutex::new(waiters.next());
+        let mut all_fds = all_fds.into_iter();
+        let unclaimed = Mutex::new(all_fds.next());
         let mut group = Self {
             handle: Handle::new(loops.into()),
             unclaimed,
@@ -83,13 +84,13 @@ impl Group {
         };
         opened?;
         let (started, all_started) = mpsc::channel::<()>();
-        for (waiter, index) in waiters.zip(1..) {
+        for (fds, index) in all_fds.zip(1..) {
             let (handle, started) = (group.handle.clone(), started.clone());
             let builder =
                 thread::Builder::new().name(format!("loopwatch-{index}")).stack_size(STACK_SIZE);
             let (ending, has_ended) = mpsc::channel();
             let thread = builder.spawn(move || {
-                let event_loop = EventLoop::new(handle.loops()[index].0.clone(), waiter, handle);
+                let event_loop = EventLoop::new(handle.loops()[index].0.clone(), fds, handle);
                 drop(started);
                 event_loop.run(&mut |_| Poll::Pending);
                 event_loop.shut_down();
@@ -98,7 +99,8 @@ impl Group {
             group.threads.get_mut().push((thread, has_ended));
         }
         drop(started);
-        // Each thread has opened its files once every sender is gone.
+        // Each thread drops its sender once it has opened its `/proc` files. This waits for them
+        // all.
         let _ = all_started.recv();
         Ok(group)
     }
@@ -127,19 +129,19 @@ impl Group {
 
     #[track_caller]
     fn first_loop(&self) -> Rc<EventLoop> {
-        let shared = &self.handle.loops()[0].0;
-        let is_ours = |first: &&FirstLoop| Arc::ptr_eq(&first.0.shared, shared);
+        let remote = &self.handle.loops()[0].0;
+        let is_ours = |first: &&FirstLoop| Arc::ptr_eq(&first.0.remote, remote);
         if let Some(found) =
             FIRST_LOOPS.with_borrow(|all| all.iter().find(is_ours).map(|it| it.0.clone()))
         {
             return found;
         }
         reap_first_loops();
-        let waiter = self.unclaimed.lock().take().expect(
+        let fds = self.unclaimed.lock().take().expect(
             "`block_on` was first called on another thread, where loop 0 and its tasks must stay: \
              use `Runtime::handle` to start tasks from this one",
         );
-        let event_loop = EventLoop::new(shared.clone(), waiter, self.handle.clone());
+        let event_loop = EventLoop::new(remote.clone(), fds, self.handle.clone());
         FIRST_LOOPS.with_borrow_mut(|all| all.push(FirstLoop(event_loop.clone())));
         event_loop
     }
@@ -147,7 +149,7 @@ impl Group {
 
 /// Shuts down this thread's first loops whose groups have been dropped.
 fn reap_first_loops() {
-    let is_orphan = |first: &mut FirstLoop| first.0.shared.mailbox.is_closed();
+    let is_orphan = |first: &mut FirstLoop| first.0.remote.mailbox.is_closed();
     let _dropped_outside_the_borrow =
         FIRST_LOOPS.try_with(|all| all.borrow_mut().extract_if(.., is_orphan).collect::<Vec<_>>());
 }
@@ -165,9 +167,9 @@ impl Drop for Group {
                 // A task that drops its own runtime cannot wait for its own loop.
                 Some(_) if other.is_current() => {}
                 Some((thread, has_ended)) => {
-                    let patience = give_up_at.saturating_duration_since(Instant::now());
+                    let timeout = give_up_at.saturating_duration_since(Instant::now());
                     // A loop that hangs is left behind, so that the process can still exit.
-                    if has_ended.recv_timeout(patience) != Err(mpsc::RecvTimeoutError::Timeout) {
+                    if has_ended.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout) {
                         drop(thread.join());
                     }
                 }

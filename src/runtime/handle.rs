@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::join::JoinHandle;
-use super::shared::{Mail, Shared};
+use super::remote::{Mail, Remote};
 use super::task;
 use super::{context, spawn};
 use crate::heartbeat::HandlerName;
@@ -30,7 +30,7 @@ struct Loops {
 
 /// One loop. It is cheap to clone, and works from any thread.
 #[derive(Clone)]
-pub struct LoopHandle(pub(super) Arc<Shared>);
+pub struct LoopHandle(pub(super) Arc<Remote>);
 
 impl Handle {
     pub(super) fn new(all: Box<[LoopHandle]>) -> Self {
@@ -47,7 +47,8 @@ impl Handle {
         &self.0.all
     }
 
-    /// Each loop in turn, passing over those that are stalled or not running while another is free.
+    /// Returns each loop in turn. It skips a loop that is stalled or not running, if another is
+    /// free.
     pub fn next_loop(&self) -> &LoopHandle {
         let all = self.loops();
         if let [only] = all {
@@ -79,7 +80,7 @@ impl Handle {
 impl LoopHandle {
     /// The loop that the calling thread is running, if it runs one.
     pub fn current() -> Option<Self> {
-        context::with_loop(|current| Self(current.shared.clone()))
+        context::with_loop(|current| Self(current.remote.clone()))
     }
 
     /// The loop's position in its runtime, from 0.
@@ -90,10 +91,11 @@ impl LoopHandle {
     /// Whether the calling thread is running this loop.
     #[inline]
     pub fn is_current(&self) -> bool {
-        context::with_loop(|current| Arc::ptr_eq(&current.shared, &self.0)) == Some(true)
+        context::with_loop(|current| Arc::ptr_eq(&current.remote, &self.0)) == Some(true)
     }
 
-    /// False for loop 0 between calls of `block_on`, and for any loop after shutdown.
+    /// Whether the loop is running. Loop 0 is not between calls of `block_on`, and no loop is after
+    /// shutdown.
     pub fn is_running(&self) -> bool {
         self.0.running.load(Ordering::Relaxed)
     }
@@ -120,7 +122,7 @@ impl LoopHandle {
     {
         let (task, joiner) = task::movable(make);
         if self.is_current() {
-            spawn::start_here(task.here(), name.into());
+            spawn::start_here(task.into_runner(), name.into());
         } else {
             self.0.send(Mail::Spawn(task, name.into()));
         }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 
 use super::context;
-use super::shared::Address;
+use super::remote::TaskAddress;
 use super::task::{Failure, Joiner};
 
 /// Awaits a task's output, from any thread. Dropping it lets the task run on.
@@ -23,7 +23,7 @@ impl<T> JoinHandle<T> {
     /// that has already finished keeps its output.
     pub fn abort(&self) {
         if let Some(address) = self.0.abort() {
-            context::wake(Address(address));
+            context::wake(TaskAddress(address));
         }
     }
 

@@ -2,9 +2,9 @@
 //!
 //! # Invariant
 //! `asleep` is set only while the queue is empty, under the lock that senders take. So a sender
-//! either queues before the loop decides to sleep, or finds `asleep` set and is handed the alarm.
-//! The alarm is shared, so its descriptor stays open until the last such sender has used it. After
-//! `close`, mail goes back to its sender.
+//! either queues its mail before the loop decides to sleep, or finds `asleep` set and is given the
+//! notifier that wakes the loop. The notifier is reference-counted, so its descriptor stays open
+//! until the last such sender has used it. After `close`, mail goes back to its sender.
 //!
 //! `tests/loom/mailbox.rs` models this.
 
@@ -13,44 +13,44 @@ use std::collections::VecDeque;
 use crate::sys::sync::{AtomicBool, Mutex, Ordering};
 
 #[derive(Debug)]
-pub struct Mailbox<Mail, Alarm> {
-    state: Mutex<State<Mail, Alarm>>,
-    /// A hint that spares a busy loop the lock.
+pub struct Mailbox<Mail, Notifier> {
+    state: Mutex<State<Mail, Notifier>>,
+    /// A hint that lets a busy loop skip the lock when there is no mail.
     has_mail: AtomicBool,
 }
 
 #[derive(Debug)]
-struct State<Mail, Alarm> {
+struct State<Mail, Notifier> {
     queue: VecDeque<Mail>,
     asleep: bool,
-    /// None once closed.
-    alarm: Option<Alarm>,
+    /// It is `None` once the mailbox is closed.
+    notifier: Option<Notifier>,
 }
 
-impl<Mail, Alarm: Clone> Mailbox<Mail, Alarm> {
-    pub fn new(alarm: Alarm) -> Self {
-        let state = State { queue: VecDeque::new(), asleep: false, alarm: Some(alarm) };
+impl<Mail, Notifier: Clone> Mailbox<Mail, Notifier> {
+    pub fn new(notifier: Notifier) -> Self {
+        let state = State { queue: VecDeque::new(), asleep: false, notifier: Some(notifier) };
         Self { state: Mutex::new(state), has_mail: AtomicBool::new(false) }
     }
 
-    /// Queues `mail` if the mailbox is open and `admit` agrees, given the queue. Returns the alarm
-    /// if the caller must sound it.
+    /// Queues `mail` if the mailbox is open and `admit`, which sees the queue, agrees. Returns the
+    /// notifier if the loop is asleep, and the caller must then wake it.
     #[inline]
     pub fn send(
         &self,
         mail: Mail,
         admit: impl FnOnce(&mut VecDeque<Mail>) -> bool,
-    ) -> Result<Option<Alarm>, Mail> {
+    ) -> Result<Option<Notifier>, Mail> {
         let mut state = self.state.lock();
-        if state.alarm.is_none() || !admit(&mut state.queue) {
+        if state.notifier.is_none() || !admit(&mut state.queue) {
             return Err(mail);
         }
         state.queue.push_back(mail);
         self.has_mail.store(true, Ordering::Relaxed);
-        Ok(if std::mem::take(&mut state.asleep) { state.alarm.clone() } else { None })
+        Ok(if std::mem::take(&mut state.asleep) { state.notifier.clone() } else { None })
     }
 
-    /// Whether the loop may sleep. If so, the next sender sounds the alarm.
+    /// Returns whether the loop may sleep. If so, the next sender will wake it.
     #[inline]
     pub fn may_sleep(&self) -> bool {
         let mut state = self.state.lock();
@@ -68,13 +68,13 @@ impl<Mail, Alarm: Clone> Mailbox<Mail, Alarm> {
         }
     }
 
-    /// Refuses all further mail, and returns what was queued, with the alarm.
-    pub fn close(&self) -> (VecDeque<Mail>, Option<Alarm>) {
+    /// Refuses all further mail, and returns what was queued, with the notifier.
+    pub fn close(&self) -> (VecDeque<Mail>, Option<Notifier>) {
         let mut state = self.state.lock();
-        (std::mem::take(&mut state.queue), state.alarm.take())
+        (std::mem::take(&mut state.queue), state.notifier.take())
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state.lock().alarm.is_none()
+        self.state.lock().notifier.is_none()
     }
 }

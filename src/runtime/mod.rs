@@ -10,7 +10,7 @@ mod mailbox;
 mod poller;
 mod readiness;
 mod ready_queue;
-mod shared;
+mod remote;
 mod source;
 mod spawn;
 pub mod stats;

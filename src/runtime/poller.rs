@@ -1,4 +1,4 @@
-//! A loop's epoll set: waits for events and hands them to the descriptors' readiness.
+//! A loop's epoll set. It waits for events, and records each in its descriptor's `Readiness`.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -8,45 +8,46 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::readiness::Readiness;
-use super::shared::Address;
+use super::remote::TaskAddress;
 use super::tasks::Tasks;
 use super::time::Deadline;
 use crate::sys::epoll::{Epoll, EventFd, Events, Interest, TimerFd};
 
 const EVENTS_PER_TURN: usize = 1024;
 /// The tokens of the loop's own descriptors. No slot matches them.
-const ALARM: u64 = u64::MAX;
+const NOTIFIER: u64 = u64::MAX;
 const TIMER: u64 = u64::MAX - 1;
 
-/// The descriptors that a loop waits with, opened before its thread starts so that failure is an
-/// error of `build`.
-pub struct Waiter {
+/// The descriptors that a loop waits on. They are opened before its thread starts, so that `build`
+/// can return the error if that fails.
+pub struct PollFds {
     pub epoll: Epoll,
     timer: TimerFd,
 }
 
-impl Waiter {
-    pub fn new(alarm: &EventFd) -> io::Result<Self> {
-        let waiter = Self { epoll: Epoll::new()?, timer: TimerFd::new()? };
-        waiter.epoll.add(alarm.as_fd(), ALARM, Interest::Read)?;
-        waiter.epoll.add(waiter.timer.as_fd(), TIMER, Interest::Read)?;
-        Ok(waiter)
+impl PollFds {
+    pub fn new(notifier: &EventFd) -> io::Result<Self> {
+        let fds = Self { epoll: Epoll::new()?, timer: TimerFd::new()? };
+        fds.epoll.add(notifier.as_fd(), NOTIFIER, Interest::Read)?;
+        fds.epoll.add(fds.timer.as_fd(), TIMER, Interest::Read)?;
+        Ok(fds)
     }
 }
 
 pub struct Poller {
-    waiter: Arc<Waiter>,
+    fds: Arc<PollFds>,
     events: RefCell<Events>,
-    /// Each with its token: the slot and a serial, so that a slot's next tenant gets no stale event.
+    /// Each source's epoll token and readiness. A token holds the slot and a serial number, so that
+    /// a source that reuses a slot gets none of the previous one's events.
     sources: RefCell<Slab<(u64, Arc<Readiness>)>>,
     serial: Cell<u32>,
     armed_for: Cell<Option<Deadline>>,
 }
 
 impl Poller {
-    pub fn new(waiter: Arc<Waiter>) -> Self {
+    pub fn new(fds: Arc<PollFds>) -> Self {
         Self {
-            waiter,
+            fds,
             events: RefCell::new(Events::with_capacity(EVENTS_PER_TURN)),
             sources: RefCell::default(),
             serial: Cell::new(0),
@@ -65,7 +66,7 @@ impl Poller {
         let slot = entry.key() as u32;
         let token = u64::from(self.serial.replace(self.serial.get().wrapping_add(1))) << 32
             | u64::from(slot);
-        self.waiter.epoll.add(fd, token, interest)?;
+        self.fds.epoll.add(fd, token, interest)?;
         entry.insert((token, readiness));
         Ok(slot)
     }
@@ -78,14 +79,14 @@ impl Poller {
     /// needless wake-up costs less than a system call each time that a timeout is cancelled.
     pub fn wake_by(&self, deadline: Deadline) {
         if self.armed_for.get().is_none_or(|armed_for| deadline < armed_for) {
-            self.waiter.timer.fire_after(deadline.since(Deadline::now()));
+            self.fds.timer.fire_after(deadline.since(Deadline::now()));
             self.armed_for.set(Some(deadline));
         }
     }
 
     #[inline]
     pub fn wait(&self, block: bool) {
-        self.waiter.epoll.wait(&mut self.events.borrow_mut(), block);
+        self.fds.epoll.wait(&mut self.events.borrow_mut(), block);
     }
 
     /// Wakes the tasks that the last wait's events are for.
@@ -98,18 +99,18 @@ impl Poller {
             let sources = self.sources.borrow();
             let source = sources.get(token as u32 as usize).filter(|source| source.0 == token);
             if let Some((_, readiness)) = source
-                && readiness.deliver(events, |task| _ = tasks.borrow_mut().wake(Address(task)))
+                && readiness.deliver(events, |task| _ = tasks.borrow_mut().wake(TaskAddress(task)))
             {
-                // A stranger's waker may drop a socket, so the table is not borrowed meanwhile.
+                // A foreign waker may drop a socket, which borrows the table again.
                 let readiness = readiness.clone();
                 drop(sources);
-                readiness.wake_strangers(events);
+                readiness.wake_foreign(events);
             }
         }
     }
 
     /// Fails the sockets that outlive the loop.
     pub fn close(&self) {
-        self.sources.take().drain().for_each(|(_, readiness)| readiness.orphan());
+        self.sources.take().drain().for_each(|(_, readiness)| readiness.mark_loop_gone());
     }
 }

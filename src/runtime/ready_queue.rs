@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use crate::sys::clock::Stamp;
 
-/// Slots in the order woken. Timing each entry would cost a store for every wake-up, so a mark is
-/// left now and then that says "all before this position were ready by then".
+/// The slots of ready tasks, in the order that they were woken. A timestamp on each entry would
+/// cost a store for every wake-up. Instead an occasional *mark* records that all entries before a
+/// position were ready by a certain time.
 #[derive(Debug, Default)]
 pub struct ReadyQueue {
     /// Entries are taken from one list while the next fills, which is cheaper than a ring.
@@ -14,9 +15,9 @@ pub struct ReadyQueue {
     filling: Vec<u32>,
     /// The position of the first entry of `taking`.
     start: u64,
-    /// Rising in both position and time.
+    /// The marks, whose positions and times both increase.
     marks: VecDeque<(u64, Stamp)>,
-    /// The oldest mark, as a place in `taking`.
+    /// The position of the oldest mark, relative to the start of `taking`.
     first_mark: usize,
 }
 
@@ -50,7 +51,7 @@ impl ReadyQueue {
         self.start + self.taken as u64
     }
 
-    /// Says that the last entry was ready by `time`.
+    /// Records that the last entry was ready by `time`.
     pub fn mark(&mut self, time: Stamp) {
         if self.len() == 0 {
             return;
@@ -74,7 +75,7 @@ impl ReadyQueue {
         self.first_mark = position.saturating_sub(self.start) as usize;
     }
 
-    /// Whether every entry under the oldest mark has been taken, so that `oldest` would change.
+    /// Whether every entry before the oldest mark has been taken, so that `oldest` would change.
     #[inline]
     pub fn passed_a_mark(&self) -> bool {
         self.taken >= self.first_mark

@@ -1,12 +1,12 @@
-//! A non-blocking descriptor, joined to the first loop that waits on it.
+//! A non-blocking descriptor, which is registered with the first loop that waits on it.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-use super::readiness::{Direction, Readiness, Seen};
-use super::shared::{Mail, Shared};
+use super::readiness::{Direction, Readiness, ReadyEvent};
+use super::remote::{Mail, Remote};
 use super::{budget, context, waker};
 use crate::sys::descriptors;
 use crate::sys::epoll::Interest;
@@ -16,12 +16,12 @@ use crate::sys::epoll::Interest;
 pub struct Source<T: AsFd> {
     io: T,
     interest: Interest,
-    joined: OnceLock<Joined>,
+    registration: OnceLock<Registration>,
 }
 
-struct Joined {
+struct Registration {
     readiness: Arc<Readiness>,
-    home: Arc<Shared>,
+    owner: Arc<Remote>,
     slot: u32,
 }
 
@@ -33,7 +33,7 @@ impl<T: AsFd> Source<T> {
 
     pub fn with_interest(io: T, interest: Interest) -> Self {
         descriptors::stay_ahead_of(io.as_fd());
-        Self { io, interest, joined: OnceLock::new() }
+        Self { io, interest, registration: OnceLock::new() }
     }
 
     #[inline]
@@ -52,8 +52,8 @@ impl<T: AsFd> Source<T> {
         self.attempt(direction, cx, operation).map_ok(|(result, ..)| result)
     }
 
-    /// As [`Self::poll_io`], for a byte stream that is offered `length` bytes. Moving fewer shows
-    /// that the next try would block, which saves making it.
+    /// Like [`Self::poll_io`], for a byte stream that is offered `length` bytes. If it transfers
+    /// fewer, the next try would block, so that system call is skipped.
     #[inline]
     pub fn poll_stream(
         &self,
@@ -73,7 +73,7 @@ impl<T: AsFd> Source<T> {
     #[inline]
     #[cfg(feature = "channel")]
     pub fn poll_ready(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.joined()?.poll(direction, cx).map_ok(drop)
+        self.registration()?.poll(direction, cx).map_ok(drop)
     }
 
     #[inline]
@@ -82,11 +82,11 @@ impl<T: AsFd> Source<T> {
         direction: Direction,
         cx: &Context<'_>,
         mut operation: impl FnMut(&T) -> io::Result<R>,
-    ) -> Poll<io::Result<(R, &Readiness, Seen)>> {
-        let joined = self.joined()?;
-        let readiness = &*joined.readiness;
+    ) -> Poll<io::Result<(R, &Readiness, ReadyEvent)>> {
+        let registration = self.registration()?;
+        let readiness = &*registration.readiness;
         loop {
-            let seen = ready!(joined.poll(direction, cx))?;
+            let seen = ready!(registration.poll(direction, cx))?;
             ready!(budget::spend(cx));
             match operation(&self.io) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -99,21 +99,21 @@ impl<T: AsFd> Source<T> {
     }
 
     #[inline]
-    fn joined(&self) -> io::Result<&Joined> {
-        match self.joined.get() {
-            Some(joined) => Ok(joined),
-            None => self.join(),
+    fn registration(&self) -> io::Result<&Registration> {
+        match self.registration.get() {
+            Some(registration) => Ok(registration),
+            None => self.register(),
         }
     }
 
     #[cold]
-    fn join(&self) -> io::Result<&Joined> {
+    fn register(&self) -> io::Result<&Registration> {
         let off_loop =
             || io::Error::other("a loopwatch socket must first be used on a loopwatch loop");
-        let joined = context::with_loop(|current| {
+        let registration = context::with_loop(|current| {
             let readiness = Arc::new(Readiness::new());
             let slot = current.poller.add(self.io.as_fd(), self.interest, readiness.clone())?;
-            io::Result::Ok(Joined { readiness, home: current.shared.clone(), slot })
+            io::Result::Ok(Registration { readiness, owner: current.remote.clone(), slot })
         });
         let explain = |error: io::Error| match error.raw_os_error() {
             Some(libc::EPERM) => io::Error::new(
@@ -122,21 +122,21 @@ impl<T: AsFd> Source<T> {
             ),
             _ => error,
         };
-        let joined = joined.ok_or_else(off_loop)?.map_err(explain)?;
-        // If another loop joined it meanwhile, ours is released here.
-        Ok(self.joined.get_or_init(|| joined))
+        let registration = registration.ok_or_else(off_loop)?.map_err(explain)?;
+        // If another loop registered it meanwhile, our registration is dropped here.
+        Ok(self.registration.get_or_init(|| registration))
     }
 
     pub fn into_inner(mut self) -> T {
-        self.leave();
+        self.deregister();
         self.io
     }
 
     /// Takes the descriptor out of its loop's epoll set. Closing it does the same, so this is only
     /// for one that stays open.
-    pub fn leave(&mut self) {
-        if let Some(joined) = self.joined.take() {
-            joined.home.forget(self.io.as_fd());
+    pub fn deregister(&mut self) {
+        if let Some(registration) = self.registration.take() {
+            registration.owner.deregister(self.io.as_fd());
         }
     }
 }
@@ -147,9 +147,9 @@ impl<T: AsFd + std::fmt::Debug> std::fmt::Debug for Source<T> {
     }
 }
 
-impl Joined {
+impl Registration {
     #[inline(always)]
-    fn poll(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<Seen>> {
+    fn poll(&self, direction: Direction, cx: &Context<'_>) -> Poll<io::Result<ReadyEvent>> {
         match self.readiness.check(direction).or_else(|| self.wait(direction, cx)) {
             None => Poll::Pending,
             Some(seen) if seen.loop_is_gone() => Poll::Ready(Err(loop_is_gone())),
@@ -158,16 +158,17 @@ impl Joined {
     }
 
     #[inline]
-    fn wait(&self, direction: Direction, cx: &Context<'_>) -> Option<Seen> {
-        let at_home = || context::with_loop(|current| Arc::ptr_eq(&current.shared, &self.home));
+    fn wait(&self, direction: Direction, cx: &Context<'_>) -> Option<ReadyEvent> {
+        let is_on_owner =
+            || context::with_loop(|current| Arc::ptr_eq(&current.remote, &self.owner));
         if let Some(task) = waker::task_of(cx.waker())
-            && task.home() == self.home.id
-            && at_home() == Some(true)
-            && self.readiness.wait_as_neighbour(direction, task.0)
+            && task.owner() == self.owner.id
+            && is_on_owner() == Some(true)
+            && self.readiness.wait_locally(direction, task.0)
         {
             return None;
         }
-        self.readiness.wait_as_stranger(direction, cx.waker())
+        self.readiness.wait_with_waker(direction, cx.waker())
     }
 }
 
@@ -176,13 +177,13 @@ fn loop_is_gone() -> io::Error {
     io::Error::other("the loop that owned this socket has shut down")
 }
 
-impl Drop for Joined {
+impl Drop for Registration {
     fn drop(&mut self) {
         let released = context::with_loop(|current| {
-            Arc::ptr_eq(&current.shared, &self.home).then(|| current.poller.release(self.slot))
+            Arc::ptr_eq(&current.remote, &self.owner).then(|| current.poller.release(self.slot))
         });
         if released.flatten().is_none() {
-            self.home.send(Mail::ReleaseSource(self.slot));
+            self.owner.send(Mail::ReleaseSource(self.slot));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Figures for the metrics: each loop's own, and the process's connections.
+//! Counters for the metrics: each loop's own, and those of the process's connections.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -28,7 +28,7 @@ impl Figure {
     }
 }
 
-/// The figures of one loop at a time.
+/// The counters of one loop. The alignment keeps two loops off the same cache line.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct LoopStats {
@@ -41,11 +41,13 @@ pub struct LoopStats {
     sent_bytes: Figure,
 }
 
-/// By loop number. A loop carries on from the last that had its number, so that no count falls.
+/// The counters of each loop number. A new loop continues those of the last loop that had its
+/// number, so that no counter ever falls.
 static BY_NUMBER: Mutex<Vec<Arc<LoopStats>>> = Mutex::new(Vec::new());
 
 impl LoopStats {
-    /// A loop that is not watched has no number, and its figures go nowhere.
+    /// Returns the counters for a new loop. One that is not watched has no number, and is not
+    /// reported.
     pub(super) fn for_loop(number: Option<usize>) -> Arc<Self> {
         let Some(number) = number else { return Arc::default() };
         let mut all = BY_NUMBER.lock();
@@ -55,7 +57,7 @@ impl LoopStats {
     }
 }
 
-/// The figures of each loop number, read without involving the loops.
+/// Returns the counters of each loop number, without involving the loops.
 pub fn by_loop_number() -> Vec<Arc<LoopStats>> {
     BY_NUMBER.lock().clone()
 }
@@ -67,7 +69,7 @@ static CLOSED: AtomicU64 = AtomicU64::new(0);
 static ACCEPTED: AtomicU64 = AtomicU64::new(0);
 static ACCEPT_ERRORS: AtomicU64 = AtomicU64::new(0);
 
-/// The process's connections and bytes, less those of loops that are not watched.
+/// The process's connections and bytes, except those of loops that are not watched.
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
     pub open: u64,
@@ -94,24 +96,24 @@ pub fn traffic() -> Traffic {
     }
 }
 
-/// False on a loop that is not watched, such as the one that serves the metrics.
+/// Returns false on a loop that is not watched, such as the one that serves the metrics.
 pub fn is_counted() -> bool {
-    context::with_loop(|current| current.shared.heartbeat.is_some()).unwrap_or(true)
+    context::with_loop(|current| current.remote.heartbeat.is_some()).unwrap_or(true)
 }
 
 /// A connection that counts as open until this is dropped.
 #[derive(Debug)]
-pub struct Counted(bool);
+pub struct OpenConnection(bool);
 
-impl Counted {
-    pub fn connection() -> Self {
+impl OpenConnection {
+    pub fn new() -> Self {
         let counted = is_counted();
         OPEN.fetch_add(counted.into(), Ordering::Relaxed);
         Self(counted)
     }
 }
 
-impl Drop for Counted {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
         CLOSED.fetch_add(self.0.into(), Ordering::Relaxed);
         OPEN.fetch_sub(self.0.into(), Ordering::Relaxed);
@@ -138,7 +140,7 @@ pub fn count_sent(bytes: usize) {
 
 #[inline]
 fn count_bytes(bytes: u64, figure: impl Fn(&LoopStats) -> &Figure, off_loop: &AtomicU64) {
-    if context::with_loop(|current| figure(&current.shared.stats).add(bytes)).is_none() {
+    if context::with_loop(|current| figure(&current.remote.stats).add(bytes)).is_none() {
         off_loop.fetch_add(bytes, Ordering::Relaxed);
     }
 }

@@ -1,18 +1,18 @@
 //! A loop's tasks, each in a slot.
 
 use super::ready_queue::ReadyQueue;
-use super::shared::{Address, LoopId, first_generation};
+use super::remote::{LoopId, TaskAddress, first_generation};
 use super::task::Runner;
 use crate::heartbeat::HandlerName;
 
-/// Tasks alive at once on one loop.
+/// The most tasks that one loop may have at once.
 const MAX_TASKS: usize = 1 << 24;
 
 /// The slot of the future that `block_on` was given, which lives on its caller's stack.
 pub const ROOT: u32 = 0;
 
 struct Slot {
-    /// None while the slot is free or its task is being polled.
+    /// It is `None` while the slot is free or its task is being polled.
     runner: Option<Runner>,
     name: HandlerName,
     generation: u16,
@@ -20,22 +20,22 @@ struct Slot {
 }
 
 pub struct Tasks {
-    home: LoopId,
+    owner: LoopId,
     slots: Vec<Slot>,
     free: Vec<u32>,
     closed: bool,
     pub ready: ReadyQueue,
 }
 
-/// A task whose turn has come.
-pub struct Turn {
-    pub address: Address,
+/// A task that has been taken from the ready queue to be polled.
+pub struct ReadyTask {
+    pub address: TaskAddress,
     pub name: HandlerName,
     pub runner: Option<Runner>,
 }
 
 impl Tasks {
-    pub fn new(home: LoopId) -> Self {
+    pub fn new(owner: LoopId) -> Self {
         let root = Slot {
             runner: None,
             name: HandlerName::LOOP,
@@ -43,7 +43,7 @@ impl Tasks {
             queued: false,
         };
         Self {
-            home,
+            owner,
             slots: vec![root],
             free: Vec::new(),
             closed: false,
@@ -57,7 +57,7 @@ impl Tasks {
         &mut self,
         runner: Runner,
         name: HandlerName,
-        from_afar: bool,
+        from_other_thread: bool,
     ) -> Result<(), (Runner, &'static str)> {
         let index = match self.free.pop() {
             Some(index) => index,
@@ -72,7 +72,8 @@ impl Tasks {
             }
         };
         let slot = &mut self.slots[index as usize];
-        runner.set_address(Address::new(self.home, index, slot.generation).0, from_afar);
+        runner
+            .set_address(TaskAddress::new(self.owner, index, slot.generation).0, from_other_thread);
         (slot.runner, slot.name, slot.queued) = (Some(runner), name, true);
         self.ready.push(index);
         Ok(())
@@ -82,13 +83,14 @@ impl Tasks {
     pub fn start_root(&mut self, name: HandlerName) {
         let root = &mut self.slots[ROOT as usize];
         root.name = name;
-        let address = Address::new(self.home, ROOT, root.generation);
+        let address = TaskAddress::new(self.owner, ROOT, root.generation);
         self.wake(address);
     }
 
-    /// Returns false if there is no such slot, as is always so once the loop has closed.
+    /// Queues a task. Returns false if there is no such slot, which is always so once the loop has
+    /// closed.
     #[inline]
-    pub fn wake(&mut self, task: Address) -> bool {
+    pub fn wake(&mut self, task: TaskAddress) -> bool {
         let Some(slot) = self.slots.get_mut(task.slot() as usize) else { return false };
         if slot.generation == task.generation() && !std::mem::replace(&mut slot.queued, true) {
             self.ready.push(task.slot());
@@ -97,12 +99,12 @@ impl Tasks {
     }
 
     #[inline]
-    pub fn next(&mut self) -> Option<Turn> {
+    pub fn next(&mut self) -> Option<ReadyTask> {
         let index = self.ready.pop()?;
         let slot = &mut self.slots[index as usize];
         slot.queued = false;
-        let address = Address::new(self.home, index, slot.generation);
-        Some(Turn { address, name: slot.name, runner: slot.runner.take() })
+        let address = TaskAddress::new(self.owner, index, slot.generation);
+        Some(ReadyTask { address, name: slot.name, runner: slot.runner.take() })
     }
 
     /// Returns a task to its slot after a poll.
@@ -114,8 +116,8 @@ impl Tasks {
         std::mem::forget(std::mem::replace(&mut slot.runner, runner));
     }
 
-    /// Frees the slot of a task that has ended. One that is still queued is freed when its turn
-    /// comes, so that the next tenant does not jump the queue.
+    /// Frees the slot of a task that has ended. A slot that is still in the ready queue is freed
+    /// when it is popped, so that the next task to use it does not jump the queue.
     #[inline]
     pub fn release(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];

@@ -1,7 +1,7 @@
 //! A loop's timers, ordered by deadline and then by age.
 //!
-//! Timeouts of one length arrive in order of deadline, so a few lists take most timers at their
-//! ends, and arm and cancel them in constant time. A heap takes the ones that fit no list.
+//! Timeouts of the same length arrive in order of deadline. So most timers can be appended to one
+//! of a few sorted lists, where arming and cancelling take constant time. A heap takes the rest.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::time::Deadline;
 
-/// Names one timer among all that the process's loops have had.
+/// Identifies a timer. It is unique among all the timers that the process has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimerKey {
     slot: u32,
@@ -33,17 +33,19 @@ impl Entry {
 struct Timer {
     waker: Waker,
     entry: Entry,
-    /// The slots of its neighbours in a list. In the heap, `IN_HEAP` and its position there.
+    /// The slots of the previous and the next timer in its list. For a timer in the heap, `before`
+    /// is `IN_HEAP` and `after` is its position there.
     before: u32,
     after: u32,
 }
 
 const IN_HEAP: u32 = u32::MAX;
-/// Each list is a ring through one of the first slots, which holds no timer and is due before any.
+/// The number of lists. Each is circular, with a sentinel in one of the first slots, whose deadline
+/// is earlier than any timer's.
 const LISTS: u32 = 4;
 /// Four children to a node halves the heap's depth.
 const FAN_OUT: usize = 4;
-/// Serials that a loop takes from the process's supply at a time.
+/// A loop takes serial numbers from the process's counter in blocks of this size.
 const SERIAL_BLOCK: u64 = 1 << 24;
 
 pub struct Timers {
@@ -90,7 +92,7 @@ impl Timers {
         let slot = self.timers.vacant_key() as u32;
         let entry = Entry { deadline, key: TimerKey { slot, serial: self.next_serial } };
         self.next_serial += 1;
-        // Taking the first list that fits sorts the lengths into lists, the longest first.
+        // Taking the first list that fits gives each length of timeout its own list, longest first.
         let mut ends = (0..LISTS).map(|list| (self.at(list).before, list));
         let end = ends.find(|&(last, _)| self.at(last).entry.deadline <= deadline);
         let (before, after) = end.unwrap_or((IN_HEAP, 0));

@@ -1,4 +1,4 @@
-//! Wakers that are only a number: no allocation, no count and nothing to dereference.
+//! Wakers that hold only a task's address, so there is nothing to allocate, count or dereference.
 
 #![allow(unsafe_code)]
 
@@ -6,22 +6,22 @@ use std::ptr;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::context;
-use super::shared::Address;
+use super::remote::TaskAddress;
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake, |_| {});
 
 /// A waker for the task at `address`. After the task ends, waking does nothing, or at worst polls
 /// another task once too often.
 #[inline]
-pub fn for_task(address: Address) -> Waker {
+pub fn for_task(address: TaskAddress) -> Waker {
     // SAFETY: no function in the table dereferences the data, and each is safe on any thread.
     unsafe { Waker::new(ptr::without_provenance(address.0 as usize), &VTABLE) }
 }
 
 /// The task behind `waker`, if it is one of ours.
 #[inline]
-pub fn task_of(waker: &Waker) -> Option<Address> {
-    ptr::eq(waker.vtable(), &VTABLE).then(|| Address(waker.data().addr() as u64))
+pub fn task_of(waker: &Waker) -> Option<TaskAddress> {
+    ptr::eq(waker.vtable(), &VTABLE).then(|| TaskAddress(waker.data().addr() as u64))
 }
 
 fn clone(data: *const ()) -> RawWaker {
@@ -30,5 +30,5 @@ fn clone(data: *const ()) -> RawWaker {
 
 #[inline]
 fn wake(data: *const ()) {
-    context::wake(Address(data.addr() as u64));
+    context::wake(TaskAddress(data.addr() as u64));
 }

@@ -11,11 +11,11 @@ use signal_hook_registry::{FORBIDDEN, SigId};
 use super::clock;
 use super::epoll::EventFd;
 
-/// One request may arrive twice within this time. `timeout` signals both its child and the child's
-/// group, and a wrapper may pass on a Ctrl-C that the terminal has sent already.
-const ECHO: Duration = Duration::from_millis(500);
+/// One request to stop may arrive as two signals within this time. `timeout` signals both its child
+/// and the child's group, and a wrapper may pass on a Ctrl-C that the terminal has sent already.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(500);
 
-/// Notes signals until it is dropped. Its descriptor has an event for each.
+/// Records signals until it is dropped. Its descriptor raises an event for each one.
 #[derive(Debug)]
 pub struct Catcher {
     caught: Arc<Caught>,
@@ -24,19 +24,19 @@ pub struct Catcher {
 
 #[derive(Debug)]
 struct Caught {
-    /// Bit `n - 1` for signal `n`.
+    /// Bit `n - 1` is set while signal `n` is pending.
     pending: AtomicU64,
     /// When the first signal came, in nanoseconds.
     first_at: AtomicU64,
     event: EventFd,
 }
 
-/// What a signal does that comes after an earlier one.
+/// What happens when a signal follows an earlier one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repeat {
-    /// It is one with any of its number that has not been taken.
+    /// It merges with a pending signal of the same number.
     Merges,
-    /// It ends the process, unless it is only an echo of the first.
+    /// It ends the process, unless it comes within `DUPLICATE_WINDOW` of the first.
     Kills,
 }
 
@@ -52,7 +52,7 @@ impl Catcher {
             }
             let caught = catcher.caught.clone();
             let action = move || {
-                if repeat == Repeat::Kills && caught.time_since_first() > ECHO {
+                if repeat == Repeat::Kills && caught.time_since_first() > DUPLICATE_WINDOW {
                     die_of(signal);
                 }
                 caught.pending.fetch_or(1 << (signal - 1), Ordering::Release);
@@ -69,7 +69,7 @@ impl Catcher {
         self.caught.pending.load(Ordering::Acquire) != 0
     }
 
-    /// The lowest signal that has come since it was last taken.
+    /// Takes the pending signal that has the lowest number.
     pub fn take(&self) -> Option<i32> {
         let without_lowest = |pending: u64| (pending != 0).then(|| pending & (pending - 1));
         let pending = &self.caught.pending;
@@ -79,15 +79,17 @@ impl Catcher {
 }
 
 impl Caught {
-    /// Notes a signal's time. Safe in a signal handler.
+    /// Returns the time since the first signal, which this call records if it is the first. This is
+    /// safe in a signal handler.
     fn time_since_first(&self) -> Duration {
         let now = clock::read(libc::CLOCK_MONOTONIC).unwrap_or_default().as_nanos() as u64;
         Duration::from_nanos(now.saturating_sub(self.first_at.fetch_min(now, Ordering::Relaxed)))
     }
 }
 
-/// Safe in the signal's own handler. The kernel spares a container's first process the default
-/// effect, so that one exits with the status that a shell would give.
+/// Ends the process with `signal`'s default action, from inside its handler. The kernel does not
+/// apply that action to a container's first process, which exits with the status that a shell would
+/// give.
 fn die_of(signal: i32) -> ! {
     // SAFETY: each call is async-signal-safe, and all zeroes is a valid signal set.
     unsafe {

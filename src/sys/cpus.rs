@@ -1,4 +1,5 @@
-//! How much CPU threads may use: their affinity, and their cgroup's quota, fraction and all.
+//! How much CPU threads may use, given their affinity and their cgroup's quota, which may be a
+//! fraction.
 
 use std::time::{Duration, Instant};
 
@@ -7,17 +8,18 @@ use parking_lot::Mutex;
 use super::cgroup;
 use super::thread::Tid;
 
-/// A quota can change while the process runs, but takes a few files to read.
-const QUOTA_KEEPS: Duration = Duration::from_secs(5);
-/// One bit for each CPU that Linux can be built for.
+/// A quota can change while the process runs, but reading it takes several files, so it is cached.
+const QUOTA_CACHE_TIME: Duration = Duration::from_secs(5);
+/// The mask has a bit for each CPU that Linux can be built for. rustix's has only 1,024, and a
+/// kernel with more refuses it.
 const MASK_WORDS: usize = 8192 / 64;
 
-/// What some threads may use between them.
+/// The CPU that a set of threads may use between them.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     /// The CPUs that they may run on.
     pub cpus: u32,
-    /// The cores that they can keep busy: as many, or a quota's worth.
+    /// How many cores they can keep busy: the number of CPUs, or the quota if that is less.
     pub cores: f64,
 }
 
@@ -25,7 +27,8 @@ pub fn available(threads: impl IntoIterator<Item = Tid>) -> Allowance {
     let mut union = [0u64; MASK_WORDS];
     for Tid(tid) in threads {
         let mut mask = [0u64; MASK_WORDS];
-        // SAFETY: the kernel writes at most the size given. For a thread that has gone, nothing.
+        // SAFETY: the kernel writes at most the size given, and nothing for a thread that has
+        // exited.
         unsafe {
             libc::syscall(libc::SYS_sched_getaffinity, tid, size_of_val(&mask), &raw mut mask)
         };
@@ -38,7 +41,7 @@ pub fn available(threads: impl IntoIterator<Item = Tid>) -> Allowance {
 fn recent_quota() -> Option<f64> {
     static LAST: Mutex<Option<(Instant, Option<f64>)>> = Mutex::new(None);
     if let Some((read, quota)) = &mut *LAST.lock() {
-        if read.elapsed() < QUOTA_KEEPS {
+        if read.elapsed() < QUOTA_CACHE_TIME {
             return *quota;
         }
         // Other threads use the old figure while this one reads the new.

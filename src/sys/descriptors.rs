@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::epoll::EventFd;
 
-/// Costs the kernel half a megabyte.
+/// A table of this size costs the kernel half a megabyte.
 const FIRST_SIZE: i32 = 1 << 16;
 
 static SIZE: AtomicI32 = AtomicI32::new(0);
@@ -26,7 +26,7 @@ pub fn stay_ahead_of(opened: BorrowedFd<'_>) {
     if size > 0 && opened.as_raw_fd() > size / 2 && size < limit() {
         let doubled = size.saturating_mul(2).min(limit());
         if SIZE.fetch_max(doubled, Ordering::Relaxed) < doubled {
-            // With no thread to spare, the kernel grows the table when it must.
+            // If no thread can be started, the kernel still grows the table when it must.
             let _ = std::thread::Builder::new().spawn(move || touch(doubled - 1));
         }
     }
@@ -39,7 +39,8 @@ fn grow_to(size: i32) {
     }
 }
 
-/// Opens and closes descriptor `number` or the next free one. The table never shrinks.
+/// Grows the table by opening and closing descriptor `number`, or the next free one. The table
+/// never shrinks again.
 fn touch(number: i32) {
     let Ok(any) = EventFd::new() else { return };
     let _ = rustix::io::fcntl_dupfd_cloexec(any, number);

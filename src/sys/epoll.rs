@@ -1,4 +1,4 @@
-//! epoll, and the two descriptors that interrupt its wait: one for threads and one for time.
+//! epoll, and the two descriptors that end its wait: an eventfd for other threads, and a timerfd.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -22,7 +22,7 @@ pub struct Epoll(OwnedFd);
 pub enum Interest {
     Read,
     ReadWrite,
-    /// Reading, on a descriptor in several instances, of which one waiting instance is woken.
+    /// Reading, for a descriptor that is in several instances. An event wakes only one of them.
     ReadExclusive,
 }
 
@@ -76,7 +76,7 @@ impl Events {
     }
 }
 
-/// An eventfd. Each write is a new edge, so it is never read.
+/// An eventfd. Each write raises a new edge-triggered event, so it never needs to be read.
 #[derive(Debug)]
 pub struct EventFd(OwnedFd);
 

@@ -1,4 +1,5 @@
 //! One allocation that holds a future and then its result, shared by a [`Runner`] and a [`Joiner`].
+//! This is only the unsafe core of a task. `runtime::task` gives it its meaning.
 //!
 //! # Invariant
 //! The future belongs to the runner. The other fields change hands through `state`:
@@ -6,8 +7,8 @@
 //! - `result` is the runner's until `DONE` is set, and then the joiner's.
 //! - `waker` is the runner's while `WAITING` is set, and otherwise the joiner's. The joiner changes
 //!   `WAITING` only before `DONE`, and the runner only after.
-//! - The runner has let go once `DONE` is set and `WAITING` is clear, and the joiner once
-//!   `DETACHED` is set. Whichever lets go last frees the allocation.
+//! - The runner has released the cell once `DONE` is set and `WAITING` is clear, and the joiner has
+//!   once `DETACHED` is set. Whichever releases it last frees it.
 //!
 //! `tests/loom/task.rs` models this.
 
@@ -27,7 +28,7 @@ const WAITING: u8 = 2;
 const DETACHED: u8 = 4;
 /// Asks the runner to drop the future at its next poll.
 const ABORTED: u8 = 8;
-/// Only orders `set_address` against `abort`.
+/// Nothing reads this bit. Setting it orders `set_address` against `abort`.
 const ADDRESSED: u8 = 16;
 
 const NO_ADDRESS: u64 = u64::MAX;
@@ -43,7 +44,7 @@ pub trait Failure: Send + 'static {
 
 struct Header<E: Failure> {
     state: AtomicU8,
-    /// Where the runner's owner keeps it, for `abort` to wake it there.
+    /// Where the runner is kept, so that whoever aborts the future can have it polled.
     address: AtomicU64,
     waker: UnsafeCell<Option<Waker>>,
     vtable: &'static Vtable<E>,
@@ -56,7 +57,7 @@ struct Vtable<E: Failure> {
     free: unsafe fn(NonNull<Header<E>>),
 }
 
-/// The start of a [`Cell`]: as much as a joiner can name.
+/// The fields of a [`Cell`] that do not depend on the future's type, which a joiner does not know.
 #[repr(C)]
 struct Prefix<T, E: Failure> {
     header: Header<E>,
@@ -86,7 +87,7 @@ unsafe impl<T: Send, E: Failure> Send for Joiner<T, E> {}
 unsafe impl<T: Send, E: Failure> Sync for Joiner<T, E> {}
 impl<T, E: Failure> Unpin for Joiner<T, E> {}
 
-/// A task that runs on the calling thread.
+/// Creates a cell whose future stays on the calling thread.
 #[inline]
 pub fn new<F: Future + 'static, E: Failure>(future: F) -> (Runner<E>, Joiner<F::Output, E>) {
     let header = Header {
@@ -97,13 +98,13 @@ pub fn new<F: Future + 'static, E: Failure>(future: F) -> (Runner<E>, Joiner<F::
     };
     let prefix = Prefix { header, result: UnsafeCell::new(None) };
     let cell = recycle::allocate();
-    // SAFETY: it is room for a cell, and nothing else has it.
+    // SAFETY: the memory has a cell's layout, and nothing else refers to it.
     unsafe { cell.write(Cell { prefix, future: UnsafeCell::new(ManuallyDrop::new(future)) }) };
     let header = cell.cast();
     (Runner(header), Joiner(header, PhantomData))
 }
 
-/// A task whose future is made by `make`, on the thread that first polls it.
+/// Creates a cell whose future is made by `make`, on the thread that first polls it.
 pub fn deferred<F, E: Failure>(
     make: impl FnOnce() -> F + Send + 'static,
 ) -> (Unstarted<E>, Joiner<F::Output, E>)
@@ -115,7 +116,9 @@ where
 }
 
 pin_project_lite::pin_project! {
-    /// An async block would keep room for both the closure and the future.
+    /// Holds a `Send` closure until its first poll, which is what makes [`Unstarted`] safe to send.
+    /// An async block would do that too, but would be as large as the closure and the future
+    /// together.
     #[project = DeferredRef]
     #[project_replace = DeferredTaken]
     enum Deferred<M, F> {
@@ -145,18 +148,19 @@ impl<M: FnOnce() -> F, F: Future> Future for Deferred<M, F> {
 impl<F: Future, E: Failure> Cell<F, E> {
     const VTABLE: Vtable<E> = Vtable { poll: Self::poll, fail: Self::fail, free: Self::free };
 
-    /// Returns whether the task ended, which uses up the runner.
+    /// Polls the future. Returns whether it ended, after which the runner must not be used.
     ///
     /// # Safety
-    /// The caller is the runner of a `Cell<F>` that has not ended. So for `fail` and `finish`.
+    /// The caller is the runner of a `Cell<F, E>` that has not ended. `fail` and `finish` require
+    /// the same.
     unsafe fn poll(header: NonNull<Header<E>>, cx: &mut Context<'_>) -> bool {
-        // SAFETY: the runner has not let go, so the cell is alive.
+        // SAFETY: the runner has not released it, so the cell is alive.
         let cell = unsafe { header.cast::<Self>().as_ref() };
         let result = if cell.prefix.header.state.load(Ordering::Relaxed) & ABORTED != 0 {
             Err(Box::new(E::cancelled()))
         } else {
             let poll = |future: *mut ManuallyDrop<F>| {
-                // SAFETY: the future is the runner's, and is dropped where it lies.
+                // SAFETY: the future is the runner's, and is never moved.
                 unsafe { Pin::new_unchecked(&mut **future) }.poll(cx)
             };
             match catch_unwind(AssertUnwindSafe(|| cell.future.with_mut(poll))) {
@@ -185,7 +189,7 @@ impl<F: Future, E: Failure> Cell<F, E> {
             quietly_drop(std::mem::replace(&mut result, Err(Box::new(E::panicked(panic)))));
         }
         // SAFETY: `result` is the runner's until DONE, and `waker` while WAITING. The cell is not
-        // touched after letting go, unless the joiner let go first.
+        // touched after it is released, unless the joiner released it first.
         unsafe {
             (*cell).prefix.result.with_mut(|slot| slot.write(Some(result)));
             let mut state = (*cell).prefix.header.state.fetch_or(DONE, Ordering::AcqRel);
@@ -203,14 +207,15 @@ impl<F: Future, E: Failure> Cell<F, E> {
     }
 
     /// # Safety
-    /// Both sides have let go of this `Cell<F>`.
+    /// Both the runner and the joiner have released this `Cell<F, E>`.
     unsafe fn free(header: NonNull<Header<E>>) {
         // SAFETY: the caller's promise.
         unsafe { recycle::free(header.cast::<Self>()) };
     }
 }
 
-/// A panic in a destructor has been printed by the panic hook, and must not reach the loop.
+/// Drops `value`, and keeps a panic in its destructor from reaching the loop. The panic hook has
+/// already printed it.
 fn quietly_drop<T>(value: T) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
@@ -221,16 +226,16 @@ impl<E: Failure> Runner<E> {
         unsafe { self.0.as_ref() }.vtable
     }
 
-    /// Records where the task is kept, before its first poll. `may_be_aborted` says that the joiner is
-    /// already in other hands.
+    /// Records where the task is kept, before its first poll. `may_be_aborted` says that another
+    /// thread already has the joiner.
     #[inline]
     pub fn set_address(&self, address: u64, may_be_aborted: bool) {
         // SAFETY: the cell is alive while its runner exists.
         let header = unsafe { self.0.as_ref() };
         header.address.store(address, Ordering::Relaxed);
         if may_be_aborted {
-            // Either this comes before an abort, which then sees the address, or after it, and
-            // then the first poll sees the abort.
+            // Either this comes before an abort, which then sees the address, or it comes after,
+            // and the first poll sees the abort.
             header.state.fetch_or(ADDRESSED, Ordering::AcqRel);
         }
     }
@@ -261,7 +266,7 @@ impl<E: Failure> Drop for Runner<E> {
 
 impl<E: Failure> Unstarted<E> {
     /// Binds the task to the calling thread.
-    pub fn here(self) -> Runner<E> {
+    pub fn into_runner(self) -> Runner<E> {
         self.0
     }
 }
@@ -276,8 +281,8 @@ impl<T, E: Failure> Joiner<T, E> {
         self.prefix().header.state.load(Ordering::Acquire) & DONE != 0
     }
 
-    /// Makes the task's next poll cancel it. Returns its address if the caller must wake it there;
-    /// with none, its first poll is still to come.
+    /// Makes the task's next poll cancel it. Returns its address if the caller must wake it. With
+    /// `None` it has ended, or its first poll is still to come.
     pub fn abort(&self) -> Option<u64> {
         let header = &self.prefix().header;
         let ended = header.state.fetch_or(ABORTED, Ordering::AcqRel) & DONE != 0;
@@ -297,7 +302,7 @@ impl<T, E: Failure> Joiner<T, E> {
         Poll::Ready(result.expect("a task was polled again after it gave its result"))
     }
 
-    /// Leaves a waker for the runner. Returns false if the task ended first.
+    /// Stores a waker for the runner to wake. Returns false if the task ended first.
     fn wait(&mut self, waker: &Waker) -> bool {
         let header = &self.prefix().header;
         let set_waiting = |waiting: u8| {
@@ -323,7 +328,7 @@ impl<T, E: Failure> Drop for Joiner<T, E> {
         if runner_released(header.state.load(Ordering::Acquire))
             || runner_released(header.state.fetch_or(DETACHED, Ordering::AcqRel))
         {
-            // SAFETY: the runner let go first.
+            // SAFETY: the runner released the cell first.
             unsafe { free(self.0) };
         }
     }

@@ -1,26 +1,26 @@
-//! Keeps the memory of small tasks for the next ones, since the allocator is half the cost of a task.
+//! Reuses the memory of small tasks, since the allocator would be half the cost of a task.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-/// Sizes are an odd multiple of the alignment, which fills malloc's chunks exactly.
+/// Block sizes are odd multiples of this alignment, so that they fill malloc's chunks exactly.
 const ALIGN: usize = 8;
 const STEP: usize = 16;
 const CLASSES: usize = 32;
-/// What one thread may keep.
+/// The most free memory that one thread keeps.
 const MAX_BYTES: usize = 256 << 10;
 
-/// A free block, which starts with the address of the next of its size.
+/// The address of a free block. Each free block starts with the link to the next of its size.
 type Link = Option<NonNull<u8>>;
 
-struct Spare {
+struct FreeLists {
     lists: [Cell<Link>; CLASSES],
     bytes: Cell<usize>,
 }
 
 thread_local! {
-    static SPARE: Spare = const { Spare { lists: [const { Cell::new(None) }; CLASSES], bytes: Cell::new(0) } };
+    static FREE: FreeLists = const { FreeLists { lists: [const { Cell::new(None) }; CLASSES], bytes: Cell::new(0) } };
 }
 
 const fn layout_of(class: usize) -> Layout {
@@ -30,8 +30,8 @@ const fn layout_of(class: usize) -> Layout {
     }
 }
 
-/// The class of `T` if it has one, and the layout that it is allocated with.
-const fn place_of<T>() -> (Option<usize>, Layout) {
+/// Returns the size class of `T`, if it is small enough to have one, and the layout to allocate.
+const fn class_of<T>() -> (Option<usize>, Layout) {
     assert!(size_of::<T>() > 0);
     let class = (size_of::<T>() - 1 + ALIGN) / STEP;
     if class < CLASSES && align_of::<T>() <= ALIGN {
@@ -41,43 +41,44 @@ const fn place_of<T>() -> (Option<usize>, Layout) {
     }
 }
 
-/// Room for a `T`, which must have a size.
+/// Allocates uninitialised memory for a `T`, which must not be zero-sized.
 #[inline]
 pub fn allocate<T>() -> NonNull<T> {
-    let (class, layout) = const { place_of::<T>() };
-    let spare = class.and_then(|class| SPARE.try_with(|spare| spare.pop(class)).ok()?);
-    // SAFETY: the layout's size is not zero, or `place_of` would not have compiled.
-    let block = spare.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    let (class, layout) = const { class_of::<T>() };
+    let reused = class.and_then(|class| FREE.try_with(|lists| lists.pop(class)).ok()?);
+    // SAFETY: the layout's size is not zero, or `class_of` would not have compiled.
+    let block = reused.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
     block.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
 }
 
-/// Drops the value and frees its room, on any thread. If the drop panics, the room is still freed.
+/// Drops the value and frees its memory, on any thread. The memory is freed even if the drop
+/// panics.
 ///
 /// # Safety
 /// `value` came from [`allocate`], holds a `T`, and is not used again.
 #[inline]
 pub unsafe fn free<T>(value: NonNull<T>) {
-    struct Room<T>(NonNull<T>);
-    impl<T> Drop for Room<T> {
+    struct FreeOnDrop<T>(NonNull<T>);
+    impl<T> Drop for FreeOnDrop<T> {
         #[inline]
         fn drop(&mut self) {
-            let ((class, layout), block) = (const { place_of::<T>() }, self.0.cast());
+            let ((class, layout), block) = (const { class_of::<T>() }, self.0.cast());
             // SAFETY: the block has this layout, and nothing refers to it any more.
             unsafe {
                 if !class.is_some_and(|class| {
-                    SPARE.try_with(|spare| spare.push(class, block)) == Ok(true)
+                    FREE.try_with(|lists| lists.push(class, block)) == Ok(true)
                 }) {
                     alloc::dealloc(block.as_ptr(), layout);
                 }
             }
         }
     }
-    let _room = Room(value);
+    let _guard = FreeOnDrop(value);
     // SAFETY: the caller's promise.
     unsafe { value.drop_in_place() };
 }
 
-impl Spare {
+impl FreeLists {
     #[inline]
     fn pop(&self, class: usize) -> Link {
         let block = self.lists[class].get()?;
@@ -87,7 +88,7 @@ impl Spare {
         Some(block)
     }
 
-    /// Returns whether there was room.
+    /// Keeps the block, unless the thread already keeps `MAX_BYTES`. Returns whether it did.
     ///
     /// # Safety
     /// The block has the class's layout, and nothing refers to it.
@@ -103,7 +104,7 @@ impl Spare {
     }
 }
 
-impl Drop for Spare {
+impl Drop for FreeLists {
     fn drop(&mut self) {
         for class in 0..CLASSES {
             while let Some(block) = self.pop(class) {
@@ -119,17 +120,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn room_is_reused_within_its_class_and_only_so_much_is_kept() {
+    fn memory_is_reused_within_its_class_and_only_so_much_is_kept() {
         let filled = || {
-            let room = allocate::<[u8; 50]>();
-            // SAFETY: it is room for this type.
-            unsafe { room.write([0xff; 50]) };
-            room
+            let block = allocate::<[u8; 50]>();
+            // SAFETY: it was allocated for this type.
+            unsafe { block.write([0xff; 50]) };
+            block
         };
         let all: Vec<_> = (0..10_000).map(|_| filled()).collect();
         // SAFETY: each was allocated and filled above.
-        all.iter().for_each(|&room| unsafe { free(room) });
-        assert_eq!(SPARE.with(|spare| spare.bytes.get()), MAX_BYTES / 56 * 56);
+        all.iter().for_each(|&block| unsafe { free(block) });
+        assert_eq!(FREE.with(|lists| lists.bytes.get()), MAX_BYTES / 56 * 56);
         let again = filled();
         assert_eq!(again, all[MAX_BYTES / 56 - 1]);
         // SAFETY: as above.

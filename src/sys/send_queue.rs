@@ -1,11 +1,12 @@
-//! How much of what a socket has sent its peer has yet to acknowledge.
+//! The size of a socket's send queue.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::check;
 
-/// Bytes that a TCP socket has been given and the peer has not acknowledged. A FIN counts as one.
+/// Returns how many bytes written to a TCP socket the peer has not acknowledged. A FIN counts as
+/// one.
 pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
     let mut bytes: libc::c_int = 0;
     // SAFETY: on a socket this request, also called SIOCOUTQ, writes one `int`.

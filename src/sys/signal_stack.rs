@@ -1,4 +1,4 @@
-//! A roomy alternate signal stack for a watched thread.
+//! A large alternate signal stack for a watched thread.
 //!
 //! The sampling handler runs on the alternate stack, in case the thread's own is nearly full. Rust
 //! sizes that stack for one signal frame, which is too little if the application's handler is
@@ -14,8 +14,9 @@ use memmap2::MmapMut;
 /// Untouched pages cost no memory.
 const SIZE: usize = 128 << 10;
 const GUARD: usize = 4096;
-/// Each takes two of the process's 65,530 mappings, and Rust aborts if a new thread finds none left.
-const MOST: usize = 1024;
+/// Each stack takes two of the process's 65,530 mappings, and Rust aborts if a new thread finds
+/// none left.
+const MAX_STACKS: usize = 1024;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
@@ -23,7 +24,8 @@ thread_local! {
     static INSTALLED: RefCell<Weak<Installed>> = const { RefCell::new(Weak::new()) };
 }
 
-/// The calling thread's alternate stack, until the last of these on the thread is dropped.
+/// Keeps the calling thread's alternate stack installed, until the thread's last `SignalStack` is
+/// dropped.
 pub struct SignalStack(#[expect(dead_code, reason = "only held")] Rc<Installed>);
 
 struct Installed {
@@ -32,21 +34,22 @@ struct Installed {
 }
 
 impl SignalStack {
-    /// None if other code has given the thread a stack as large, or if none can be installed.
+    /// Returns `None` if other code has given the thread a stack as large, or if none can be
+    /// installed.
     pub fn install() -> Option<Self> {
-        let share = |known: &RefCell<Weak<Installed>>| {
+        let reuse_or_install = |known: &RefCell<Weak<Installed>>| {
             let installed = known.borrow().upgrade().or_else(|| Installed::new().map(Rc::new))?;
             known.replace(Rc::downgrade(&installed));
             Some(Self(installed))
         };
-        INSTALLED.try_with(share).ok()?
+        INSTALLED.try_with(reuse_or_install).ok()?
     }
 }
 
 impl Installed {
     fn new() -> Option<Self> {
         let previous = current();
-        if previous.ss_size >= SIZE || IN_USE.load(Relaxed) >= MOST {
+        if previous.ss_size >= SIZE || IN_USE.load(Relaxed) >= MAX_STACKS {
             return None;
         }
         let mut memory = MmapMut::map_anon(GUARD + SIZE).ok()?;
@@ -72,12 +75,14 @@ impl Drop for Installed {
         IN_USE.fetch_sub(1, Relaxed);
         let now = current();
         let is_unused = if now.ss_sp.addr() == memory.as_ptr().addr() + GUARD {
-            // This fails while a handler is running on ours, as one that calls `exit` is.
+            // This fails if a handler is running on our stack, which happens when one calls
+            // `exit`.
             // SAFETY: the previous stack is still mapped, since its owner disables the thread's
             // alternate stack before freeing it, and ours is still enabled.
             unsafe { libc::sigaltstack(&self.previous, ptr::null_mut()) == 0 }
         } else {
-            // Other code that has replaced ours may put it back.
+            // Other code has replaced our stack, and may restore it later. So it stays mapped,
+            // unless the alternate stack is disabled.
             now.ss_flags == libc::SS_DISABLE
         };
         if !is_unused {
@@ -109,7 +114,7 @@ mod tests {
         assert_eq!(current().ss_sp, before.ss_sp);
     }
 
-    /// As when a handler calls `exit`, which runs the thread's destructors.
+    /// This happens when a handler calls `exit`, which runs the thread's destructors.
     #[test]
     fn a_handler_that_is_running_on_the_stack_may_drop_it() {
         thread_local!(static HELD: Cell<Option<SignalStack>> = const { Cell::new(None) });

@@ -1,9 +1,10 @@
-//! A place where a signal handler leaves one value for another thread.
+//! A slot in which a signal handler leaves one value for another thread.
 //!
 //! # Invariant
-//! The value is the handler's while the state is `WRITING`, the reader's while it is `READING`, and
-//! nobody's otherwise. Both enter their state by an exchange, so neither ever waits. `OPEN` carries
-//! the id of the one thread that may write, so a late signal to another thread does nothing.
+//! The value belongs to the handler while the state is `WRITING`, to the reader while it is
+//! `READING`, and otherwise to nobody. Both enter their state by a compare-and-exchange, so neither
+//! ever waits. `OPEN` carries the id of the one thread that may write, so a late signal to another
+//! thread does nothing.
 //!
 //! `tests/loom/slot.rs` models this.
 
@@ -35,7 +36,7 @@ impl<T> Slot<T> {
         self.state.fetch_update(Ordering::AcqRel, Ordering::Relaxed, open).is_ok()
     }
 
-    /// Safe in a signal handler. Does nothing unless the slot is open for `writer`.
+    /// Writes the value, if the slot is open for `writer`. This is safe in a signal handler.
     pub fn write(&self, writer: u32, fill: impl FnOnce(&mut T)) {
         self.access(OPEN | u64::from(writer), WRITING, FULL, fill);
     }
@@ -53,19 +54,20 @@ impl<T> Slot<T> {
         access: impl FnOnce(&mut T) -> R,
     ) -> Option<R> {
         self.state.compare_exchange(before, during, Ordering::Acquire, Ordering::Relaxed).ok()?;
-        let _turn = Turn { state: &self.state, after };
-        // SAFETY: the exchange made the value ours until the turn ends.
+        let _guard = AccessGuard { state: &self.state, after };
+        // SAFETY: the exchange made the value ours until the guard is dropped.
         Some(self.value.with_mut(|value| access(unsafe { &mut *value })))
     }
 }
 
-/// Ends an access even if it panics. A slot lasts as long as the process, and would stay shut.
-struct Turn<'a> {
+/// Ends an access even if it panics. A slot lasts as long as the process, and would otherwise stay
+/// locked for good.
+struct AccessGuard<'a> {
     state: &'a AtomicU64,
     after: u64,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for AccessGuard<'_> {
     fn drop(&mut self) {
         self.state.store(self.after, Ordering::Release);
     }

@@ -98,7 +98,7 @@ impl AcceptQueue {
     }
 }
 
-/// The queue of a TCP listener.
+/// Reads the accept queue of a TCP listener.
 pub fn accept_queue(listener: BorrowedFd<'_>) -> io::Result<AcceptQueue> {
     // SAFETY: the structure is only integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };

@@ -10,10 +10,10 @@ use protocol::Mailbox;
 
 /// An edge-triggered eventfd: a wait ends only for a write since the last one ended.
 #[derive(Default)]
-struct Alarm(Mutex<bool>, Condvar);
+struct Notifier(Mutex<bool>, Condvar);
 
-impl Alarm {
-    fn sound(&self) {
+impl Notifier {
+    fn notify(&self) {
         *self.0.lock().unwrap() = true;
         self.1.notify_one();
     }
@@ -26,14 +26,14 @@ impl Alarm {
     }
 }
 
-type Shared = Arc<Mailbox<u8, Arc<Alarm>>>;
+type SharedMailbox = Arc<Mailbox<u8, Arc<Notifier>>>;
 
 /// Says whether the mail was taken.
-fn send_elsewhere(mailbox: &Shared, mail: u8) -> thread::JoinHandle<bool> {
+fn send_elsewhere(mailbox: &SharedMailbox, mail: u8) -> thread::JoinHandle<bool> {
     let mailbox = mailbox.clone();
     thread::spawn(move || {
         let sent = mailbox.send(mail, |_| true);
-        sent.map(|alarm| alarm.inspect(|alarm| alarm.sound())).is_ok()
+        sent.map(|notifier| notifier.inspect(|notifier| notifier.notify())).is_ok()
     })
 }
 
@@ -41,13 +41,13 @@ fn send_elsewhere(mailbox: &Shared, mail: u8) -> thread::JoinHandle<bool> {
 #[test]
 fn mail_that_races_with_going_to_sleep_is_never_lost() {
     crate::with_preemptions(3).check(|| {
-        let alarm = Arc::new(Alarm::default());
-        let mailbox = Arc::new(Mailbox::new(alarm.clone()));
+        let notifier = Arc::new(Notifier::default());
+        let mailbox = Arc::new(Mailbox::new(notifier.clone()));
         let senders = [1, 2].map(|mail| send_elsewhere(&mailbox, mail));
         let mut received = Vec::new();
         while received.len() < 2 {
             if mailbox.may_sleep() {
-                alarm.wait();
+                notifier.wait();
             }
             let mut inbox = VecDeque::new();
             mailbox.collect(&mut inbox);
@@ -62,13 +62,13 @@ fn mail_that_races_with_going_to_sleep_is_never_lost() {
 #[test]
 fn mail_that_races_with_closing_goes_to_the_closer_or_back_to_its_sender() {
     loom::model(|| {
-        let alarm = Arc::new(Alarm::default());
-        let descriptor = Arc::downgrade(&alarm);
-        let mailbox = Arc::new(Mailbox::new(alarm));
+        let notifier = Arc::new(Notifier::default());
+        let descriptor = Arc::downgrade(&notifier);
+        let mailbox = Arc::new(Mailbox::new(notifier));
         assert!(mailbox.may_sleep());
         let sender = send_elsewhere(&mailbox, 1);
         let (left, _) = mailbox.close();
         assert_eq!(sender.join().unwrap(), left == [1]);
-        assert_eq!(descriptor.strong_count(), 0, "the last user closes the alarm");
+        assert_eq!(descriptor.strong_count(), 0, "the last user closes the notifier");
     });
 }

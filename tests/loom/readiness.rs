@@ -10,8 +10,8 @@ use protocol::Readiness;
 use crate::Wakes;
 
 fn deliver(readiness: &Readiness, events: i32) {
-    if readiness.deliver(events, |_| unreachable!("no neighbour waits")) {
-        readiness.wake_strangers(events);
+    if readiness.deliver(events, |_| unreachable!("no local task waits")) {
+        readiness.wake_foreign(events);
     }
 }
 
@@ -24,14 +24,14 @@ fn elsewhere<R: 'static>(
 }
 
 #[test]
-fn a_stranger_sees_an_event_or_the_end_of_the_loop_or_is_woken_for_it() {
-    let changes: [fn(&Readiness); 2] = [|it| deliver(it, libc::EPOLLIN), Readiness::orphan];
+fn a_foreign_waiter_sees_an_event_or_the_end_of_the_loop_or_is_woken_for_it() {
+    let changes: [fn(&Readiness); 2] = [|it| deliver(it, libc::EPOLLIN), Readiness::mark_loop_gone];
     for change in changes {
         loom::model(move || {
             let (readiness, (wakes, waker)) = (Arc::new(Readiness::new()), Wakes::new());
-            let stranger = elsewhere(&readiness, move |it| it.wait_as_stranger(Read, &waker));
+            let waiter = elsewhere(&readiness, move |it| it.wait_with_waker(Read, &waker));
             change(&readiness);
-            assert!(stranger.join().unwrap().is_some() || wakes.count() == 1);
+            assert!(waiter.join().unwrap().is_some() || wakes.count() == 1);
         });
     }
 }

@@ -36,7 +36,7 @@ impl Drop for Touched {
 /// Polls the task once on a thread of its own, and says whether it ended. If not, it is cancelled.
 fn poll_elsewhere(task: Unstarted<Cancelled>) -> thread::JoinHandle<bool> {
     thread::spawn(move || {
-        let runner = task.here();
+        let runner = task.into_runner();
         runner.set_address(ADDRESS, true);
         runner.poll(&mut Context::from_waker(Waker::noop())).is_none()
     })
@@ -81,7 +81,7 @@ fn an_abort_is_seen_by_the_first_poll_or_learns_where_to_wake_the_task() {
     loom::model(|| {
         let (task, joiner) = deferred::<_, Cancelled>(pending::<()>);
         let running = thread::spawn(move || {
-            let runner = task.here();
+            let runner = task.into_runner();
             runner.set_address(ADDRESS, true);
             runner.poll(&mut Context::from_waker(Waker::noop()))
         });

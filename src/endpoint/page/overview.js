@@ -6,8 +6,8 @@ import { ago, count, duration, percent, place, sum } from "./format.js";
 import { badges, card, divided, empty, meter } from "./parts.js";
 import { healthOf, timeline } from "./timeline.js";
 
-const MOST_SITES = 100;
-const MOST_RECENT = 50;
+const MAX_SITES = 100;
+const MAX_RECENT = 50;
 
 /** What is shown in full: what the address names, or else the worst site, or the newest stall. */
 function choose({ route, sites, overview }) {
@@ -98,12 +98,12 @@ function siteList({ sites, chosen }) {
     );
   return card(
     "Sites by time lost",
-    sites.length > MOST_SITES &&
-      h("a.push.small", { href: "api/sites" }, `${MOST_SITES} of ${sites.length}`),
+    sites.length > MAX_SITES &&
+      h("a.push.small", { href: "api/sites" }, `${MAX_SITES} of ${sites.length}`),
     sites.length > 0
       ? h(
           "ol.list.sites",
-          sites.slice(0, MOST_SITES).map((site) => h("li", item(site))),
+          sites.slice(0, MAX_SITES).map((site) => h("li", item(site))),
         )
       : h("p.body.soft", "No line of code has been blamed."),
   );
@@ -129,7 +129,7 @@ function stallList(title, stalls, { chosen, overview: { now } }) {
   const newest = stalls
     .toReversed()
     .sort((a, b) => b.ongoing - a.ongoing)
-    .slice(0, MOST_RECENT);
+    .slice(0, MAX_RECENT);
   const save = h("a.push.small", { href: "api/stalls", download: "stalls.json" }, "Save as JSON");
   return (
     stalls.length > 0 &&

@@ -6,7 +6,7 @@ import { badge, button, card } from "./parts.js";
 import { stack } from "./stack.js";
 
 const HUES = { running: "cpu", blocked: "blocked", idle: "good" };
-const MOST_NAMED = 8;
+const MAX_NAMED = 8;
 
 export async function load({ dump }, get) {
   return { dump: dump ?? (await get("api/threads")) };
@@ -17,13 +17,13 @@ const nameOf = ({ name, tid, loop, handler }) =>
 
 export function threadGroup(group) {
   const { threads, state, syscall, frames, note } = group;
-  const rest = threads.length - MOST_NAMED;
+  const rest = threads.length - MAX_NAMED;
   return h(
     "section",
     h(
       "div.row.wrap",
       badge(HUES[state], syscall && state === "blocked" ? `blocked in ${syscall}` : state),
-      h("b", threads.slice(0, MOST_NAMED).map(nameOf).join(", ")),
+      h("b", threads.slice(0, MAX_NAMED).map(nameOf).join(", ")),
       rest > 0 && h("span.soft", `and ${rest} more`),
     ),
     frames.length > 0 && stack(group),

@@ -7,30 +7,31 @@ use crate::watch::record::Stall;
 use crate::watch::text::News;
 
 const WINDOW: Duration = Duration::from_secs(10);
-/// Records in one window: for one site, and for all together.
-const PER_SITE: u32 = 3;
-const IN_ALL: u32 = 100;
-/// Sites that are limited apart. Later ones share a limit.
+/// The most records in one window, for one site and for all sites together.
+const MAX_PER_SITE: u32 = 3;
+const MAX_TOTAL: u32 = 100;
+/// This many sites have a limit each. Further ones share one limit.
 const MAX_SITES: usize = 256;
 /// A stall that goes on is logged at this age, and again each time that it is four times as old.
-const FIRST_NEWS_SECONDS: f64 = 1.0;
+const FIRST_ONGOING_SECONDS: f64 = 1.0;
 
 #[derive(Default)]
 pub struct Limiter {
     window_ends: Option<Instant>,
     logged: u32,
-    sites: HashMap<String, Tally>,
-    /// For each stall going on that is decided: the age of its next record, or None if suppressed.
+    sites: HashMap<String, Counts>,
+    /// For each ongoing stall that has been admitted or suppressed: the age at which it is next
+    /// logged, or `None` if it was suppressed.
     ongoing: HashMap<u64, Option<f64>>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     logged: u32,
     suppressed: u64,
 }
 
-/// What is limited together, in the words that a summary uses.
+/// Returns the key that a stall is limited under. It is also the wording of the summary line.
 fn subject(stall: &Stall) -> String {
     match &stall.site {
         Some(site) => format!("at site {}, {}", site.id, site.function),
@@ -39,7 +40,7 @@ fn subject(stall: &Stall) -> String {
 }
 
 impl Limiter {
-    /// The record to write for this news of a stall, if any.
+    /// Decides whether this update of a stall is logged, and if so whether for the first time.
     pub fn admit(&mut self, stall: &Stall, now: Instant) -> Option<News> {
         let age = stall.duration_seconds;
         let decided = if stall.ongoing {
@@ -49,7 +50,7 @@ impl Limiter {
         };
         let news = match decided {
             Some(Some(due)) if !stall.ongoing || age >= due => Some(News::Again),
-            None if !stall.ongoing || age >= FIRST_NEWS_SECONDS => {
+            None if !stall.ongoing || age >= FIRST_ONGOING_SECONDS => {
                 self.has_room(stall, now).then_some(News::First)
             }
             _ => return None,
@@ -62,31 +63,33 @@ impl Limiter {
 
     fn has_room(&mut self, stall: &Stall, now: Instant) -> bool {
         let logged = self.logged;
-        let tally = self.tally(subject(stall), now);
+        let counts = self.counts(subject(stall), now);
         // A hang must be seen, however many short stalls came before it.
-        let has_room = (tally.logged < PER_SITE || stall.ongoing)
-            && (logged < IN_ALL || (stall.ongoing && logged < IN_ALL * 2));
-        tally.logged += u32::from(has_room);
-        tally.suppressed += u64::from(!has_room);
+        let has_room = (counts.logged < MAX_PER_SITE || stall.ongoing)
+            && (logged < MAX_TOTAL || (stall.ongoing && logged < MAX_TOTAL * 2));
+        counts.logged += u32::from(has_room);
+        counts.suppressed += u64::from(!has_room);
         self.logged += u32::from(has_room);
         has_room
     }
 
-    /// Counts stalls of which nothing is known.
+    /// Counts as suppressed the stalls that came too fast to get a record.
     pub fn suppress_unknown(&mut self, count: u64, now: Instant) {
-        self.tally("that came too fast to be described".to_owned(), now).suppressed += count;
+        self.counts("that came too fast to be described".to_owned(), now).suppressed += count;
     }
 
     /// Suppresses a stall that was admitted, and could not be written after all.
-    pub fn take_back(&mut self, stall: &Stall, now: Instant) {
-        self.tally(subject(stall), now).suppressed += 1;
+    pub fn suppress_admitted(&mut self, stall: &Stall, now: Instant) {
+        self.counts(subject(stall), now).suppressed += 1;
         self.ongoing.entry(stall.id).and_modify(|due| *due = None);
     }
 
-    fn tally(&mut self, subject: String, now: Instant) -> &mut Tally {
+    fn counts(&mut self, subject: String, now: Instant) -> &mut Counts {
         self.window_ends.get_or_insert(now + WINDOW);
-        let is_apart = self.sites.len() < MAX_SITES || self.sites.contains_key(&subject);
-        self.sites.entry(if is_apart { subject } else { "at other sites".to_owned() }).or_default()
+        let has_own_limit = self.sites.len() < MAX_SITES || self.sites.contains_key(&subject);
+        self.sites
+            .entry(if has_own_limit { subject } else { "at other sites".to_owned() })
+            .or_default()
     }
 
     pub fn window_ends(&self) -> Option<Instant> {
@@ -99,7 +102,7 @@ impl Limiter {
         self.sites
             .drain()
             .filter(|site| site.1.suppressed > 0)
-            .map(|(subject, tally)| (subject, tally.suppressed))
+            .map(|(subject, counts)| (subject, counts.suppressed))
             .collect()
     }
 }

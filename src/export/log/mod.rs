@@ -19,7 +19,7 @@ use crate::watch::text::{self, News};
 use crate::watch::{Event, Flush, Listener};
 use limiter::Limiter;
 
-/// Records that may wait for a slow writer. Later ones count as suppressed.
+/// How many records may wait for a slow writer. Further ones count as suppressed.
 const QUEUE_SIZE: usize = 256;
 
 /// The process's log. Its thread ends when the last clone is dropped.
@@ -33,7 +33,8 @@ pub struct Log {
 
 enum Entry {
     Stall(Arc<Stall>, String),
-    /// Only wakes the thread, to time a new window.
+    /// Writes nothing. It wakes the thread, so that it sets a timeout for the end of the new
+    /// window.
     Suppressed,
     Flush(#[expect(dead_code, reason = "dropping it is its use")] Flush),
 }
@@ -61,7 +62,8 @@ impl Listener for Log {
         static HAS_NOTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
         let (mut limiter, now) = (self.limiter.lock(), Instant::now());
         let Some(news) = limiter.admit(&event.stall, now) else { return };
-        // A site with a file has one possible note, and so has one without. Once each is enough.
+        // A note explains missing debug information. There is one for sites with a file and one for
+        // sites without, and each is logged only once.
         let noted_site = event.stall.site.as_ref().filter(|_| event.stall.note.is_some());
         let is_stale = noted_site.is_some_and(|site| {
             HAS_NOTED[usize::from(site.file.is_some())].swap(true, Ordering::Relaxed)
@@ -73,7 +75,7 @@ impl Listener for Log {
         };
         let record = text::record(&stall, news, event.site_totals);
         if !self.send(Entry::Stall(stall, record)) && news == News::First {
-            limiter.take_back(&event.stall, now);
+            limiter.suppress_admitted(&event.stall, now);
         }
     }
 
@@ -122,7 +124,7 @@ fn write_entries(entries: &Receiver<(Entry, Option<Dispatch>)>, limiter: &Mutex<
     }
 }
 
-/// Logs a line that is about no stall, from the calling thread.
+/// Logs a warning that is not about a stall, from the calling thread.
 pub fn warn(text: &str) {
     write(text, None, None);
 }

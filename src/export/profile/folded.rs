@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Sample, root_of};
 
-/// A line for each stack: its frames from the handler inwards, then its microseconds.
+/// Writes a line for each stack: its frames from the handler inwards, and then its microseconds.
 pub fn encode(samples: &[Sample]) -> String {
     let mut stacks = BTreeMap::<String, f64>::new();
     for (key, seconds) in samples {
@@ -18,7 +18,7 @@ pub fn encode(samples: &[Sample]) -> String {
     stacks.iter().map(|(stack, seconds)| format!("{stack} {:.0}\n", seconds * 1e6)).collect()
 }
 
-/// The format has no escapes, and Rust's array types hold its separator.
+/// Removes separators from a name. The format has no escapes, and Rust's array types contain `;`.
 fn plain(name: &str) -> String {
     name.replace(';', ",").replace(char::is_control, " ")
 }

@@ -19,16 +19,16 @@ struct Stack {
     root: String,
     cause: Cause,
     seconds: f64,
-    /// Places in the list of frames, innermost first.
+    /// Indices into the list of frames, innermost first.
     frames: Vec<usize>,
 }
 
 pub fn encode(samples: &[Sample]) -> Profile<'_> {
-    let (mut profile, mut places) = (Profile::default(), HashMap::new());
+    let (mut profile, mut indices) = (Profile::default(), HashMap::new());
     for &(ref key, seconds) in samples {
         let mut frames = Vec::new();
         for frame in &key.frames {
-            frames.push(*places.entry(frame).or_insert_with(|| {
+            frames.push(*indices.entry(frame).or_insert_with(|| {
                 profile.frames.push(frame);
                 profile.frames.len() - 1
             }));

@@ -25,7 +25,8 @@ pub fn since(
     samples
 }
 
-/// The frame that stands outside a stack's own, so that time with no stack has one too.
+/// Returns the name of the root frame that is put above a stack, so that time with no stack still
+/// shows in a profile.
 fn root_of(key: &ProfileKey) -> String {
     let name = key.handler.clone().filter(|name| !name.is_empty() && key.cause.blames_code());
     let name = name.unwrap_or_else(|| format!("({})", key.cause));
@@ -38,7 +39,7 @@ mod tests {
     use crate::watch::record::Cause;
 
     #[test]
-    fn a_root_marks_doubt_and_names_no_innocent_handler() {
+    fn a_root_marks_a_suspected_stall_and_names_no_innocent_handler() {
         let root = |cause, suspected| {
             let handler = Some("GET /".to_owned());
             root_of(&ProfileKey { site: None, handler, cause, suspected, frames: Vec::new() })

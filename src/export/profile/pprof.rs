@@ -15,7 +15,7 @@ struct Profile {
     #[prost(message, repeated, tag = 1)]
     sample_types: Vec<ValueType>,
     #[prost(message, repeated, tag = 2)]
-    samples: Vec<Weighted>,
+    samples: Vec<SampleMessage>,
     #[prost(message, repeated, tag = 3)]
     mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = 4)]
@@ -39,7 +39,7 @@ struct ValueType {
 }
 
 #[derive(Message)]
-struct Weighted {
+struct SampleMessage {
     /// Innermost first.
     #[prost(uint64, repeated, tag = 1)]
     locations: Vec<u64>,
@@ -97,8 +97,8 @@ struct Function {
     file: u64,
 }
 
-/// The id of `key`, from 1 up, and whether it is new.
-fn number<K: Hash + Eq>(ids: &mut HashMap<K, u64>, key: K) -> (u64, bool) {
+/// Returns the id of `key`, counted from 1, and whether it is new.
+fn intern<K: Hash + Eq>(ids: &mut HashMap<K, u64>, key: K) -> (u64, bool) {
     let next = ids.len() as u64 + 1;
     let id = *ids.entry(key).or_insert(next);
     (id, id == next)
@@ -118,16 +118,16 @@ impl<'a> Writer<'a> {
         if text.is_empty() {
             return 0;
         }
-        let (index, is_new) = number(&mut self.strings, text.clone());
+        let (index, is_new) = intern(&mut self.strings, text.clone());
         self.profile.strings.extend(is_new.then(|| text.into_owned()));
         index
     }
 
     fn location(&mut self, function: Cow<'a, str>, file: &'a str, line: u32) -> u64 {
         let (name, file) = (self.string(function), self.string(file));
-        let (function, is_new) = number(&mut self.functions, (name, file));
+        let (function, is_new) = intern(&mut self.functions, (name, file));
         self.profile.functions.extend(is_new.then_some(Function { id: function, name, file }));
-        let (id, is_new) = number(&mut self.locations, (function, line));
+        let (id, is_new) = intern(&mut self.locations, (function, line));
         let location = || Location { id, mapping: 1, lines: vec![Line { function, line }] };
         self.profile.locations.extend(is_new.then(location));
         id
@@ -150,7 +150,7 @@ impl<'a> Writer<'a> {
         let labels =
             labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) });
         let (labels, values) = (labels.collect(), vec![(seconds * 1e9) as i64]);
-        self.profile.samples.push(Weighted { locations, values, labels });
+        self.profile.samples.push(SampleMessage { locations, values, labels });
     }
 }
 

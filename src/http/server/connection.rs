@@ -18,7 +18,7 @@ use hyper::{Request, Response};
 use super::head_timer::HeadTimer;
 use super::{BoxError, Peer};
 use crate::heartbeat::{HandlerName, named};
-use crate::http::link::{Line, Link};
+use crate::http::stream::{HttpStream, SocketState};
 #[cfg(feature = "tls")]
 use crate::net::tls::Session;
 use crate::net::{Phase, ShutdownGuard, Stream, Transport};
@@ -28,19 +28,19 @@ use crate::runtime::time::sleep;
 const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// During a shutdown, how long a new connection's first request is waited for. A client does not
 /// retry a request that fails on a new connection.
-const LAST_OPENING: Duration = Duration::from_secs(1);
+const DRAINING_OPEN_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub type Describe<T> = Box<dyn Fn(&Peer<'_, T>, &mut Extensions) + Send + Sync>;
+pub type AddExtension<T> = Box<dyn Fn(&Peer<'_, T>, &mut Extensions) + Send + Sync>;
 
 /// What a server's connections share.
-pub struct Settings<T: Transport> {
+pub struct ConnectionSettings<T: Transport> {
     pub header_timeout: Duration,
     pub http1: http1::Builder,
     #[cfg(feature = "http2")]
     pub http2: http2::Builder<crate::http::Executor>,
     #[cfg(feature = "tls")]
     pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub describers: Vec<Describe<T>>,
+    pub extensions: Vec<AddExtension<T>>,
     pub name: HandlerName,
 }
 
@@ -51,9 +51,10 @@ enum Protocol {
     Http2,
 }
 
-/// Serves `stream` until it closes. An error on the way is one client's, and only closes it.
+/// Serves `stream` until it closes. An error concerns only this client, so it just closes the
+/// connection.
 pub async fn serve<T, F, B, E>(
-    settings: Arc<Settings<T>>,
+    settings: Arc<ConnectionSettings<T>>,
     stream: Stream<T>,
     address: T::Address,
     mut guard: ShutdownGuard,
@@ -64,11 +65,11 @@ pub async fn serve<T, F, B, E>(
     B: Body<Error: Into<BoxError>> + 'static,
     E: Into<BoxError> + 'static,
 {
-    let mut link = Link::new(stream);
-    let Ok(protocol) = open(&mut link, &settings, &mut guard).await else { return };
+    let mut io = HttpStream::new(stream);
+    let Ok(protocol) = open(&mut io, &settings, &mut guard).await else { return };
     let (mut extensions, name) = (Extensions::new(), settings.name);
-    for describe in &settings.describers {
-        describe(&Peer { address: &address, link: &link }, &mut extensions);
+    for add_extension in &settings.extensions {
+        add_extension(&Peer { address: &address, io: &io }, &mut extensions);
     }
     let service = service_fn(move |mut request: Request<Incoming>| {
         if !extensions.is_empty() {
@@ -76,45 +77,46 @@ pub async fn serve<T, F, B, E>(
         }
         named(name, respond(request))
     });
-    let line = poll_fn(|cx| Poll::Ready(link.keep(cx))).await;
+    let socket = poll_fn(|cx| Poll::Ready(io.share_socket(cx))).await;
     match protocol {
         Protocol::Http1 => {
-            let timer = HeadTimer { line: line.clone(), head_limit: settings.header_timeout };
-            let connection = settings.http1.clone().timer(timer).serve_connection(link, service);
+            let timer = HeadTimer { socket: socket.clone(), head_limit: settings.header_timeout };
+            let connection = settings.http1.clone().timer(timer).serve_connection(io, service);
             let connection = pin!(connection.with_upgrades());
             drive(connection, &mut guard, |it| it.graceful_shutdown()).await;
         }
         #[cfg(feature = "http2")]
         Protocol::Http2 => {
-            // Boxed, so that an HTTP/1 connection does not keep room for it.
-            let mut connection = Box::pin(settings.http2.serve_connection(link, service));
+            // It is boxed, so that an HTTP/1 connection's task is not as large as this future.
+            let mut connection = Box::pin(settings.http2.serve_connection(io, service));
             drive(connection.as_mut(), &mut guard, |it| it.graceful_shutdown()).await;
         }
     }
-    outlast_upgrade(line, guard).await;
+    wait_for_upgraded(socket, guard).await;
 }
 
-/// Waits for the client to say something. Until then, no buffer is held for it.
+/// Waits for the client's first bytes, and tells the protocol from them. No buffer is held until
+/// then.
 async fn open<T: Transport>(
-    link: &mut Link<T>,
-    settings: &Settings<T>,
+    io: &mut HttpStream<T>,
+    settings: &ConnectionSettings<T>,
     guard: &mut ShutdownGuard,
 ) -> io::Result<Protocol> {
     #[cfg(feature = "tls")]
     if let Some(config) = &settings.tls {
-        link.tls = Some(Session::server(config.clone())?);
+        io.tls = Some(Session::server(config.clone())?);
     }
-    let mut patience = sleep(settings.header_timeout);
+    let mut timeout = sleep(settings.header_timeout);
     poll_fn(|cx| {
-        if let Poll::Ready(opened) = poll_open(link, cx) {
+        if let Poll::Ready(opened) = poll_open(io, cx) {
             return Poll::Ready(opened);
         }
         let phase = guard.poll_phase(cx);
         if phase == Phase::Draining {
-            patience.reset(patience.deadline().min(Instant::now() + LAST_OPENING));
+            timeout.reset(timeout.deadline().min(Instant::now() + DRAINING_OPEN_TIMEOUT));
         }
         if phase != Phase::Expired {
-            ready!(Pin::new(&mut patience).poll(cx));
+            ready!(Pin::new(&mut timeout).poll(cx));
         }
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     })
@@ -122,19 +124,19 @@ async fn open<T: Transport>(
 }
 
 /// hyper has no time limit on the preface, so all of it is waited for here.
-fn poll_open<T: Transport>(link: &mut Link<T>, cx: &Context<'_>) -> Poll<io::Result<Protocol>> {
+fn poll_open<T: Transport>(io: &mut HttpStream<T>, cx: &Context<'_>) -> Poll<io::Result<Protocol>> {
     #[cfg(feature = "tls")]
-    if let Some(tls) = &mut link.tls {
-        ready!(tls.poll_handshake(&link.line.stream, cx))?;
-        let (protocol, opening) = match link.chose_http2() {
+    if let Some(tls) = &mut io.tls {
+        ready!(tls.poll_handshake(&io.socket.stream, cx))?;
+        let (protocol, opening) = match io.chose_http2() {
             #[cfg(feature = "http2")]
             true => (Protocol::Http2, PREFACE.len()),
             _ => (Protocol::Http1, 1),
         };
-        let tls = link.tls.as_mut().expect("it was there a moment ago");
-        return tls.poll_buffered(&link.line.stream, cx, opening).map_ok(|()| protocol);
+        let tls = io.tls.as_mut().expect("it was there a moment ago");
+        return tls.poll_buffered(&io.socket.stream, cx, opening).map_ok(|()| protocol);
     }
-    link.line.stream.poll_peek::<{ PREFACE.len() }, _>(cx, |start| match start {
+    io.socket.stream.poll_peek::<{ PREFACE.len() }, _>(cx, |start| match start {
         #[cfg(feature = "http2")]
         [_, ..] if PREFACE.starts_with(start) => (start == PREFACE).then_some(Protocol::Http2),
         _ => Some(Protocol::Http1),
@@ -163,11 +165,12 @@ async fn drive<C: Future>(
     .await;
 }
 
-/// Keeps a shutdown waiting while an upgrade's handler has the link, and cuts it at the deadline.
-async fn outlast_upgrade<T: Transport>(line: Arc<Line<T>>, guard: ShutdownGuard) {
-    let ours_alone = || Arc::strong_count(&line) == 1;
-    let released = poll_fn(|_| if ours_alone() { Poll::Ready(()) } else { Poll::Pending });
+/// Makes a shutdown wait while an upgrade's handler owns the connection, and closes the socket at
+/// the deadline.
+async fn wait_for_upgraded<T: Transport>(socket: Arc<SocketState<T>>, guard: ShutdownGuard) {
+    let is_last_owner = || Arc::strong_count(&socket) == 1;
+    let released = poll_fn(|_| if is_last_owner() { Poll::Ready(()) } else { Poll::Pending });
     if guard.until_deadline(released).await.is_none() {
-        let _ = line.stream.shutdown(std::net::Shutdown::Both);
+        let _ = socket.stream.shutdown(std::net::Shutdown::Both);
     }
 }

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use crate::http::link::Line;
+use crate::http::stream::SocketState;
 use crate::net::Transport;
 use crate::runtime::time::{Sleep, sleep_until};
 
-/// The timer of one connection, whose header timeout in hyper is set to the idle limit.
+/// The timer of one connection. hyper's own header timeout is set to the idle limit.
 pub struct HeadTimer<T: Transport> {
-    pub line: Arc<Line<T>>,
+    pub socket: Arc<SocketState<T>>,
     pub head_limit: Duration,
 }
 
@@ -24,8 +24,9 @@ struct HeadSleep<T: Transport> {
     timer: HeadTimer<T>,
     head_has_begun: bool,
     deadline: Instant,
-    /// Never later than `deadline`, and moved up to it only when it fires.
-    alarm: (Instant, Sleep),
+    /// The loop's timer and its time, which is never later than `deadline`. It is re-armed only
+    /// when it fires.
+    wakeup: (Instant, Sleep),
 }
 
 impl<T: Transport> hyper::rt::Timer for HeadTimer<T> {
@@ -34,14 +35,14 @@ impl<T: Transport> hyper::rt::Timer for HeadTimer<T> {
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        let timer = Self { line: self.line.clone(), head_limit: self.head_limit };
-        let alarm = (deadline, sleep_until(deadline));
-        Box::pin(HeadSleep { timer, head_has_begun: false, deadline, alarm })
+        let timer = Self { socket: self.socket.clone(), head_limit: self.head_limit };
+        let wakeup = (deadline, sleep_until(deadline));
+        Box::pin(HeadSleep { timer, head_has_begun: false, deadline, wakeup })
     }
 
     #[inline]
     fn reset(&self, sleep: &mut Pin<Box<dyn hyper::rt::Sleep>>, deadline: Instant) {
-        self.line.heard.store(false, Ordering::Relaxed);
+        self.socket.has_read.store(false, Ordering::Relaxed);
         match sleep.as_mut().downcast_mut_pin::<HeadSleep<T>>() {
             Some(mut ours) => (ours.head_has_begun, ours.deadline) = (false, deadline),
             None => *sleep = self.sleep_until(deadline),
@@ -57,17 +58,17 @@ impl<T: Transport> Future for HeadSleep<T> {
     /// hyper polls this only after it has failed to find a whole head.
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.get_mut();
-        if !this.head_has_begun && this.timer.line.heard.load(Ordering::Relaxed) {
+        if !this.head_has_begun && this.timer.socket.has_read.load(Ordering::Relaxed) {
             (this.head_has_begun, this.deadline) = (true, Instant::now() + this.timer.head_limit);
         }
         loop {
-            if this.alarm.0 <= this.deadline {
-                ready!(Pin::new(&mut this.alarm.1).poll(cx));
+            if this.wakeup.0 <= this.deadline {
+                ready!(Pin::new(&mut this.wakeup.1).poll(cx));
             }
-            if this.alarm.0 == this.deadline {
+            if this.wakeup.0 == this.deadline {
                 return Poll::Ready(());
             }
-            this.alarm = (this.deadline, sleep_until(this.deadline));
+            this.wakeup = (this.deadline, sleep_until(this.deadline));
         }
     }
 }

@@ -17,20 +17,20 @@ use hyper::server::conn::http1;
 use hyper::server::conn::http2;
 use hyper::{Request, Response};
 
-use super::link::Link;
+use super::stream::HttpStream;
 use crate::heartbeat::HandlerName;
 use crate::net::{Listener, Shutdown, Stream, Tcp, Transport};
-use connection::Settings;
+use connection::ConnectionSettings;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Longer than the minute for which load balancers commonly keep an idle connection, so that they
-/// close first, and never send a request into our close.
+/// Load balancers commonly keep an idle connection for a minute. This is longer, so that they close
+/// first, and never send a request on a connection that we are closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// hyper adds a timeout to the time now, which must not overflow.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-const LARGEST_HEAD: u32 = 64 << 10;
+const MAX_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_HEAD_BYTES: u32 = 64 << 10;
 
 /// Answers each request with `handler`, on all of the runtime's loops. [`Server`] has the settings.
 ///
@@ -75,7 +75,7 @@ where
 pub struct Server<T: Transport = Tcp> {
     listener: Listener<T>,
     shutdown: Shutdown,
-    settings: Settings<T>,
+    settings: ConnectionSettings<T>,
     #[cfg(feature = "axum")]
     tokio: Option<tokio::runtime::Handle>,
 }
@@ -84,7 +84,7 @@ pub struct Server<T: Transport = Tcp> {
 #[derive(Debug)]
 pub struct Peer<'a, T: Transport = Tcp> {
     address: &'a T::Address,
-    link: &'a Link<T>,
+    io: &'a HttpStream<T>,
 }
 
 impl<T: Transport> Peer<'_, T> {
@@ -95,13 +95,13 @@ impl<T: Transport> Peer<'_, T> {
 
     /// The connection's socket, for its local address and its options.
     pub fn stream(&self) -> &Stream<T> {
-        &self.link.line.stream
+        &self.io.socket.stream
     }
 
     /// What the TLS handshake settled, such as the client's certificates.
     #[cfg(feature = "tls")]
     pub fn tls(&self) -> Option<&rustls::Connection> {
-        self.link.tls.as_ref().map(|tls| tls.get_ref())
+        self.io.tls.as_ref().map(|tls| tls.get_ref())
     }
 }
 
@@ -111,19 +111,19 @@ impl<T: Transport> Server<T> {
     #[track_caller]
     pub fn new(listener: Listener<T>) -> Self {
         let name = HandlerName::here();
-        let mut settings = Settings {
+        let mut settings = ConnectionSettings {
             header_timeout: HEADER_TIMEOUT,
             http1: http1::Builder::new(),
             #[cfg(feature = "http2")]
             http2: http2::Builder::new(super::Executor::named(name)),
             #[cfg(feature = "tls")]
             tls: None,
-            describers: Vec::new(),
+            extensions: Vec::new(),
             name,
         };
-        settings.http1.max_header_size(LARGEST_HEAD as usize);
+        settings.http1.max_header_size(MAX_HEAD_BYTES as usize);
         #[cfg(feature = "http2")]
-        settings.http2.timer(super::Timer).max_header_list_size(LARGEST_HEAD);
+        settings.http2.timer(super::Timer).max_header_list_size(MAX_HEAD_BYTES);
         let server = Self {
             listener,
             shutdown: Shutdown::new(),
@@ -145,7 +145,7 @@ impl<T: Transport> Server<T> {
     /// long a request's head may take from its first byte. On HTTP/2 it bounds the answer to a
     /// ping. The default is 30 s.
     pub fn header_timeout(mut self, limit: Duration) -> Self {
-        self.settings.header_timeout = limit.min(LONGEST_TIMEOUT);
+        self.settings.header_timeout = limit.min(MAX_TIMEOUT);
         #[cfg(feature = "http2")]
         self.settings.http2.keep_alive_timeout(self.settings.header_timeout);
         self
@@ -154,7 +154,7 @@ impl<T: Transport> Server<T> {
     /// How long a connection may be idle. Then an HTTP/1 connection is closed, and an HTTP/2
     /// connection is pinged. The default is 75 s.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
-        let limit = limit.min(LONGEST_TIMEOUT);
+        let limit = limit.min(MAX_TIMEOUT);
         self.settings.http1.header_read_timeout(limit);
         #[cfg(feature = "http2")]
         self.settings.http2.keep_alive_interval(limit);
@@ -166,7 +166,7 @@ impl<T: Transport> Server<T> {
     pub fn tls(mut self, config: impl Into<Arc<rustls::ServerConfig>>) -> Self {
         let mut config = config.into();
         if config.alpn_protocols.is_empty() {
-            Arc::make_mut(&mut config).alpn_protocols = super::link::protocols();
+            Arc::make_mut(&mut config).alpn_protocols = super::stream::protocols();
         }
         self.settings.tls = Some(config);
         self
@@ -186,7 +186,7 @@ impl<T: Transport> Server<T> {
         mut self,
         make: impl Fn(&Peer<'_, T>) -> V + Send + Sync + 'static,
     ) -> Self {
-        self.settings.describers.push(Box::new(move |peer, all| drop(all.insert(make(peer)))));
+        self.settings.extensions.push(Box::new(move |peer, all| drop(all.insert(make(peer)))));
         self
     }
 
@@ -218,7 +218,7 @@ impl<T: Transport> Server<T> {
     {
         let handler = Arc::new(handler);
         self.serve_with(move || {
-            // So that a request does not touch a count that other loops share.
+            // The `Rc` keeps each request from touching a reference count that other loops share.
             let handler = Rc::new(handler.clone());
             move |request| {
                 let handler = handler.clone();
@@ -227,7 +227,7 @@ impl<T: Transport> Server<T> {
         })
     }
 
-    /// `responder` is called for each connection, on its loop.
+    /// Serves connections. `responder` is called on each one's loop, to make its request handler.
     fn serve_with<M, R, F, B, E>(
         self,
         responder: M,

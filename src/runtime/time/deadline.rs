@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use crate::sys::clock::{Stamp, Ticks};
 
-/// Far enough back that an `Instant` taken before the first timer keeps its place.
+/// The zero of a `Deadline`. It is far in the past, so that an `Instant` from before the first
+/// timer still converts exactly.
 static ORIGIN: LazyLock<Instant> =
     LazyLock::new(|| Instant::now() - Duration::from_secs(50 * 365 * 24 * 3600));
 
-/// Some tens of microseconds, in which the two clocks cannot drift apart by much.
-const ANCHOR_LASTS: Ticks = Ticks(512);
+/// This is some tens of microseconds, in which the two clocks cannot drift far apart.
+const MAX_ANCHOR_AGE: Ticks = Ticks(512);
 
-/// Both clocks at one recent moment.
+/// A recent reading of both the monotonic clock and the heartbeat's cheaper one.
 #[derive(Clone, Copy)]
 struct Anchor {
     stamp: Stamp,
@@ -38,7 +39,8 @@ impl Deadline {
         Self(0).after(ORIGIN.elapsed())
     }
 
-    /// `delay` from now, or a little later. The heartbeat's clock is the cheaper one.
+    /// Returns the time `delay` from now, or a little later. It estimates the present from the
+    /// heartbeat's clock, which is cheaper to read.
     #[inline]
     pub fn in_at_least(delay: Duration) -> Self {
         if delay.is_zero() {
@@ -46,11 +48,12 @@ impl Deadline {
         }
         let (stamp, mut anchor) = (Stamp::now(), ANCHOR.get());
         let elapsed = stamp.0.wrapping_sub(anchor.stamp.0);
-        let estimate = if elapsed < ANCHOR_LASTS.0 {
+        let estimate = if elapsed < MAX_ANCHOR_AGE.0 {
             // The stamp was rounded down, by up to a tick.
             Self(anchor.time.0 + (elapsed + 1) * anchor.nanos_per_1024_ticks / 1024 + 1)
         } else {
-            // The stamp came first, so this errs late. The kernel may slew its clock by 0.05%.
+            // The stamp was read first, so estimates are late and never early. The factor allows
+            // for the kernel slewing its clock by up to 0.05%.
             let nanos_per_1024_ticks = (Ticks(1024).seconds() * 1.001e9) as u64;
             anchor = Anchor { stamp, time: Self::now(), nanos_per_1024_ticks, ..anchor };
             anchor.time

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::{Sleep, sleep_until};
 
-/// Ticks on a fixed grid. After a delay, the missed ticks come one a turn until it has caught up.
+/// Ticks at fixed times. After a delay, it gives one missed tick in each turn of the loop until it
+/// has caught up.
 #[derive(Debug)]
 pub struct Interval {
     sleep: Sleep,
@@ -30,7 +31,7 @@ impl Interval {
         std::future::poll_fn(|cx| self.poll_tick(cx)).await
     }
 
-    /// The poll behind [`Self::tick`].
+    /// The polling form of [`Self::tick`].
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
         ready!(Pin::new(&mut self.sleep).poll(cx));
         let due = self.sleep.due_at();

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::Deadline;
 use crate::runtime::context;
-use crate::runtime::shared::{LoopId, Mail, Shared};
+use crate::runtime::remote::{LoopId, Mail, Remote};
 use crate::runtime::timers::TimerKey;
 
 /// A future that finishes at a deadline. It may move between loops.
 ///
-/// Even one that is already due lets the loop take a turn first, so that a task that sleeps for no
-/// time starves nobody.
+/// A sleep that is already due still lets the loop take a turn first, so that a task that keeps
+/// sleeping for no time cannot starve the others.
 ///
 /// # Panics
 /// When it is polled off any loop before its deadline.
@@ -48,7 +48,7 @@ impl Sleep {
         Self { deadline, state: State::Unarmed }
     }
 
-    /// When this finishes.
+    /// The time at which this finishes.
     pub fn deadline(&self) -> Instant {
         self.deadline.instant()
     }
@@ -65,7 +65,7 @@ impl Sleep {
 
     pub(super) fn reset_to(&mut self, deadline: Deadline) {
         self.deadline = deadline;
-        let State::Armed(home, key) = std::mem::replace(&mut self.state, State::Unarmed) else {
+        let State::Armed(owner, key) = std::mem::replace(&mut self.state, State::Unarmed) else {
             return;
         };
         let moved = context::with_loop(|current| {
@@ -75,7 +75,7 @@ impl Sleep {
         });
         match moved.flatten() {
             Some(state) => self.state = state,
-            None => cancel(home, key),
+            None => cancel(owner, key),
         }
     }
 
@@ -103,9 +103,9 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (home, key) = match self.state {
+        let (owner, key) = match self.state {
             State::Unarmed => return self.arm(cx),
-            State::Armed(home, key) => (home, key),
+            State::Armed(owner, key) => (owner, key),
             State::Finished => return Poll::Ready(()),
         };
         let replaced = context::with_loop(|current| {
@@ -120,7 +120,7 @@ impl Future for Sleep {
             return Poll::Pending;
         }
         // The timer has fired, or is on another loop.
-        cancel(home, key);
+        cancel(owner, key);
         if self.deadline > Deadline::now() {
             return self.arm(cx);
         }
@@ -130,22 +130,22 @@ impl Future for Sleep {
 }
 
 #[inline]
-fn cancel(home: LoopId, key: TimerKey) {
+fn cancel(owner: LoopId, key: TimerKey) {
     let here = context::with_loop(|current| {
-        (current.id == home).then(|| current.timers.borrow_mut().remove(key))
+        (current.id == owner).then(|| current.timers.borrow_mut().remove(key))
     });
     if here.flatten().is_none()
-        && let Some(home) = Shared::find(home)
+        && let Some(owner) = Remote::find(owner)
     {
-        home.send(Mail::CancelTimer(key));
+        owner.send(Mail::CancelTimer(key));
     }
 }
 
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        if let State::Armed(home, key) = self.state {
-            cancel(home, key);
+        if let State::Armed(owner, key) = self.state {
+            cancel(owner, key);
         }
     }
 }

@@ -13,22 +13,24 @@ use super::rt::receive;
 use crate::net::tls::Session;
 use crate::net::{Stream, Transport, forward_writes};
 
-/// The part of a link that a server keeps hold of while hyper, or an upgrade's handler, has the rest.
+/// The part of a connection that the server keeps, while hyper or an upgrade's handler owns the
+/// rest.
 #[derive(Debug)]
-pub struct Line<T: Transport> {
+pub struct SocketState<T: Transport> {
     pub stream: Stream<T>,
-    /// Set by each read, and cleared by whoever wants to know of the next.
-    pub heard: AtomicBool,
+    /// Each read sets this. `HeadTimer` clears it, to learn when the next request begins.
+    pub has_read: AtomicBool,
 }
 
 /// A connection as hyper reads and writes it.
 #[derive(Debug)]
-pub struct Link<T: Transport> {
-    pub(super) line: Arc<Line<T>>,
+pub struct HttpStream<T: Transport> {
+    pub(super) socket: Arc<SocketState<T>>,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Session>,
-    /// Declared after `line`, so that the task it wakes finds that reference gone.
-    keeper: Option<WakeOnDrop>,
+    /// This is declared after `socket`, so that the task that it wakes finds that reference
+    /// dropped.
+    wake_on_drop: Option<WakeOnDrop>,
 }
 
 #[derive(Debug)]
@@ -40,30 +42,30 @@ impl Drop for WakeOnDrop {
     }
 }
 
-/// Returns the TLS session's answer, if the link has one.
+/// Returns early with the TLS session's result, if the connection has a session.
 macro_rules! through_tls {
-    ($link:ident.$method:ident($($argument:expr),*)) => {
+    ($io:ident.$method:ident($($argument:expr),*)) => {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &mut $link.tls {
-            return tls.$method(&$link.line.stream, $($argument),*);
+        if let Some(tls) = &mut $io.tls {
+            return tls.$method(&$io.socket.stream, $($argument),*);
         }
     };
 }
 
-impl<T: Transport> Link<T> {
+impl<T: Transport> HttpStream<T> {
     pub(super) fn new(stream: Stream<T>) -> Self {
         Self {
-            line: Arc::new(Line { stream, heard: AtomicBool::new(false) }),
+            socket: Arc::new(SocketState { stream, has_read: AtomicBool::new(false) }),
             #[cfg(feature = "tls")]
             tls: None,
-            keeper: None,
+            wake_on_drop: None,
         }
     }
 
-    /// Shares the line with the calling task, which is woken when the link is dropped.
-    pub(super) fn keep(&mut self, cx: &Context<'_>) -> Arc<Line<T>> {
-        self.keeper = Some(WakeOnDrop(cx.waker().clone()));
-        self.line.clone()
+    /// Shares the socket with the calling task, which is woken when this stream is dropped.
+    pub(super) fn share_socket(&mut self, cx: &Context<'_>) -> Arc<SocketState<T>> {
+        self.wake_on_drop = Some(WakeOnDrop(cx.waker().clone()));
+        self.socket.clone()
     }
 
     /// Whether the TLS handshake chose HTTP/2.
@@ -80,7 +82,7 @@ impl<T: Transport> Link<T> {
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<usize>> {
         through_tls!(self.poll_read(cx, cursor.remaining(), |bytes| cursor.put_slice(bytes)));
-        receive(&self.line.stream, cx, cursor)
+        receive(&self.socket.stream, cx, cursor)
     }
 
     #[inline]
@@ -95,18 +97,18 @@ impl<T: Transport> Link<T> {
         buffers: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         through_tls!(self.poll_write(cx, buffers));
-        self.line.stream.poll_write_vectored(cx, buffers)
+        self.socket.stream.poll_write_vectored(cx, buffers)
     }
 
     #[inline]
     fn poll_flush(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
         through_tls!(self.poll_flush(cx));
-        self.line.stream.poll_flush(cx)
+        self.socket.stream.poll_flush(cx)
     }
 
     fn poll_close(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
         through_tls!(self.poll_close(cx));
-        self.line.stream.poll_close(cx)
+        self.socket.stream.poll_close(cx)
     }
 }
 
@@ -117,15 +119,16 @@ pub fn protocols() -> Vec<Vec<u8>> {
     http2.into_iter().chain(["http/1.1"]).map(Vec::from).collect()
 }
 
-impl<T: Transport> Read for Link<T> {
+impl<T: Transport> Read for HttpStream<T> {
     #[inline]
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        self.poll_receive(cx, cursor).map_ok(|_| self.line.heard.store(true, Ordering::Relaxed))
+        self.poll_receive(cx, cursor)
+            .map_ok(|_| self.socket.has_read.store(true, Ordering::Relaxed))
     }
 }
 
-forward_writes!(Write, poll_shutdown, is_write_vectored; for Link<T>, as Link<T>);
+forward_writes!(Write, poll_shutdown, is_write_vectored; for HttpStream<T>, as HttpStream<T>);

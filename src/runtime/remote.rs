@@ -10,38 +10,39 @@ use parking_lot::RwLock;
 use slab::Slab;
 
 use super::mailbox::Mailbox;
-use super::poller::Waiter;
+use super::poller::PollFds;
 use super::stats::LoopStats;
 use super::task::Unstarted;
 use super::timers::TimerKey;
 use crate::heartbeat::{HandlerName, Heartbeat};
 use crate::sys::epoll::EventFd;
 
-/// Loops alive at once in a process.
+/// The most loops that a process may have at once, since a `LoopId` has 16 bits.
 const MAX_LOOPS: usize = 1 << 16;
-/// Mail that may wait for one loop before a further task is refused.
+/// Once this much mail waits for one loop, further tasks are refused.
 const MAX_MAIL: usize = 1 << 22;
 /// Repeated wake-ups are merged once this much mail waits.
 const MERGE_WAKES_FROM: usize = 1 << 16;
 
-static DIRECTORY: RwLock<Slab<Arc<Shared>>> = RwLock::new(Slab::new());
+static DIRECTORY: RwLock<Slab<Arc<Remote>>> = RwLock::new(Slab::new());
 
-/// A loop's place in the directory. A later loop may reuse it.
+/// A loop's index in the directory. A later loop may reuse it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoopId(u16);
 
-/// Names a task from any thread: its loop, its slot there, and which of the slot's tenants it is.
+/// Identifies a task from any thread: its loop, its slot there, and the slot's generation, which
+/// changes each time that the slot is reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address(pub u64);
+pub struct TaskAddress(pub u64);
 
-impl Address {
+impl TaskAddress {
     #[inline]
-    pub fn new(home: LoopId, slot: u32, generation: u16) -> Self {
-        Self(u64::from(home.0) << 48 | u64::from(generation) << 32 | u64::from(slot))
+    pub fn new(owner: LoopId, slot: u32, generation: u16) -> Self {
+        Self(u64::from(owner.0) << 48 | u64::from(generation) << 32 | u64::from(slot))
     }
 
     #[inline]
-    pub fn home(self) -> LoopId {
+    pub fn owner(self) -> LoopId {
         LoopId((self.0 >> 48) as u16)
     }
 
@@ -57,51 +58,52 @@ impl Address {
 }
 
 pub enum Mail {
-    Wake(Address),
+    Wake(TaskAddress),
     Spawn(Unstarted, HandlerName),
     CancelTimer(TimerKey),
     ReleaseSource(u32),
     Stop,
 }
 
-pub struct Shared {
+/// The part of a loop that other threads can reach.
+pub struct Remote {
     pub id: LoopId,
     /// The loop's position in its group.
     pub index: usize,
     pub mailbox: Mailbox<Mail, Arc<EventFd>>,
-    /// Weak, so that a handle or socket that outlives the loop keeps no descriptor open.
-    waiter: Weak<Waiter>,
+    /// This is weak, so that a handle or socket that outlives the loop keeps no descriptor open.
+    fds: Weak<PollFds>,
     pub heartbeat: Option<Arc<Heartbeat>>,
-    /// False for loop 0 between calls of `block_on`.
+    /// It is false for loop 0 between calls of `block_on`.
     pub running: AtomicBool,
     pub stats: Arc<LoopStats>,
     /// The amount of mail at which wake-ups are next merged. The mailbox's lock guards it.
     merge_at: AtomicUsize,
 }
 
-impl Shared {
+impl Remote {
     pub fn open(
         index: usize,
         heartbeat: Option<Arc<Heartbeat>>,
-    ) -> io::Result<(Arc<Self>, Arc<Waiter>)> {
-        let alarm = Arc::new(EventFd::new()?);
-        let waiter = Arc::new(Waiter::new(&alarm)?);
+    ) -> io::Result<(Arc<Self>, Arc<PollFds>)> {
+        let notifier = Arc::new(EventFd::new()?);
+        let fds = Arc::new(PollFds::new(&notifier)?);
         let mut directory = DIRECTORY.write();
         if directory.len() == MAX_LOOPS {
             return Err(io::Error::other(format!("the process already has {MAX_LOOPS} loops")));
         }
         let entry = directory.vacant_entry();
-        let shared = Self {
+        let remote = Self {
             id: LoopId(entry.key() as u16),
             index,
-            mailbox: Mailbox::new(alarm),
-            waiter: Arc::downgrade(&waiter),
+            mailbox: Mailbox::new(notifier),
+            fds: Arc::downgrade(&fds),
             stats: LoopStats::for_loop(heartbeat.as_ref().and_then(|it| it.role.loop_number())),
             heartbeat,
             running: AtomicBool::new(index > 0),
             merge_at: AtomicUsize::new(MERGE_WAKES_FROM),
         };
-        Ok((entry.insert(Arc::new(shared)).clone(), waiter))
+        Ok((entry.insert(Arc::new(remote)).clone(), fds))
     }
 
     pub fn find(id: LoopId) -> Option<Arc<Self>> {
@@ -118,13 +120,14 @@ impl Shared {
             !is_task || queue.len() < MAX_MAIL
         };
         match self.mailbox.send(mail, admit) {
-            Ok(Some(alarm)) => alarm.notify(),
-            Err(Mail::Spawn(task, _)) => task.here().refuse(reason),
+            Ok(Some(notifier)) => notifier.notify(),
+            Err(Mail::Spawn(task, _)) => task.into_runner().refuse(reason),
             Ok(None) | Err(_) => {}
         }
     }
 
-    /// Keeps a thread that wakes the tasks of a hung loop from filling memory.
+    /// Removes duplicate wake-ups, which would fill memory if a thread kept waking a hung loop's
+    /// tasks.
     #[inline]
     fn merge_wakes(&self, queue: &mut VecDeque<Mail>) {
         if queue.len() >= self.merge_at.load(Ordering::Relaxed) {
@@ -145,10 +148,10 @@ impl Shared {
     }
 
     /// Takes `fd` out of the loop's epoll set.
-    pub fn forget(&self, fd: BorrowedFd<'_>) {
-        if let Some(waiter) = self.waiter.upgrade() {
+    pub fn deregister(&self, fd: BorrowedFd<'_>) {
+        if let Some(fds) = self.fds.upgrade() {
             // It fails only for a descriptor that is not in the set.
-            let _ = waiter.epoll.remove(fd);
+            let _ = fds.epoll.remove(fd);
         }
     }
 
@@ -159,8 +162,8 @@ impl Shared {
     }
 }
 
-/// A generation for a new loop's slots to start from, so that a waker left over from an earlier
-/// loop with the same id seldom matches.
+/// Picks the generation that a new loop's slots start from. It varies, so that a waker left over
+/// from an earlier loop with the same id seldom matches a task.
 pub fn first_generation() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     NEXT.fetch_add(0x9e37, Ordering::Relaxed)
