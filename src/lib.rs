@@ -19,6 +19,9 @@
 //! | move blocking work off the loops | [`spawn_blocking`], [`pool`] |
 //! | watch tokio, or a thread of your own | the `tokio` feature, [`Watch`] |
 //! | read stalls in code, or fail a test on one | [`record`], [`testing`] |
+//!
+//! The default features are `runtime`, `channel` and `endpoint`. The watch needs none of them: with
+//! `default-features = false, features = ["tokio"]` it logs and calls back on a stock tokio.
 
 // The documentation links to items of the default features. A build that has them checks the links.
 #![cfg_attr(

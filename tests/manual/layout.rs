@@ -1,25 +1,28 @@
 //! Imports run one way, as the architecture's picture shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{files, words};
 
 const ARCHITECTURE: &str = include_str!("../../docs/architecture.md");
+const WATCH_WING: [&str; 2] = ["watch", "target"];
+const RUNTIME_WING: [&str; 5] = ["channel", "http", "net", "pool", "runtime"];
 
-/// Each module of the crate, and how far down the picture it is.
+/// Maps each module of the crate to its row in the picture.
 fn depths() -> BTreeMap<&'static str, usize> {
     let picture = ARCHITECTURE.split("```").nth(1).unwrap();
     let rows = picture.lines().map(|row| words(row, "src/", "")).enumerate();
     rows.flat_map(|(depth, modules)| modules.into_iter().map(move |it| (it, depth))).collect()
 }
 
-/// Each file, its module, and a name that its code takes from the crate's root.
+/// Lists every import from the crate's root as its file, that file's module and the imported name.
 fn imports() -> Vec<(String, String, String)> {
     let mut imports = Vec::new();
     for (path, text) in files("src", "rs") {
         let module = path.iter().nth(1).unwrap().to_str().unwrap().trim_end_matches(".rs");
         let to_the_root = "super::".repeat(path.iter().count() - 1);
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
+            assert!(!line.contains("crate::{"), "{path:?} groups imports, which hides them here");
             for name in [words(line, "crate::", ""), words(line, &to_the_root, "")].concat() {
                 imports.push((path.display().to_string(), module.to_owned(), name.to_owned()));
             }
@@ -40,11 +43,30 @@ fn each_module_imports_only_from_those_below_it() {
 }
 
 #[test]
-fn the_watch_knows_a_runtime_only_by_its_heartbeat() {
-    for (path, _, name) in imports().iter().filter(|(_, module, _)| module == "watch") {
-        assert!(
-            ["heartbeat", "sys", "target", "warning"].contains(&&**name),
-            "{path} imports crate::{name}"
-        );
+fn the_two_wings_meet_only_in_the_heartbeat() {
+    assert_never_imports(&WATCH_WING, &RUNTIME_WING);
+    assert_never_imports(&RUNTIME_WING, &WATCH_WING);
+}
+
+#[test]
+fn the_exports_know_the_runtime_only_through_its_collectors() {
+    assert_never_imports(&["export"], &RUNTIME_WING);
+}
+
+#[test]
+fn unsafe_code_is_allowed_only_in_sys_and_the_waker() {
+    let allowing = files("src", "rs").into_iter().filter(|(_, text)| text.contains("unsafe_code"));
+    let allowing = BTreeSet::from_iter(allowing.map(|(path, _)| path.display().to_string()));
+    assert_eq!(Vec::from_iter(allowing), ["src/runtime/waker.rs", "src/sys/mod.rs"]);
+}
+
+fn assert_never_imports(importers: &[&str], forbidden: &[&str]) {
+    let depths = depths();
+    for module in importers.iter().chain(forbidden) {
+        assert!(depths.contains_key(module), "{module} is not in the picture");
+    }
+    for (path, _, name) in imports().iter().filter(|(_, module, _)| importers.contains(&&**module))
+    {
+        assert!(!forbidden.contains(&&**name), "{path} imports crate::{name}");
     }
 }

@@ -1,4 +1,4 @@
-//! The manual is true of the code. `src/manual.rs` has its examples compiled.
+//! Checks that the manual matches the code. `src/manual.rs` has its examples compiled.
 
 mod layout;
 mod pages;
@@ -12,7 +12,8 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Each file at or under `path` that has this extension: its path from the root, and its text.
+/// Returns the path from the root, and the text, of each file at or under `path` with this
+/// extension.
 fn files(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
     let (path, whole) = (path.as_ref(), root().join(&path));
     if whole.is_dir() {
@@ -25,7 +26,7 @@ fn files(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
     }
 }
 
-/// The word that starts each occurrence of `prefix` that comes straight after `before`.
+/// Returns each word that starts with `prefix` and comes straight after `before`.
 fn words<'a>(text: &'a str, before: &str, prefix: &str) -> Vec<&'a str> {
     let marker = format!("{before}{prefix}");
     let rests = text.match_indices(&marker).map(|(index, _)| &text[index + before.len()..]);

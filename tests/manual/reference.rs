@@ -13,7 +13,8 @@ const REFERENCE: &str = include_str!("../../docs/reference.md");
 /// A metric's type and labels, by its name.
 type Metrics = BTreeMap<String, (String, BTreeSet<String>)>;
 
-/// Each item in backquotes in the first cell of a row of the section's tables, with the second cell.
+/// Returns each backquoted item in the first column of the section's tables, with the cell beside
+/// it.
 fn rows(section: &str) -> Vec<(&'static str, &'static str)> {
     let section = REFERENCE.split("\n## ").find(|it| it.starts_with(section)).unwrap();
     let rows = section.lines().filter_map(|line| line.strip_prefix('|')?.split_once('|'));
@@ -50,7 +51,7 @@ fn serving() -> Runtime {
     builder.serve_registry(prometheus::Registry::new()).build().unwrap()
 }
 
-/// A scrape could not show a metric that only some other state brings out.
+/// This reads the source, since a scrape would miss a metric that appears only in some other state.
 #[test]
 fn the_metrics_are_those_that_the_code_names() {
     let code = [

@@ -10,7 +10,7 @@ import * as threads from "./threads.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 10_000;
-/** Polls over which utilisation, and the share of time blocked, are worked out. */
+/** The number of polls over which utilisation and the share of time blocked are averaged. */
 const [UTILISATION_POLLS, BLOCKED_POLLS] = [5, 60];
 
 // A view loads what it needs beyond the overview, and renders the state.
@@ -32,7 +32,7 @@ function readRoute() {
 
 /** The JSON at `path`, or null if there is none. */
 async function get(path) {
-  // Not the page's own address, since `fetch` refuses one that carries a password.
+  // The base is not the page's own URL, since `fetch` refuses one that carries a password.
   const response = await fetch(new URL(path, location.origin + location.pathname), {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });

@@ -112,7 +112,7 @@ export function stallDetail(stall, now) {
   );
 }
 
-/** `stall` is the site's newest that is still kept. Without one, `sample` is its heaviest stack. */
+/** `stall` is the site's newest stored stall. If there is none, `sample` is its heaviest stack. */
 export function siteDetail(site, { stall, sample }, now, allSeconds) {
   if (!site) {
     const why =

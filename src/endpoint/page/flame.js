@@ -14,7 +14,7 @@ export async function load(_, get) {
 
 const box = (name, rest) => ({ name, seconds: 0, causes: new Map(), children: new Map(), ...rest });
 
-/** The frames from the handler inwards. Those that only led to the application's code say nothing. */
+/** Returns the frames from the handler inwards, without those that only lead to the application. */
 function pathOf(sample, frames) {
   const inwards = sample.frames.map((index) => frames[index]).reverse();
   const path = inwards.slice(
@@ -48,7 +48,7 @@ function grow({ frames, samples }) {
 
 const mainCause = ({ causes }) => [...causes].sort((a, b) => b[1] - a[1])[0]?.[0] ?? "plain";
 
-/** A function with only its type or module, which is what fits in a box. */
+/** Shortens a function's path to its type or module and its name, to fit in a box. */
 function shorten(name) {
   const withoutTrait = name.replace(/^<([^<> ]+).*>::/, "$1::");
   const parts = withoutTrait.replace(/<.*>/, "").split("::").filter(Boolean);
@@ -95,7 +95,7 @@ export function render({ profile, zoom = [], search = "" }, update) {
             : shorten(node.name),
       ),
     );
-    // In the order of their names, so that boxes keep their places as the figures change.
+    // Boxes are sorted by name, so that they keep their places as the figures change.
     for (const key of isAbove ? [zoom[path.length]] : [...node.children.keys()].sort()) {
       const child = node.children.get(key);
       const share = isAbove ? 1 : (width * child.seconds) / node.seconds;

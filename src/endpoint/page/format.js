@@ -35,7 +35,7 @@ export const place = ({ file, line }) => (file && line ? `${file}:${line}` : (fi
 export const functionOf = (frame) =>
   frame.function ?? `${frame.module ?? "unknown"}+0x${frame.offset.toString(16)}`;
 
-/** What a loop was doing, to follow "blocked for 2 s". */
+/** Says what a loop was doing, in words that can follow "blocked for 2 s". */
 export const CAUSES = {
   cpu: "computing",
   sleep: "sleeping",

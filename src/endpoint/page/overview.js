@@ -125,7 +125,7 @@ function stallList(title, stalls, { chosen, overview: { now } }) {
         : h("span.clip", stall.handler),
       h("span.push.small.soft.figure", `${whereOf(stall)} · ${ago(now - stall.started_at)}`),
     );
-  // One that never ends would otherwise sink out of the list.
+  // Without this, a stall that never ends would sink out of the list.
   const newest = stalls
     .toReversed()
     .sort((a, b) => b.ongoing - a.ongoing)

@@ -37,7 +37,7 @@ export const badges = ({ cause, suspected, expected, ongoing }) => [
   ongoing && badge("bad", "ongoing"),
 ];
 
-/** The same qualifiers, for where there is only text. */
+/** Returns the same qualifiers as plain text. */
 export const qualifiers = ({ suspected, expected }) =>
   (suspected ? " (suspected)" : "") + (typeof expected === "string" ? " (expected)" : "");
 

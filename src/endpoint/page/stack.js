@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { count, functionOf, place } from "./format.js";
 
-/** Libraries' paths are long, and only their ends say anything. */
+/** Shortens a library's path, since only its end is informative. */
 const shortPlace = (frame) =>
   frame.own ? place(frame) : place(frame).split("/").slice(-2).join("/");
 
@@ -28,7 +28,7 @@ const fold = (frames, noun) =>
 export function stack({ frames, truncated, handler_frames }, blame) {
   const inHandler = frames.slice(0, handler_frames || frames.length);
   const site = inHandler.findIndex((frame) => frame.own);
-  // The innermost call and the one that the site made say most about what went on.
+  // The innermost call and the call that the site made are the most informative frames.
   const inView = (frame, index) =>
     frame.own || index === 0 || index === site - 1 || (site < 0 && index < 8);
   const rows = [];

@@ -16,7 +16,7 @@ export const healthOf = (loop) => (loop.hung ? "bad" : loop.stalled_seconds > 0 
 
 function mark(stall, now, span, chosen) {
   const end = now - stall.started_at - stall.duration_seconds;
-  // A third of the height for each factor of ten, so that short stalls show beside long ones.
+  // Each factor of ten adds a third of the height, so that short stalls show beside long ones.
   const height = Math.min(Math.max(Math.log10(stall.duration_seconds / 0.002) / 3, 0.15), 1);
   const label = `${duration(stall.duration_seconds)}, ${stall.cause}${qualifiers(stall)}`;
   const title = [label, stall.handler, stall.site?.function].filter(Boolean).join("\n");
@@ -62,7 +62,7 @@ export function timeline(state, update, legend, chosen) {
   const spans = Object.entries(SPANS).map(([name, seconds]) =>
     button(name, () => update({ span: seconds }), seconds === span),
   );
-  // Older records are let go, and a lane that is empty for that reason must not look calm.
+  // The store drops old records, and a lane that is empty for that reason must not look healthy.
   const cutShort = state.overview.forgotten && inSpan.length === stalls.length && stalls.length > 0;
   // With many loops the lanes scroll, and one that hangs must not be out of sight.
   const hungFirst = loops.length > 8 ? loops.toSorted((a, b) => b.hung - a.hung) : loops;
