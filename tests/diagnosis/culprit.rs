@@ -1,8 +1,10 @@
 //! The right cause, handler, file and line.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use loopwatch::record::{Cause, Stall, ThreadGroup, ThreadState};
 
@@ -109,23 +111,19 @@ fn the_function_that_took_longest_is_the_site_and_both_show() {
 fn time_is_split_between_computing_and_sleeping() {
     with_and_without_perf(|| {
         let runtime = runtime();
-        // The hypervisor can add to any one sleep, so the bound holds for the middle of five.
-        let times = ["a", "b", "c", "d", "e"].map(|name| {
-            run(&runtime, name, || (compute!(ms(20)), sleep(ms(80))));
+        for name in ["a", "b", "c", "d", "e"] {
+            let usage = run_measured(&runtime, name, || (compute!(ms(20)), sleep(ms(80))).1);
             let stall = the_stall_of(&runtime, name);
-            let time = stall.time;
-            assert_eq!(stall.cause, Cause::Sleep);
-            assert!(
-                (time.cpu + time.blocked + time.run_queue + time.paused - stall.duration_seconds)
-                    .abs()
-                    < 1e-6
-            );
-            time
-        });
-        let is_close = |time: &&loopwatch::record::TimeSplit| {
-            (time.cpu - 0.02).abs() < 0.002 && (time.blocked - 0.08).abs() < 0.008
-        };
-        assert!(times.iter().filter(is_close).count() >= 3, "{times:?}");
+            let (time, context) = (stall.time, format!("{:?}\n{usage:?}", stall.time));
+            let sum = time.cpu + time.blocked + time.run_queue + time.paused;
+            assert_eq!(stall.cause, Cause::Sleep, "{context}");
+            assert!((sum - stall.duration_seconds).abs() < 1e-6, "{context}");
+            let cpu = usage.cpu.as_secs_f64();
+            assert!((0.9 * cpu..1.1 * cpu).contains(&time.cpu), "{context}");
+            // A late timer makes the sleep itself longer.
+            let slept = usage.blocked().max(ms(80)).as_secs_f64();
+            assert!((0.9 * 0.08..1.1 * slept).contains(&time.blocked), "{context}");
+        }
     });
 }
 
@@ -166,29 +164,22 @@ fn of_twenty_routes_on_one_connection_the_one_that_blocks_is_named() {
 fn stalls_just_over_the_threshold_are_all_counted_and_short_handlers_are_no_site() {
     with_and_without_perf(|| {
         let (runtime, finish) = collecting(builder().threshold(ms(40)).log(false));
-        let mut overslept = 0;
-        for _ in 0..15 {
-            run(&runtime, "over", || compute!(ms(48)));
-            run(&runtime, "half", || compute!(ms(20)));
-            run(&runtime, "over", || sleep(ms(48)));
-            let start = std::time::Instant::now();
-            run(&runtime, "half", || sleep(ms(20)));
-            // A sleep whose timer the machine delays is no longer short.
-            overslept += usize::from(start.elapsed() > ms(40));
+        let mut halves = HashMap::new();
+        for round in 0..30 {
+            let work: fn(Duration) = if round % 2 == 0 { |time| compute!(time) } else { sleep };
+            run(&runtime, "over", move || work(ms(48)));
+            let name = format!("half {round}");
+            halves.insert(name.clone(), run_measured(&runtime, &name, move || work(ms(20))));
         }
         let (counted, stalls) = (stalls_counted(&runtime), finish(runtime));
-        let of = |name| stalls.iter().filter(move |stall| stall.handler.as_deref() == Some(name));
-        assert_eq!((of("over").count(), counted), (30, stalls.len() as u64));
-        assert!(
-            of("over").all(|stall| stall.site.is_some()),
-            "{:#?}",
-            of("over").find(|stall| stall.site.is_none())
-        );
-        assert!(
-            of("half").filter(|stall| stall.site.is_some()).count() <= overslept,
-            "{:#?}",
-            of("half").find(|stall| stall.site.is_some())
-        );
+        let over = stalls.iter().filter(|stall| stall.handler.as_deref() == Some("over"));
+        assert_eq!((over.clone().count(), counted), (30, stalls.len() as u64));
+        over.for_each(|stall| assert!(stall.site.is_some(), "{stall:#?}"));
+        for stall in stalls.iter().filter(|stall| stall.site.is_some()) {
+            // A sleep whose timer the machine delays is no longer short.
+            let half = stall.handler.as_ref().and_then(|name| halves.get(name));
+            assert!(half.is_none_or(|it| it.own_time() > ms(30)), "{stall:#?}\n{half:?}");
+        }
     });
 }
 
@@ -196,22 +187,31 @@ fn stalls_just_over_the_threshold_are_all_counted_and_short_handlers_are_no_site
 fn a_sleep_on_a_saturated_loop_is_blocked_from_its_start() {
     alone(|| {
         let (runtime, finish) = collecting(builder().threshold(ms(40)).log(false));
+        let (cpu_waits, mut naps) = (cpu_waits(), Vec::new());
         runtime.block_on(async {
             // Each sleep begins at another point between two of the watchdog's looks.
             for polls in 25..45 {
+                let mut waits_so_far = Vec::new();
                 for _ in 0..polls {
+                    waits_so_far.push((Instant::now(), cpu_waits()));
                     compute!(ms(1));
                     loopwatch::yield_now().await;
                 }
-                loopwatch::named("nap", async { sleep(ms(44)) }).await;
+                // The watchdog looks twice per threshold, so earlier waits do not matter.
+                let before = waits_so_far.iter().rfind(|(at, _)| at.elapsed() > ms(20)).unwrap().1;
+                let usage = loopwatch::named("nap", async { measure(|| sleep(ms(44))) }).await;
                 loopwatch::yield_now().await;
+                naps.push((usage, cpu_waits() - before));
             }
         });
-        let stalls = finish(runtime);
-        let naps = stalls.iter().filter(|stall| stall.handler.as_deref() == Some("nap"));
-        let blocked: Vec<_> = naps.map(|stall| stall.time.blocked).collect();
-        // A busy machine can keep the watchdog from seeing the start of a few.
-        assert!(blocked.iter().filter(|&&it| it > 0.036).count() >= 17, "{blocked:.3?}");
+        let mut stalls = finish(runtime);
+        stalls.retain(|stall| stall.handler.as_deref() == Some("nap"));
+        assert_eq!(stalls.len(), naps.len(), "{stalls:#?}");
+        for (stall, (usage, waited)) in stalls.iter().zip(naps) {
+            // Within 10%, less the waits for a CPU, which are never held against a handler.
+            let least = ms(44).mul_f64(0.9).saturating_sub(waited).as_secs_f64();
+            assert!(stall.time.blocked >= least, "{:?}\n{usage:?}\n{waited:?}", stall.time);
+        }
     });
 }
 

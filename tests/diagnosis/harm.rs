@@ -19,12 +19,13 @@ fn eager() -> Runtime {
     builder().threshold(ms(1)).log(false).build().unwrap()
 }
 
-/// Repeats `step` in one handler for about `length` of wall time, and checks that it was sampled.
+/// Repeats `step` in one handler for about `length`, and checks that it was sampled. On a crowded
+/// machine it goes on until it has had enough CPU time for that.
 #[track_caller]
 fn sampled_during(runtime: &Runtime, name: &str, length: Duration, step: impl Fn() + 'static) {
     run(runtime, name, move || {
-        let start = Instant::now();
-        while start.elapsed() < length {
+        let (start, cpu_before) = (Instant::now(), cpu_time());
+        while start.elapsed() < length || cpu_time() - cpu_before < length.min(ms(80)) {
             step();
         }
     });
@@ -409,7 +410,18 @@ fn ten_million_tasks_and_a_million_names_leave_memory_and_series_flat() {
 }
 
 #[test]
+fn many_runtimes_leak_no_thread_descriptor_timer_or_mapping() {
+    runtimes_leak_nothing(120, 3);
+}
+
+#[test]
+#[ignore = "takes minutes; scripts/test-slow runs it"]
 fn a_thousand_runtimes_leak_no_thread_descriptor_timer_or_mapping() {
+    runtimes_leak_nothing(1_000, 10);
+}
+
+/// Starts and drops `count` runtimes, of which one in `stall_every` stalls.
+fn runtimes_leak_nothing(count: usize, stall_every: usize) {
     with_and_without_perf(|| {
         // Threads that come and go would otherwise each leave an arena of the allocator's mapped.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
@@ -428,13 +440,13 @@ fn a_thousand_runtimes_leak_no_thread_descriptor_timer_or_mapping() {
             // Only a stall opens a perf event, maps its ring and makes a CPU timer. Were each to
             // leak one mapping, there would be more than the bound below allows.
             run(&runtime, "stall", move || {
-                compute!(ms(if number.is_multiple_of(10) { 6 } else { 0 }))
+                compute!(ms(if number.is_multiple_of(stall_every) { 6 } else { 0 }))
             });
         };
         let (threads, descriptors) = (entries("/proc/self/task"), entries("/proc/self/fd"));
-        (0..20).for_each(cycle);
+        (0..stall_every * 2).for_each(cycle);
         let mappings = lines("/proc/self/maps");
-        (0..1_000).for_each(cycle);
+        (0..count).for_each(cycle);
         wait_for(|| (entries("/proc/self/task") == threads).then_some(()));
         assert_eq!((entries("/proc/self/fd"), lines("/proc/self/timers")), (descriptors, 0));
         // libc keeps the stacks of a few threads for later ones.

@@ -1,10 +1,14 @@
 //! Nobody who is innocent is blamed.
+//!
+//! A watch that did nothing would blame nobody too. So each test also runs a guilty twin, which
+//! differs only in what makes it guilty, on the same runtime. The twin must be blamed.
 
 use std::io::BufRead;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
+use loopwatch::Runtime;
 use loopwatch::record::{Cause, Stall};
 
 use crate::compute;
@@ -28,28 +32,59 @@ fn the_short_handler_after_a_stall_is_never_blamed() {
         compute!(Duration::from_micros(100));
     }
     with_and_without_perf(|| {
-        let (runtime, finish) = collecting(builder().threshold(ms(4)).log(false));
+        const THRESHOLD: Duration = ms(4);
+        let (runtime, finish) = collecting(builder().threshold(THRESHOLD).log(false));
+        let (cpu_waits, mut usages, mut waits) = (cpu_waits(), Vec::new(), Vec::new());
         runtime.block_on(async {
             for round in 0..1_000 {
-                loopwatch::spawn_named("slow", async move { slow(round) });
+                waits.push(cpu_waits());
+                let name = format!("slow {round}");
+                let task = loopwatch::spawn_named(name, async move { measure(|| slow(round)) });
                 loopwatch::spawn_named("short", async { short() }).await.unwrap();
                 loopwatch::time::sleep(Duration::from_micros(round % 3 * 100)).await;
+                usages.push(task.await.unwrap());
             }
         });
+        let has_perf = scrape(&runtime)[r#"loopwatch_capture_source_up{source="perf"}"#] == 1.0;
         let stalls = finish(runtime);
+
         // Code that runs for the first time may really have to wait for its pages.
-        let stalls = stalls.iter().filter(|stall| stall.cause != Cause::Memory);
-        let blamed: Vec<_> =
-            stalls.filter_map(|stall| Some((stall, stall.site.as_ref()?))).collect();
-        assert!(blamed.iter().filter(|(_, site)| site.function.ends_with("::slow")).count() > 100);
-        for (stall, site) in blamed {
-            assert!(
-                stall.handler.as_deref() == Some("slow") && !site.function.ends_with("::short"),
-                "{stall}"
-            );
+        for stall in stalls.iter().filter(|stall| stall.cause != Cause::Memory) {
+            let Some(site) = &stall.site else { continue };
+            let is_slow = stall.handler.as_ref().is_some_and(|name| name.starts_with("slow "));
+            assert!(is_slow && !site.function.ends_with("::short"), "{stall} {:?}", stall.time);
             assert_ne!(stall.syscall.as_deref(), Some("epoll_wait"));
         }
+
+        // The slow handlers are the guilty twins.
+        let (mut with_site, mut undisturbed, mut missed) = (0, 0, Vec::new());
+        for (round, usage) in usages.iter().enumerate().filter(|(_, it)| it.wall > THRESHOLD) {
+            let name = Some(format!("slow {round}"));
+            let its_stalls: Vec<_> = stalls.iter().filter(|stall| stall.handler == name).collect();
+            let [stall] = its_stalls[..] else { panic!("{usage:?} has stalls {its_stalls:#?}") };
+            let has_site = stall.site.as_ref().is_some_and(|it| it.function.ends_with("::slow"));
+            with_site += usize::from(has_site);
+            // The kernel reports a wait once it ends, so the rounds on either side count too.
+            let waited = waits[(round + 2).min(999)] - waits[round.saturating_sub(1)];
+            // Without perf, a running thread is sampled at a kernel tick, which may come too late.
+            if waited < ms(1) && (has_perf || usage.blocks > 0) {
+                undisturbed += 1;
+                missed.extend((!has_site).then_some((stall, usage)));
+            }
+        }
+        // The watchdog has 2 ms to take each stack. No thread's clock shows a hypervisor's delays,
+        // so a few may be missed for no reason that the test can measure.
+        assert!(missed.len() <= 2 + undisturbed / 20, "of {undisturbed}: {missed:#?}");
+        assert!(with_site > 100, "even a crowded machine allows more than {with_site} sites");
     });
+}
+
+/// Runs a guilty twin, which must be blamed for this cause and have a site.
+#[track_caller]
+fn assert_twin_is_blamed(runtime: &Runtime, cause: Cause, twin: impl FnOnce() + 'static) {
+    run(runtime, "guilty", twin);
+    let stall = the_stall_of(runtime, "guilty");
+    assert!(stall.cause == cause && stall.site.is_some(), "{stall} {:?}", stall.time);
 }
 
 /// Runs `body`, and stops its process for two seconds once it prints "ready".
@@ -92,6 +127,7 @@ fn a_stopped_process_is_paused_has_no_site_and_is_not_aborted() {
             [(Cause::Paused, &None)]
         );
         assert!(long[0].time.paused > 1.7, "{:?}", long[0].time);
+        assert_twin_is_blamed(&runtime, Cause::Cpu, || compute!(ms(30)));
     });
 }
 
@@ -101,6 +137,7 @@ fn stopping_an_idle_loop_blames_nobody() {
         let runtime = builder().abort_after(ms(1_000)).build().unwrap();
         runtime.block_on(across_the_pause(|| loopwatch::time::sleep(ms(50))));
         assert_blameless(runtime.watch().report().stalls.iter().map(|stall| &**stall));
+        assert_twin_is_blamed(&runtime, Cause::Sleep, || sleep(LONG));
     });
 }
 
@@ -116,37 +153,39 @@ fn assert_blameless<'a>(stalls: impl IntoIterator<Item = &'a Stall>) {
     }
 }
 
-fn run_short_handlers(runtime: &loopwatch::Runtime) {
-    (0..40).for_each(|_| run(runtime, "short", || compute!(ms(3))));
+/// Runs 40 handlers that each compute for 3 ms. None may be blamed, and each that the machine held
+/// past the threshold must be a stall. Gives those stalls, with what their handlers measured.
+fn run_short_handlers(runtime: &Runtime) -> Vec<(Arc<Stall>, Usage)> {
+    let names = (0..40).map(|number| format!("short {number}"));
+    let usages: Vec<_> =
+        names.map(|name| (run_measured(runtime, &name, || compute!(ms(3))), name)).collect();
+    assert_blameless(runtime.watch().report().stalls.iter().map(|stall| &**stall));
+    let held_up = usages.into_iter().filter(|(usage, _)| usage.wall > ms(10));
+    held_up.map(|(usage, name)| (the_stall_of(runtime, &name), usage)).collect()
 }
 
 #[test]
+#[ignore = "starts CPU hogs; scripts/test runs it"]
 fn a_short_handler_beside_cpu_hogs_is_starved() {
     with_and_without_perf(|| {
-        static HOGGING: AtomicBool = AtomicBool::new(true);
         process::stay_on_one_cpu();
-        let (runtime, finish) = collecting(builder());
-        let hogs = [(); 6].map(|()| {
+        let runtime = runtime();
+        // The hogs end with this process.
+        for _ in 0..6 {
             std::thread::spawn(|| {
-                while HOGGING.load(Ordering::Relaxed) {
-                    std::hint::black_box(())
+                loop {
+                    std::hint::spin_loop()
                 }
-            })
-        });
-        run_short_handlers(&runtime);
-        HOGGING.store(false, Ordering::Relaxed);
-        hogs.into_iter().for_each(|hog| hog.join().unwrap());
-        let stalls = finish(runtime);
-        assert_blameless(&stalls);
-        assert!(
-            stalls
-                .iter()
-                .filter(
-                    |stall| stall.cause == Cause::Starved && stall.time.run_queue > stall.time.cpu
-                )
-                .count()
-                > 5
-        );
+            });
+        }
+        let mut stalls = run_short_handlers(&runtime);
+        stalls.retain(|(_, usage)| usage.run_queue > usage.wall / 2);
+        assert!(!stalls.is_empty(), "the hogs held no handler up");
+        for (stall, usage) in stalls {
+            let is_starved = stall.cause == Cause::Starved && stall.time.run_queue > stall.time.cpu;
+            assert!(is_starved, "{stall} {:?}\n{usage:?}", stall.time);
+        }
+        assert_twin_is_blamed(&runtime, Cause::Cpu, || compute!(ms(30)));
     });
 }
 
@@ -163,15 +202,22 @@ fn a_short_handler_under_a_small_quota_is_starved_by_the_quota() {
     std::fs::create_dir_all(&group).unwrap();
     let ended = process::run_in(process::this_test(group.to_str().unwrap()), || {
         std::fs::write(group.join("cgroup.procs"), std::process::id().to_string()).unwrap();
-        let (runtime, finish) = collecting(builder());
+        let runtime = runtime();
         std::fs::write(group.join(file), quota).unwrap();
-        run_short_handlers(&runtime);
-        let stalls = finish(runtime);
-        assert_blameless(&stalls);
-        let by_quota = |stall: &&Stall| {
-            stall.cause == Cause::Starved && stall.resource.as_deref() == Some("cgroup CPU quota")
-        };
-        assert!(stalls.iter().filter(by_quota).count() > 3, "{stalls:#?}");
+        let mut stalls = run_short_handlers(&runtime);
+        // The quota holds the process up for most of its period of 100 ms, and neighbours do not.
+        stalls.retain(|(_, usage)| usage.wall > ms(60));
+        assert!(!stalls.is_empty(), "the quota held no handler up");
+        for (stall, usage) in stalls {
+            let found = (stall.cause, stall.resource.as_deref());
+            let expected = (Cause::Starved, Some("cgroup CPU quota"));
+            assert_eq!(found, expected, "{:?}\n{usage:?}", stall.time);
+        }
+        run(&runtime, "guilty", || compute!(ms(30)));
+        // Reading symbols would take many seconds under the quota.
+        std::fs::write(group.join(file), if is_unified { "max" } else { "-1" }).unwrap();
+        let twin = the_stall_of(&runtime, "guilty");
+        assert!(twin.cause == Cause::Cpu && twin.site.is_some(), "{twin} {:?}", twin.time);
     });
     if let Some(ended) = ended {
         std::fs::remove_dir(group).unwrap();
@@ -205,6 +251,7 @@ fn many_small_handlers_together_are_one_overload_that_lists_them() {
             stalls[0]
         );
         assert!(stalls[0].duration_seconds > 0.99 && stalls_counted(&runtime) == 1);
+        assert_twin_is_blamed(&runtime, Cause::Sleep, || sleep(ms(300)));
     });
 }
 
@@ -219,6 +266,7 @@ fn a_task_that_yields_between_chunks_lets_the_loop_poll_between_them() {
             }
         });
         assert_blameless(runtime.watch().report().stalls.iter().map(|stall| &**stall));
+        assert_twin_is_blamed(&runtime, Cause::Sleep, || (0..4).for_each(|_| sleep(ms(210))));
     });
 }
 
@@ -227,13 +275,8 @@ fn an_idle_loop_has_no_stall_after_a_panic_an_abort_or_block_on() {
     alone(|| {
         let runtime = builder().loops(2).threshold(ms(200)).build().unwrap();
         runtime.block_on(async {
-            assert!(
-                runtime.handle().loops()[1]
-                    .spawn(async { panic!("expected") })
-                    .await
-                    .unwrap_err()
-                    .is_panic()
-            );
+            let task = runtime.handle().loops()[1].spawn(async { panic!("expected") });
+            assert!(task.await.unwrap_err().is_panic());
             let task = loopwatch::spawn(std::future::pending::<()>());
             task.abort();
             assert!(task.await.unwrap_err().is_cancelled());
@@ -247,6 +290,7 @@ fn an_idle_loop_has_no_stall_after_a_panic_an_abort_or_block_on() {
         );
         sleep(ms(500));
         assert_eq!(runtime.watch().report().stalls, []);
+        assert_twin_is_blamed(&runtime, Cause::Sleep, || sleep(ms(500)));
     });
 }
 
@@ -260,5 +304,6 @@ fn a_long_job_on_a_pool_is_no_loop_stall() {
             (report.stalls, report.slow_jobs, stalls_counted(&runtime)),
             (vec![], vec![], 0)
         );
+        assert_twin_is_blamed(&runtime, Cause::Sleep, || sleep(ms(500)));
     });
 }

@@ -15,4 +15,5 @@ mod process;
 mod settings;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod usage;
 mod watching;

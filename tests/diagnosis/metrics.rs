@@ -48,6 +48,10 @@ fn every_series_starts_at_zero_and_an_idle_loop_has_no_lag_at_all() {
                     .all(|name| after[&of_loop(name)] == before[&of_loop(name)])
             );
         }
+        // The same series move once the loop blocks.
+        run(&runtime, "guilty", || sleep(ms(600)));
+        assert_eq!(stalls_counted(&runtime), 1);
+        assert!(above(&after, &scrape(&runtime), 0, "0").0 >= 598.0);
     });
 }
 

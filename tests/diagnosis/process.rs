@@ -49,9 +49,14 @@ pub fn with_and_without_perf(body: impl FnOnce()) {
             }
             run_in(this_test(role), body);
         }
-        None => ["perf", "no perf"]
-            .into_iter()
-            .for_each(|role| drop(end_of(unprivileged(role).spawn().unwrap()).passed())),
+        None => {
+            // The two run at once, since they mostly sleep.
+            let children = ["perf", "no perf"].map(|role| unprivileged(role).spawn().unwrap());
+            let waiters = children.map(|child| std::thread::spawn(|| end_of(child)));
+            for ended in waiters.map(|waiter| waiter.join().unwrap()) {
+                print!("{}", ended.passed().stdout);
+            }
+        }
     }
 }
 

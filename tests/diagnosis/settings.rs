@@ -40,6 +40,9 @@ fn the_variable_wins_however_it_is_typed() {
         let unwatched = with_variable("LOOPWATCH_WATCH", "FALSE", runtime);
         run(&unwatched, "unseen", || std::thread::sleep(ms(50)));
         assert_eq!(unwatched.watch().report().stalls, []);
+        let watched = with_variable("LOOPWATCH_WATCH", "TRUE", runtime);
+        run(&watched, "seen", || std::thread::sleep(ms(50)));
+        the_stall_of(&watched, "seen");
     });
 }
 

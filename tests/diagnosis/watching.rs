@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use loopwatch::record::{Report, Stall};
+use loopwatch::record::{Cause, Report, Stall};
 use loopwatch::{Builder, Runtime};
 
 use crate::faults::{Fault, Planted};
 pub use crate::shared::ms;
+use crate::usage::{THIS_THREAD, run_queue_time};
+pub use crate::usage::{Usage, cpu_time, measure};
 
 /// Long enough to be the handler's own fault on a machine that is several times overloaded.
 pub const LONG: Duration = ms(150);
@@ -24,6 +26,24 @@ pub fn runtime() -> Runtime {
 /// Runs `handler` as a task of that name.
 pub fn run<T: 'static>(runtime: &Runtime, name: &str, handler: impl FnOnce() -> T + 'static) -> T {
     runtime.block_on(async { loopwatch::spawn_named(name, async { handler() }).await.unwrap() })
+}
+
+/// As [`run`], and gives what the handler measured of itself.
+pub fn run_measured(runtime: &Runtime, name: &str, handler: impl FnOnce() + 'static) -> Usage {
+    run(runtime, name, || measure(handler))
+}
+
+/// Gives a function that reads how long the calling thread and the watchdog have waited for a CPU
+/// so far. A late watchdog misses what happens meanwhile, and it cannot tell to which handler a
+/// wait between two of its looks belongs.
+pub fn cpu_waits() -> impl Fn() -> Duration {
+    let task = wait_for(|| {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+        tasks.into_iter().find(|task| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "lw-watchdog\n")
+        })
+    });
+    move || run_queue_time(THIS_THREAD) + run_queue_time(task.join("schedstat"))
 }
 
 pub fn stalls_of(runtime: &Runtime, handler: &str) -> Vec<Arc<Stall>> {
@@ -47,9 +67,30 @@ pub fn site_line(stall: &Stall) -> Option<u32> {
     stall.site.as_ref()?.line
 }
 
+/// Plants `fault`. Those that loop until a wall clock says so do little on a crowded machine, so they
+/// are repeated until the thread has computed or blocked for long enough to be sampled.
+fn plant(fault: &Fault) -> Planted {
+    let (mut planted, mut own_time) = (Planted::default(), Duration::ZERO);
+    while own_time < LONG / 2 {
+        let mut once = || planted = (fault.plant)(LONG);
+        own_time += if fault.cause == Cause::Cpu {
+            // Unlike `measure`, this needs no descriptor, and one test has none left.
+            let before = cpu_time();
+            once();
+            cpu_time() - before
+        } else if ["fsync", "many_short_sleeps"].contains(&fault.name) {
+            measure(once).own_time()
+        } else {
+            once();
+            LONG
+        };
+    }
+    planted
+}
+
 /// Plants `fault`, and checks all that the record says of it.
 pub fn check_fault(runtime: &Runtime, fault: &'static Fault) -> (Arc<Stall>, Planted) {
-    let planted = run(runtime, fault.name, || (fault.plant)(LONG));
+    let planted = run(runtime, fault.name, || plant(fault));
     let stall = the_stall_of(runtime, fault.name);
     let context = format!("{stall}\n{:?}, planted on line {}", stall.time, planted.line);
     assert!(!planted.interrupted, "{context}");

@@ -49,6 +49,10 @@ fn with_the_watch_off_no_job_is_looked_at_though_the_endpoint_answers() {
     runtime.block_on(pool.spawn(|| std::thread::sleep(Duration::from_millis(100)))).unwrap();
     assert_eq!(runtime.watch().report().slow_jobs, []);
     get(&runtime, "/healthz");
+    // The same job is reported once a watch is on.
+    let watched = Runtime::builder().loops(1).build().unwrap();
+    watched.block_on(pool.spawn(|| std::thread::sleep(Duration::from_millis(100)))).unwrap();
+    wait_until("the job was reported", || !watched.watch().report().slow_jobs.is_empty());
 }
 
 #[test]

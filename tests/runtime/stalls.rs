@@ -51,5 +51,8 @@ fn opening_ten_thousand_sockets_makes_no_stall_of_ours() {
             it.syscall.is_some() && it.time.blocked > 0.01
         };
         assert_eq!(stalls.iter().find(is_ours).map(|stall| format!("{stall:?}")), None);
+        // The same check finds a loop that does block.
+        run_on(&runtime, async { std::thread::sleep(ms(300)) });
+        assert!(runtime.watch().report().stalls.iter().any(|stall| is_ours(&stall)));
     });
 }

@@ -16,8 +16,8 @@ use crate::support::*;
 
 /// Runs `work` wrapped and unwrapped on each flavour, and hands each stall to `check` with what
 /// `work` returned.
-fn on_each<T: Send + 'static>(cause: Cause, work: fn() -> T, check: impl Fn(&Stall, T)) {
-    for flavor in FLAVORS {
+fn on_each<T: Send + 'static>(cause: Cause, work: fn() -> T, check: impl Fn(&Stall, T) + Sync) {
+    for_each_case(FLAVORS, |flavor| {
         let fixture = Fixture::new(flavor);
         for name in [Some("wrapped"), None] {
             println!("{flavor:?}, {name:?}");
@@ -33,7 +33,7 @@ fn on_each<T: Send + 'static>(cause: Cause, work: fn() -> T, check: impl Fn(&Sta
             }
             check(&stall, result);
         }
-    }
+    });
 }
 
 /// `work` returns the line on which it blocks in one call.
@@ -128,10 +128,18 @@ fn a_child_process() {
 
 #[test]
 fn fsync() {
-    let work = || (faults::ALL.iter().find(|fault| fault.name == "fsync").unwrap().plant)(LONG);
-    on_each(Cause::File, work, |stall, planted| {
+    let work = || {
+        let fault = faults::ALL.iter().find(|fault| fault.name == "fsync").unwrap();
+        // The fault loops by the wall clock, so on a crowded machine one run of it blocks little.
+        let (mut line, mut own_time) = (0, Duration::ZERO);
+        while own_time < LONG / 2 {
+            own_time += measure(|| line = (fault.plant)(LONG).line).own_time();
+        }
+        line
+    };
+    on_each(Cause::File, work, |stall, line| {
         let site = stall.site.as_ref().map(|site| site.location()).unwrap_or_default();
-        assert!(site.ends_with(&format!("faults.rs:{}", planted.line)), "{stall}");
+        assert!(site.ends_with(&format!("faults.rs:{line}")), "{stall}");
     });
 }
 
@@ -263,7 +271,7 @@ fn metric(endpoint: std::net::SocketAddr, name: &str, stall: &Stall) -> f64 {
 
 #[test]
 fn a_sleep_among_the_short_polls_of_a_saturated_worker() {
-    for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
+    for flavor in ONE_THREAD {
         let fixture = Fixture::new(flavor);
         let line = fixture.runtime.block_on(fixture.runtime.spawn(async {
             crate::innocent::saturate(2_000, Duration::from_micros(20)).await;
@@ -319,48 +327,62 @@ fn short_turns_prove_a_computation() {
     }
 }
 
-#[expect(unsafe_code, reason = "no library here has getrusage")]
-fn times_blocked() -> i64 {
-    // SAFETY: all zeroes is a valid `rusage`, which the call only fills in.
-    unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-        usage.ru_nvcsw
+/// Makes 2,000 named tasks of 500 µs ready together, and checks that none is blamed. Gives the
+/// overloads, and what the tasks measured, in the order in which they ran.
+fn run_many_short_handlers(fixture: Fixture, threshold: Duration) -> (Vec<Stall>, Vec<Usage>) {
+    let spawn = |number| {
+        let name = if number % 4 == 0 { "few" } else { "many" };
+        tokio::spawn(loopwatch::named(name, async { measure(|| spin(Duration::from_micros(500))) }))
+    };
+    let tasks = async { futures_util::future::try_join_all((0..2_000).map(spawn)).await };
+    let mut handlers = fixture.runtime.block_on(tasks).unwrap();
+    handlers.sort_by(|a, b| a.started_at.total_cmp(&b.started_at));
+    let mut stalls = fixture.finish(|| async move { guilty(|| sleep(LONG.max(threshold * 2))) });
+    for stall in stalls.iter().filter(|stall| stall.cause.blames_code()) {
+        assert!(stall.cause != Cause::Cpu || stall.suspected, "{}", describe([stall]));
+        // Any handler may really block for a while on the memory map that the tests share.
+        let has_blocked = handlers.iter().any(|it| it.overlaps(stall) && it.blocks > 0);
+        let is_named = matches!(stall.handler.as_deref(), Some("few" | "many"));
+        assert!(!is_named || has_blocked, "{}", describe([stall]));
     }
+    stalls.retain(|stall| stall.cause == Cause::Overload);
+    assert!(stalls.iter().all(|stall| stall.handler.is_none() && stall.site.is_none()));
+    (stalls, handlers)
 }
 
 #[test]
 fn many_short_handlers_are_an_overload() {
-    for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
+    // No wait for a CPU is this long, so a crowded machine does not cut the backlog into pieces.
+    const THRESHOLD: Duration = ms(200);
+    for flavor in ONE_THREAD {
+        // The scheduler must run enough tasks between two looks for I/O to pass that threshold.
+        let mut builder = flavor.builder();
+        builder.event_interval(1_000);
+        let fixture = Fixture::build(flavor, builder, |watch| watch.threshold(THRESHOLD), |it| it);
+        let (overloads, _) = run_many_short_handlers(fixture, THRESHOLD);
+        let longest = overloads.iter().max_by(|a, b| a.time.cpu.total_cmp(&b.time.cpu));
+        let longest = longest.unwrap_or_else(|| panic!("{flavor:?}: there was no overload"));
+        let names: Vec<_> = longest.contributors.iter().map(|it| &it.handler[..]).collect();
+        assert!(names.starts_with(&["many", "few"]), "{flavor:?}: {longest:#?}");
+    }
+}
+
+#[test]
+fn with_tokios_own_turns_each_unbroken_run_of_short_handlers_is_an_overload() {
+    const THRESHOLD: Duration = ms(10);
+    for flavor in ONE_THREAD {
         let fixture =
-            Fixture::with(flavor, |watch| watch.threshold(ms(10)).abort_after(LONG), |it| it);
-        // Any handler may really block for a while on the memory map that the tests share.
-        let has_blocked = || async {
-            let before = times_blocked();
-            spin(Duration::from_micros(500));
-            times_blocked() > before
-        };
-        let spawn = |number| {
-            let name = if number % 4 == 0 { "few" } else { "many" };
-            tokio::spawn(loopwatch::named(name, has_blocked()))
-        };
-        let results = fixture
-            .runtime
-            .block_on(async { futures_util::future::join_all((0..2_000).map(spawn)).await });
-        let blockers = results.into_iter().filter(|result| *result.as_ref().unwrap()).count();
-        let stalls = fixture.finish().all();
-        let is_culprit = |stall: &&Stall| stall.cause == Cause::Cpu && !stall.suspected;
-        assert!(stalls.iter().find(is_culprit).is_none(), "{flavor:?}: {stalls:?}");
-        let is_named = |stall: &&Stall| matches!(stall.handler.as_deref(), Some("few" | "many"));
-        let blamed = stalls.iter().filter(is_named).filter(|stall| stall.cause.blames_code());
-        assert!(blamed.count() <= blockers, "{flavor:?}, {blockers} blocked: {stalls:?}");
-        let backlogs = stalls.iter().filter(|stall| stall.handler.is_none());
-        let longest = backlogs.max_by(|a, b| a.time.cpu.total_cmp(&b.time.cpu)).unwrap();
-        // On a crowded machine the same backlog is rightly put down to the neighbours.
-        if longest.cause == Cause::Overload {
-            assert_eq!(longest.contributors[0].handler, "many", "{longest}");
-        } else {
-            assert!(longest.time.run_queue > longest.time.cpu / 4.0, "{longest:?}");
+            Fixture::with(flavor, |watch| watch.threshold(THRESHOLD).abort_after(ms(900)), |it| it);
+        let (overloads, handlers) = run_many_short_handlers(fixture, THRESHOLD);
+        // A handler that waits for a CPU past the threshold is a stall of its own, and ends a run.
+        let is_unbroken =
+            |a: &Usage, b: &Usage| b.ended_at() - a.started_at < THRESHOLD.as_secs_f64() * 0.75;
+        // A run this long has at least half of one of tokio's turns of 61 tasks, which is 15 ms.
+        for run in handlers.chunk_by(is_unbroken).filter(|run| run.len() > 64) {
+            let is_reported = |handler: &Usage| overloads.iter().any(|it| handler.overlaps(it));
+            let (count, first) = (run.len(), run[0]);
+            let context = format!("{flavor:?}: {count} from {first:?}\n{}", describe(&overloads));
+            assert!(run.iter().any(is_reported), "{context}");
         }
     }
 }

@@ -50,7 +50,7 @@ fn the_users_own_poll_hooks_run_too() {
 
 #[test]
 fn hooks_that_replace_ours_do_not_blind_the_watch_or_make_idleness_a_stall() {
-    for (park, unpark) in [(true, false), (false, true), (true, true)] {
+    for_each_case([(true, false), (false, true), (true, true)], |(park, unpark)| {
         let (recorder, mut builder) = (Recorder::default(), Flavor::Workers(2).builder());
         let watch = Hooks::new(recorder.watch().build().unwrap()).install(&mut builder);
         if park {
@@ -63,9 +63,9 @@ fn hooks_that_replace_ours_do_not_blind_the_watch_or_make_idleness_a_stall() {
         watch.attach(runtime.handle());
         let fixture = Fixture { runtime, watch, recorder };
         sleep(LONG);
-        assert_eq!(fixture.recorder.blamed(), []);
-        assert_catches_a_sleep(&fixture);
-    }
+        let stalls = fixture.finish(|| async { guilty(|| sleep(LONG)) });
+        assert!(stalls.iter().all(|stall| !stall.cause.blames_code()), "{}", describe(&stalls));
+    });
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn watch_current_outside_a_runtime_says_so() {
 
 #[test]
 fn the_watch_lasts_as_long_as_the_runtime_and_no_longer() {
-    for flavor in FLAVORS {
+    for_each_case(FLAVORS, |flavor| {
         let held = Arc::new(());
         let in_callback = held.clone();
         let keep = |watch: loopwatch::Builder<_>| watch.on_stall_end(move |_| _ = &in_callback);
@@ -114,18 +114,18 @@ fn the_watch_lasts_as_long_as_the_runtime_and_no_longer() {
         recorder.take_of(Cause::Sleep);
         drop(runtime);
         wait_for("the callback to be dropped", || (Arc::strong_count(&held) == 1).then_some(()));
-    }
+    });
 }
 
 #[test]
 fn a_stall_just_before_the_runtime_shuts_down_is_ended_and_told() {
     // The watchdog's next sample may fall before the shutdown, so one round would show little.
-    for flavor in FLAVORS.repeat(3) {
+    for_each_case(FLAVORS.repeat(3), |flavor| {
         let fixture = Fixture::new(flavor);
         let line = fixture.run(None, || line_of!(sleep(LONG)));
         drop(fixture.runtime);
         assert_site(&fixture.recorder.take_of(Cause::Sleep), file!(), line);
-    }
+    });
 }
 
 #[test]

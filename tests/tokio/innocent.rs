@@ -1,4 +1,7 @@
 //! What is no stall, or no more than suspected.
+//!
+//! A watch that did nothing would blame nobody too. So each test ends with a guilty twin on the same
+//! runtime, which differs only in what makes it guilty. The twin must be blamed.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -30,17 +33,34 @@ async fn requeue() {
     .await;
 }
 
+async fn sleeping_twin() {
+    guilty(|| sleep(LONG));
+}
+
+async fn computing_twin() {
+    guilty(|| spin(ms(100)));
+}
+
 #[track_caller]
-fn assert_none(stalls: &[Stall]) {
-    assert!(stalls.is_empty(), "{}\n{:#?}", stalls[0], stalls[0]);
+fn assert_none_is_blamed(stalls: &[Stall]) {
+    let blamed = describe(stalls.iter().filter(|stall| stall.cause.blames_code()));
+    assert!(blamed.is_empty(), "{blamed}");
+}
+
+/// A crowded machine may starve any task, and that is the only stall that this allows.
+#[track_caller]
+fn assert_only_the_machine_stalled(stalls: &[Stall]) {
+    let is_ours = |stall: &&Stall| !matches!(stall.cause, Cause::Starved | Cause::Paused);
+    let ours = describe(stalls.iter().filter(is_ours));
+    assert!(ours.is_empty(), "{ours}");
 }
 
 #[test]
 fn an_idle_runtime_also_after_a_panic_and_a_cancellation() {
-    for flavor in FLAVORS {
-        // Printing a panic's backtrace is real work, and is no part of this.
+    for_each_case(FLAVORS, |flavor| {
         let fixture = Fixture::new(flavor);
         fixture.runtime.block_on(async {
+            // Printing a panic's backtrace is real work, so this panic prints nothing.
             let panic = || async { std::panic::resume_unwind(Box::new(())) };
             assert!(tokio::spawn(panic()).await.is_err());
             assert!(tokio::spawn(loopwatch::named("panics", panic())).await.is_err());
@@ -49,13 +69,13 @@ fn an_idle_runtime_also_after_a_panic_and_a_cancellation() {
             task.abort();
             tokio::time::sleep(LONG).await;
         });
-        assert_none(&fixture.finish().blamed());
-    }
+        assert_none_is_blamed(&fixture.finish(sleeping_twin));
+    });
 }
 
 #[test]
 fn a_job_on_a_blocking_thread() {
-    for flavor in FLAVORS {
+    for_each_case(FLAVORS, |flavor| {
         let fixture = Fixture::new(flavor);
         fixture.runtime.block_on(async {
             let wrapped = loopwatch::named("waits", async { spawn_blocking(|| sleep(LONG)).await });
@@ -63,15 +83,14 @@ fn a_job_on_a_blocking_thread() {
                 tokio::join!(tokio::spawn(wrapped), spawn_blocking(|| spin(ms(100))));
             assert!(slept.is_ok() && spun.is_ok());
         });
-        assert_none(&fixture.finish().blamed());
-    }
+        assert_none_is_blamed(&fixture.finish(sleeping_twin));
+    });
 }
 
 #[test]
 fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
-    for flavor in [Flavor::Workers(1), Flavor::Workers(2), Flavor::NoHooks(1)] {
-        for busy_tasks in [0, 2] {
-            println!("{flavor:?}, {busy_tasks}");
+    for busy_tasks in [0, 2] {
+        for_each_case([Flavor::Workers(1), Flavor::Workers(2), Flavor::NoHooks(1)], |flavor| {
             let fixture = Fixture::new(flavor);
             for _ in 0..busy_tasks {
                 fixture.runtime.spawn(saturate(usize::MAX, Duration::from_micros(10)));
@@ -80,57 +99,49 @@ fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
                 fixture.run(name, || block_in_place(|| sleep(ms(100))));
                 fixture.run(name, || block_in_place(|| spin(ms(60))));
                 // The thread that gave its worker away may be the one that runs this.
-                fixture
-                    .runtime
-                    .block_on(fixture.runtime.spawn_blocking(|| sleep(ms(100))))
-                    .unwrap();
+                let job = fixture.runtime.spawn_blocking(|| sleep(ms(100)));
+                fixture.runtime.block_on(job).unwrap();
             }
-            assert_none(&fixture.finish().blamed());
-        }
+            assert_none_is_blamed(&fixture.finish(sleeping_twin));
+        });
     }
 }
 
 #[test]
 fn block_in_place_with_no_thread_to_take_over() {
-    let (recorder, mut builder) = (Recorder::default(), Flavor::Workers(1).builder());
-    let watch =
-        loopwatch::tokio::Hooks::new(recorder.watch().build().unwrap()).install(&mut builder);
-    let runtime = builder.max_blocking_threads(1).build().unwrap();
-    watch.attach(runtime.handle());
-    let fixture = Fixture { runtime, watch, recorder };
+    let mut builder = Flavor::Workers(1).builder();
+    builder.max_blocking_threads(1);
+    let fixture = Fixture::build(Flavor::Workers(1), builder, |watch| watch, |hooks| hooks);
     let (release, is_released) = std::sync::mpsc::channel::<()>();
     fixture.runtime.spawn_blocking(move || is_released.recv());
     for name in [Some("hands over"), None] {
         fixture.run(name, || block_in_place(|| sleep(LONG)));
     }
     drop(release);
-    assert_none(&fixture.finish().blamed());
+    assert_none_is_blamed(&fixture.finish(sleeping_twin));
 }
 
 #[test]
 fn the_caller_of_block_on_before_and_after() {
-    for flavor in FLAVORS {
+    for_each_case(FLAVORS, |flavor| {
         let fixture = Fixture::new(flavor);
         sleep(LONG);
         fixture.runtime.block_on(async { tokio::time::sleep(ms(5)).await });
         spin(ms(100));
         fixture.runtime.block_on(async {});
         sleep(LONG);
-        assert_none(&fixture.finish().blamed());
-    }
+        assert_none_is_blamed(&fixture.finish(sleeping_twin));
+    });
 }
 
 #[test]
 fn a_saturated_worker_whose_turns_are_short() {
-    for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
-        let fixture = Fixture::new(flavor);
-        let each = Duration::from_micros(20);
+    for flavor in ONE_THREAD {
+        let (fixture, each) = (Fixture::new(flavor), Duration::from_micros(20));
         let wrapped = fixture.runtime.spawn(loopwatch::named("wrapped", saturate(3_000, each)));
         fixture.runtime.block_on(wrapped).unwrap();
         fixture.runtime.block_on(fixture.runtime.spawn(saturate(3_000, each))).unwrap();
-        let mut stalls = fixture.finish().all();
-        stalls.retain(|stall| !matches!(stall.cause, Cause::Starved | Cause::Paused));
-        assert_none(&stalls);
+        assert_only_the_machine_stalled(&fixture.finish(computing_twin));
     }
 }
 
@@ -140,35 +151,37 @@ fn a_named_task_that_yields_between_pieces_of_its_work_is_no_overload() {
         let fixture = Fixture::new(flavor);
         let task = fixture.runtime.spawn(loopwatch::named("pieces", saturate(150, THRESHOLD / 10)));
         fixture.runtime.block_on(task).unwrap();
-        let mut stalls = fixture.finish().all();
-        stalls.retain(|stall| !matches!(stall.cause, Cause::Starved | Cause::Paused));
-        assert_none(&stalls);
+        assert_only_the_machine_stalled(&fixture.finish(computing_twin));
     }
 }
 
 #[test]
 fn sixty_short_polls_are_never_more_than_suspected() {
-    for (step, sleeps) in [(spin as fn(Duration), false), (sleep, true)] {
-        for flavor in [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)] {
+    for step in [spin as fn(Duration), sleep] {
+        for_each_case(ONE_THREAD, |flavor| {
             let fixture = Fixture::new(flavor);
             let task = fixture.runtime.spawn(async move {
-                let mut held_up = 0;
+                let mut polls = Vec::new();
                 for _ in 0..200 {
-                    let start = std::time::Instant::now();
-                    step(ms(1));
-                    held_up += usize::from(sleeps && start.elapsed() > THRESHOLD * 3 / 4);
+                    polls.push(measure(|| step(ms(1))));
                     requeue().await;
                 }
-                held_up
+                polls
             });
-            // A sleep whose timer the machine delays is no longer short.
-            let held_up = fixture.runtime.block_on(task).unwrap();
-            let (suspected, proved): (Vec<_>, _) =
-                fixture.finish().blamed().into_iter().partition(|stall| stall.suspected);
-            assert!(proved.len() <= held_up, "{proved:#?}");
-            assert_eq!(suspected.is_empty(), flavor.is_exact(), "{flavor:?}");
+            let polls = fixture.runtime.block_on(task).unwrap();
+            let stalls = fixture.finish(|| async move { guilty(|| step(ms(100))) });
+            let blamed = stalls.iter().filter(|stall| stall.cause.blames_code());
+            let (suspected, proved): (Vec<_>, Vec<_>) = blamed.partition(|stall| stall.suspected);
+            for stall in proved {
+                // A sleep whose timer the machine delays is no longer short.
+                let its_polls = polls.iter().filter(|poll| poll.overlaps(stall));
+                let longest = its_polls.max_by_key(|poll| poll.own_time());
+                let was_long = longest.is_some_and(|poll| poll.own_time() > THRESHOLD * 3 / 4);
+                assert!(was_long, "{}{longest:?}", describe([stall]));
+            }
+            assert_eq!(suspected.is_empty(), flavor.is_exact(), "{}", describe(&stalls));
             assert!(suspected.iter().all(|stall| stall.to_string().contains("suspected")));
-        }
+        });
     }
 }
 
@@ -182,18 +195,18 @@ fn short_turns_clear_short_polls_of_suspicion() {
         }
     });
     fixture.runtime.block_on(task).unwrap();
-    assert_none(&fixture.finish().blamed());
+    assert_none_is_blamed(&fixture.finish(computing_twin));
 }
 
 #[test]
 fn expected_blocking() {
-    for flavor in FLAVORS {
+    for_each_case(FLAVORS, |flavor| {
         let fixture = Fixture::new(flavor);
         for name in [Some("means it"), None] {
             fixture.run(name, || loopwatch::expect_blocking("on purpose", || sleep(ms(100))));
         }
-        assert_none(&fixture.finish().blamed());
-    }
+        assert_none_is_blamed(&fixture.finish(sleeping_twin));
+    });
 }
 
 #[test]

@@ -63,10 +63,10 @@ fn a_worker_that_changes_threads_keeps_its_busy_time() {
 
 #[test]
 fn a_blocked_worker_has_lag_and_an_idle_one_has_none() {
-    for flavor in ONE_WORKER {
+    for_each_case(ONE_WORKER, |flavor| {
         let [busy, late, _] = during(flavor, async { std::thread::sleep(ms(1_000)) });
         assert!(busy > 0.7 && late > 0.4, "{flavor:?}: {busy}, {late}");
         let [busy, _, all] = during(flavor, async { tokio::time::sleep(ms(1_000)).await });
         assert!(busy < all / 2.0, "{flavor:?}: {busy} of {all}");
-    }
+    });
 }

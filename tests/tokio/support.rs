@@ -2,7 +2,10 @@
 
 #[path = "../shared/mod.rs"]
 mod shared;
+#[path = "../diagnosis/usage.rs"]
+mod usage;
 
+use std::fmt::Debug;
 use std::hint::black_box;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,12 +13,12 @@ use std::time::{Duration, Instant};
 use loopwatch::record::{Cause, Stall};
 use loopwatch::tokio::{Hooks, TokioWatch};
 use loopwatch::{Builder, Watch};
-use rustix::time::{ClockId, clock_gettime};
 pub use shared::*;
 use tokio::runtime::Runtime;
+pub use usage::*;
 
 pub const THRESHOLD: Duration = ms(20);
-/// Long enough for a watchdog on a crowded machine to get a look in.
+/// Long enough for the watchdog to take a stack, even on a crowded machine.
 pub const LONG: Duration = ms(300);
 /// Under `--cfg tokio_unstable`, the hooks time every task.
 pub const EXACT: bool = cfg!(tokio_unstable);
@@ -29,10 +32,6 @@ macro_rules! line_of {
 }
 pub(crate) use line_of;
 
-pub fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
-}
-
 /// Computes for `time` of the thread's own CPU time.
 #[inline(never)]
 pub fn spin(time: Duration) {
@@ -42,7 +41,7 @@ pub fn spin(time: Duration) {
     }
 }
 
-/// The final records of one watch's stalls. Other tests' are in the same process's report.
+/// Keeps the final records of one watch's stalls. The process's report has other tests' too.
 #[derive(Clone, Default)]
 pub struct Recorder(Arc<Mutex<Vec<Stall>>>);
 
@@ -57,18 +56,13 @@ impl Recorder {
         self.0.lock().unwrap().clone()
     }
 
-    pub fn blamed(&self) -> Vec<Stall> {
-        self.all().into_iter().filter(|stall| stall.cause.blames_code()).collect()
-    }
-
-    /// Waits for a stall that `is_it`, and takes it with all the others recorded so far.
+    /// Waits for a stall that matches, and gives it. The others recorded so far are discarded.
     #[track_caller]
     pub fn take(&self, is_it: impl Fn(&Stall) -> bool) -> Stall {
         let deadline = Instant::now() + Duration::from_secs(30);
         wait_for("a stall", || {
             let all = self.all();
-            let lines: Vec<_> = all.iter().map(Stall::to_string).collect();
-            assert!(Instant::now() < deadline, "recorded only:\n{}", lines.join("\n"));
+            assert!(Instant::now() < deadline, "recorded only:\n{}", describe(&all));
             all.into_iter().find(&is_it).inspect(|_| self.0.lock().unwrap().clear())
         })
     }
@@ -89,6 +83,9 @@ pub enum Flavor {
 
 pub const FLAVORS: [Flavor; 3] = [Flavor::Workers(2), Flavor::CurrentThread, Flavor::NoHooks(2)];
 
+/// The flavours in which one thread runs every task.
+pub const ONE_THREAD: [Flavor; 3] = [Flavor::Workers(1), Flavor::CurrentThread, Flavor::NoHooks(1)];
+
 impl Flavor {
     pub fn builder(self) -> tokio::runtime::Builder {
         let mut builder = match self {
@@ -108,6 +105,24 @@ impl Flavor {
     }
 }
 
+/// Runs `test` for all the cases at once, since they mostly sleep. Each thread is named for its case.
+pub fn for_each_case<T: Debug + Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| {
+        for case in cases {
+            let thread = std::thread::Builder::new().name(format!("{case:?}"));
+            thread.spawn_scoped(scope, || test(case)).unwrap();
+        }
+    });
+}
+
+/// Runs `work` under a frame by which [`Fixture::finish`] knows the guilty twin's stall.
+#[inline(never)]
+pub fn guilty(work: impl FnOnce()) {
+    work();
+    black_box(());
+}
+
+/// A tokio runtime with a watch attached.
 pub struct Fixture {
     pub runtime: Runtime,
     pub watch: TokioWatch,
@@ -124,7 +139,17 @@ impl Fixture {
         settings: impl FnOnce(Builder<Watch>) -> Builder<Watch>,
         hooks: impl FnOnce(Hooks) -> Hooks,
     ) -> Self {
-        let (recorder, mut builder) = (Recorder::default(), flavor.builder());
+        Self::build(flavor, flavor.builder(), settings, hooks)
+    }
+
+    /// As [`Self::with`], from the flavour's builder with further settings of tokio's.
+    pub fn build(
+        flavor: Flavor,
+        mut builder: tokio::runtime::Builder,
+        settings: impl FnOnce(Builder<Watch>) -> Builder<Watch>,
+        hooks: impl FnOnce(Hooks) -> Hooks,
+    ) -> Self {
+        let recorder = Recorder::default();
         let watch = settings(recorder.watch()).build().unwrap();
         let watch = match flavor {
             Flavor::NoHooks(_) => TokioWatch::from(watch),
@@ -148,13 +173,24 @@ impl Fixture {
         self.runtime.block_on(task).unwrap()
     }
 
-    /// Shuts down, and gives every stall that there was.
-    pub fn finish(self) -> Recorder {
-        // A callback's thread may be slow, but the order of its calls is kept.
-        let last = self.watch.clone();
+    /// Runs the test's guilty twin in a named task and in an unnamed one, and requires that both are
+    /// blamed. Then it shuts down, and gives every other stall that there was.
+    ///
+    /// The twin must do its blocking inside [`guilty`].
+    #[track_caller]
+    pub fn finish<F>(self, twin: impl Fn() -> F) -> Vec<Stall>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.runtime.block_on(self.runtime.spawn(loopwatch::named("twin", twin()))).unwrap();
+        self.runtime.block_on(self.runtime.spawn(twin())).unwrap();
         drop(self.runtime);
+
+        // Callbacks keep their order, so one more stall marks the end of the runtime's.
+        self.watch.report();
+        self.watch.set_threshold(THRESHOLD).unwrap();
         std::thread::spawn(move || {
-            let thread = last.register_thread().unwrap();
+            let thread = self.watch.register_thread().unwrap();
             thread.begin("the last");
             std::thread::sleep(THRESHOLD * 2);
         })
@@ -162,9 +198,29 @@ impl Fixture {
         .unwrap();
         let is_last = |stall: &Stall| stall.handler.as_deref() == Some("the last");
         wait_for("the last stall", || self.recorder.all().into_iter().find(is_last));
-        self.recorder.0.lock().unwrap().retain(|stall| !is_last(stall));
-        self.recorder
+
+        let is_twin = |stall: &Stall| {
+            let mut frames = stall.stacks.iter().take(1).flat_map(|stack| &stack.frames);
+            stall.site.is_some() && frames.any(|frame| frame.name().contains("support::guilty"))
+        };
+        let (twins, others): (Vec<_>, Vec<_>) =
+            self.recorder.all().into_iter().filter(|stall| !is_last(stall)).partition(is_twin);
+        let named = twins.iter().filter(|stall| stall.handler.as_deref() == Some("twin")).count();
+        assert_eq!(
+            (named, twins.len()),
+            (1, 2),
+            "each guilty twin must be blamed once:\n{}\nThe other stalls:\n{}",
+            describe(&twins),
+            describe(&others)
+        );
+        others
     }
+}
+
+/// Each stall as it is logged, with its start and its time split.
+pub fn describe<'a>(stalls: impl IntoIterator<Item = &'a Stall>) -> String {
+    let describe = |it: &Stall| format!("{it}\n     at {:.4}: {:.4?}\n", it.started_at, it.time);
+    stalls.into_iter().map(describe).collect()
 }
 
 #[track_caller]

@@ -11,7 +11,7 @@ use crate::support::*;
 
 const LIMIT: Duration = ms(20);
 
-/// Where the work runs.
+/// Where the work runs: in the future that is under test or in a task, on either runtime.
 #[derive(Clone, Copy, Debug)]
 enum Context {
     Future,
@@ -62,21 +62,31 @@ fn expected_blocking_passes() {
     for context in CONTEXTS {
         let work = || loopwatch::expect_blocking("a fixture", || sleep(ms(60)));
         assert_eq!(verdict(context, work), None);
+        assert_ne!(verdict(context, || sleep(ms(60))), None);
     }
 }
 
 #[test]
 fn many_short_polls_and_blocking_jobs_pass() {
-    run(LIMIT, async {
-        let tasks = (0..100).map(|_| loopwatch::spawn(async { spin(ms(1)) }));
-        futures_util::future::join_all(tasks).await;
-        loopwatch::spawn_blocking(|| sleep(ms(60))).await.unwrap();
-    });
-    run_on_tokio(LIMIT, async {
-        let tasks = (0..100).map(|_| tokio::spawn(async { spin(ms(1)) }));
-        futures_util::future::join_all(tasks).await;
-        tokio::task::spawn_blocking(|| sleep(ms(60))).await.unwrap();
-    });
+    // The guilty twin has one long poll after the short ones.
+    for (last, should_pass) in [(ms(1), true), (ms(60), false)] {
+        let lengths = || std::iter::repeat_n(ms(1), 99).chain([last]);
+        let on_loopwatch = catch_unwind(|| {
+            run(LIMIT, async {
+                let tasks = lengths().map(|time| loopwatch::spawn(async move { spin(time) }));
+                futures_util::future::join_all(tasks).await;
+                loopwatch::spawn_blocking(|| sleep(ms(60))).await.unwrap();
+            })
+        });
+        let on_tokio = catch_unwind(|| {
+            run_on_tokio(LIMIT, async {
+                let tasks = lengths().map(|time| tokio::spawn(async move { spin(time) }));
+                futures_util::future::join_all(tasks).await;
+                tokio::task::spawn_blocking(|| sleep(ms(60))).await.unwrap();
+            })
+        });
+        assert_eq!([on_loopwatch.is_ok(), on_tokio.is_ok()], [should_pass; 2]);
+    }
 }
 
 #[test]
@@ -120,6 +130,7 @@ fn two_hundred_verdicts_of_each_kind_are_right_beside_cpu_hogs() {
 }
 
 #[test]
+#[ignore = "starts CPU hogs; scripts/test runs it"]
 fn verdicts_are_right_beside_cpu_hogs() {
     beside_hogs(5);
 }

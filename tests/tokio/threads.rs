@@ -18,6 +18,7 @@ fn a_handler_is_named_and_idleness_is_no_stall() {
     thread.begin("slow");
     let line = line_of!(sleep(LONG));
     thread.idle();
+    // Had the idle sleep been a stall, it would have been recorded first.
     let stall = recorder.take_of(Cause::Sleep);
     assert_eq!((stall.handler.as_deref(), stall.loop_number), (Some("slow"), thread.loop_number()));
     assert_site(&stall, file!(), line);
