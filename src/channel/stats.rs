@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::runtime::stats::Figure;
+use crate::runtime::stats::LocalCounter;
 
 static THREADS: Mutex<Vec<Weak<Gauges>>> = Mutex::new(Vec::new());
 
@@ -30,13 +30,13 @@ thread_local! {
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Gauges {
-    pub pending_bytes: Figure,
-    pub unwritable: Figure,
-    pub held_bytes: Figure,
+    pub pending_bytes: LocalCounter,
+    pub unwritable: LocalCounter,
+    pub held_bytes: LocalCounter,
 }
 
 #[inline]
-pub(super) fn adjust(gauge: impl FnOnce(&Gauges) -> &Figure, by: isize) {
+pub(super) fn adjust(gauge: impl FnOnce(&Gauges) -> &LocalCounter, by: isize) {
     // This fails only on an exiting thread, whose gauges are no longer in the totals.
     let _ = GAUGES.try_with(|gauges| gauge(gauges).add(by as u64));
 }

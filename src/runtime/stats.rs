@@ -9,9 +9,9 @@ use super::context;
 
 /// A number that only its own loop changes, so a change needs no atomic instruction.
 #[derive(Debug, Default)]
-pub struct Figure(AtomicU64);
+pub struct LocalCounter(AtomicU64);
 
-impl Figure {
+impl LocalCounter {
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
@@ -33,12 +33,12 @@ impl Figure {
 #[repr(align(128))]
 pub struct LoopStats {
     /// Tasks that were ready when the loop last polled.
-    pub ready_tasks: Figure,
-    pub timers_fired: Figure,
+    pub ready_tasks: LocalCounter,
+    pub timers_fired: LocalCounter,
     /// The sum of how long after its deadline each timer fired.
-    pub timer_lateness_nanos: Figure,
-    received_bytes: Figure,
-    sent_bytes: Figure,
+    pub timer_lateness_nanos: LocalCounter,
+    received_bytes: LocalCounter,
+    sent_bytes: LocalCounter,
 }
 
 /// The counters of each loop number. A new loop continues those of the last loop that had its
@@ -82,8 +82,8 @@ pub struct Traffic {
 
 pub fn traffic() -> Traffic {
     let loops = by_loop_number();
-    let total = |figure: fn(&LoopStats) -> &Figure, off_loop: &AtomicU64| {
-        loops.iter().map(|stats| figure(stats).get()).sum::<u64>()
+    let total = |counter: fn(&LoopStats) -> &LocalCounter, off_loop: &AtomicU64| {
+        loops.iter().map(|stats| counter(stats).get()).sum::<u64>()
             + off_loop.load(Ordering::Relaxed)
     };
     Traffic {
@@ -139,8 +139,8 @@ pub fn count_sent(bytes: usize) {
 }
 
 #[inline]
-fn count_bytes(bytes: u64, figure: impl Fn(&LoopStats) -> &Figure, off_loop: &AtomicU64) {
-    if context::with_loop(|current| figure(&current.remote.stats).add(bytes)).is_none() {
+fn count_bytes(bytes: u64, counter: impl Fn(&LoopStats) -> &LocalCounter, off_loop: &AtomicU64) {
+    if context::with_loop(|current| counter(&current.remote.stats).add(bytes)).is_none() {
         off_loop.fetch_add(bytes, Ordering::Relaxed);
     }
 }
