@@ -29,10 +29,10 @@ mod cli {
 use std::path::Path;
 use std::sync::LazyLock;
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type CommandResult = Result<(), Box<dyn std::error::Error>>;
 
 /// Stands in for the command's.
-fn print(_: &str) -> Outcome {
+fn print(_: &str) -> CommandResult {
     Ok(())
 }
 
