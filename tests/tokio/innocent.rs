@@ -37,6 +37,13 @@ async fn sleeping_twin() {
     guilty(|| sleep(LONG));
 }
 
+/// The thread that takes a worker over is not watched until it runs a hook or one of the watch's own
+/// tasks, which go out ten times a second. So this twin first leaves time for that.
+async fn twin_after_a_hand_over() {
+    tokio::time::sleep(LONG).await;
+    sleeping_twin().await;
+}
+
 async fn computing_twin() {
     guilty(|| spin(ms(100)));
 }
@@ -102,7 +109,7 @@ fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
                 let job = fixture.runtime.spawn_blocking(|| sleep(ms(100)));
                 fixture.runtime.block_on(job).unwrap();
             }
-            assert_none_is_blamed(&fixture.finish(sleeping_twin));
+            assert_none_is_blamed(&fixture.finish(twin_after_a_hand_over));
         });
     }
 }
@@ -118,7 +125,7 @@ fn block_in_place_with_no_thread_to_take_over() {
         fixture.run(name, || block_in_place(|| sleep(LONG)));
     }
     drop(release);
-    assert_none_is_blamed(&fixture.finish(sleeping_twin));
+    assert_none_is_blamed(&fixture.finish(twin_after_a_hand_over));
 }
 
 #[test]
