@@ -60,15 +60,29 @@ pub fn measure(work: impl FnOnce()) -> Usage {
     }
 }
 
-pub const THIS_THREAD: &str = "/proc/thread-self/schedstat";
+const THIS_THREAD: &str = "/proc/thread-self/schedstat";
 
 /// The calling thread's CPU time so far.
 pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
+/// Gives a function that reads how long its calling thread and the watchdog have waited for a CPU so
+/// far. A late watchdog misses what happens meanwhile, and it cannot tell to which handler a wait
+/// between two of its looks belongs.
+pub fn cpu_waits() -> impl Fn() -> Duration + Clone + Send {
+    let is_watchdog = |task: &std::path::PathBuf| {
+        std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "lw-watchdog\n")
+    };
+    let watchdog = super::shared::wait_for("the thread named lw-watchdog", || {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+        tasks.flatten().map(|task| task.path()).find(is_watchdog)
+    });
+    move || run_queue_time(THIS_THREAD) + run_queue_time(watchdog.join("schedstat"))
+}
+
 /// How long the thread with this `schedstat` file has waited for a CPU so far.
-pub fn run_queue_time(schedstat: impl AsRef<std::path::Path>) -> Duration {
+fn run_queue_time(schedstat: impl AsRef<std::path::Path>) -> Duration {
     let figures = std::fs::read_to_string(schedstat).unwrap();
     Duration::from_nanos(figures.split(' ').nth(1).unwrap().parse().unwrap())
 }

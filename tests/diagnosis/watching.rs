@@ -9,8 +9,7 @@ use loopwatch::{Builder, Runtime};
 
 use crate::faults::{Fault, Planted};
 pub use crate::shared::ms;
-use crate::usage::{THIS_THREAD, run_queue_time};
-pub use crate::usage::{Usage, cpu_time, measure};
+pub use crate::usage::{Usage, cpu_time, cpu_waits, measure};
 
 /// Long enough to be the handler's own fault on a machine that is several times overloaded.
 pub const LONG: Duration = ms(150);
@@ -31,19 +30,6 @@ pub fn run<T: 'static>(runtime: &Runtime, name: &str, handler: impl FnOnce() -> 
 /// As [`run`], and gives what the handler measured of itself.
 pub fn run_measured(runtime: &Runtime, name: &str, handler: impl FnOnce() + 'static) -> Usage {
     run(runtime, name, || measure(handler))
-}
-
-/// Gives a function that reads how long the calling thread and the watchdog have waited for a CPU
-/// so far. A late watchdog misses what happens meanwhile, and it cannot tell to which handler a
-/// wait between two of its looks belongs.
-pub fn cpu_waits() -> impl Fn() -> Duration {
-    let task = wait_for(|| {
-        let tasks = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-        tasks.into_iter().find(|task| {
-            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "lw-watchdog\n")
-        })
-    });
-    move || run_queue_time(THIS_THREAD) + run_queue_time(task.join("schedstat"))
 }
 
 pub fn stalls_of(runtime: &Runtime, handler: &str) -> Vec<Arc<Stall>> {

@@ -362,8 +362,10 @@ fn many_short_handlers_are_an_overload() {
         let (overloads, _) = run_many_short_handlers(fixture, THRESHOLD);
         let longest = overloads.iter().max_by(|a, b| a.time.cpu.total_cmp(&b.time.cpu));
         let longest = longest.unwrap_or_else(|| panic!("{flavor:?}: there was no overload"));
-        let names: Vec<_> = longest.contributors.iter().map(|it| &it.handler[..]).collect();
-        assert!(names.starts_with(&["many", "few"]), "{flavor:?}: {longest:#?}");
+        // Waits for a CPU between two named polls are listed too, and may be of any length.
+        let names = longest.contributors.iter().map(|it| &it.handler[..]);
+        let names: Vec<_> = names.filter(|name| ["many", "few"].contains(name)).collect();
+        assert_eq!(names, ["many", "few"], "{flavor:?}: {longest:#?}");
     }
 }
 

@@ -14,9 +14,19 @@ pub fn value(page: &str, name: &str, number: usize, label: &str) -> f64 {
     page.lines().find(is_it).unwrap().rsplit(' ').next().unwrap().parse().unwrap()
 }
 
-/// Seconds for which the one worker was busy while `work` ran, seconds with more than 250 ms of lag,
-/// and seconds in all.
-fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> [f64; 3] {
+/// What the metrics say of one worker over a span of time. All the figures are in seconds.
+#[derive(Debug)]
+struct Figures {
+    busy: f64,
+    /// The time with more than 250 ms of lag.
+    late: f64,
+    wall: f64,
+    /// How far the first two may be off. They rest on the watchdog's looks, which come twice per
+    /// threshold unless it or the worker waits for a CPU.
+    tolerance: f64,
+}
+
+fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> Figures {
     let fixture = Fixture::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
     fixture.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
     let number = fixture.recorder.take(|stall| stall.handler.is_some()).loop_number.unwrap();
@@ -26,10 +36,14 @@ fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> [f
         let late = bucket("le=\"+Inf\"") - bucket("le=\"0.25\"");
         [value(&page, "loopwatch_busy_seconds_total", number, ""), late]
     };
+    let cpu_waits = cpu_waits();
+    let waited_before = fixture.run(None, cpu_waits.clone());
     let (start, before) = (Instant::now(), read());
     fixture.runtime.block_on(fixture.runtime.spawn(work)).unwrap();
-    let after = read();
-    [after[0] - before[0], after[1] - before[1], start.elapsed().as_secs_f64()]
+    let (after, wall) = (read(), start.elapsed().as_secs_f64());
+    let waited = fixture.run(None, cpu_waits).saturating_sub(waited_before);
+    let tolerance = (THRESHOLD * 3 + waited).as_secs_f64();
+    Figures { busy: after[0] - before[0], late: after[1] - before[1], wall, tolerance }
 }
 
 const ONE_WORKER: [Flavor; 2] = [Flavor::Workers(1), Flavor::NoHooks(1)];
@@ -37,20 +51,20 @@ const ONE_WORKER: [Flavor; 2] = [Flavor::Workers(1), Flavor::NoHooks(1)];
 #[test]
 fn a_saturated_worker_is_busy_and_its_lag_does_not_pile_up() {
     for flavor in ONE_WORKER {
-        let [busy, late, all] = during(flavor, async {
+        let figures @ Figures { busy, late, wall, tolerance } = during(flavor, async {
             let start = Instant::now();
             while start.elapsed() < Duration::from_secs(2) {
                 crate::innocent::saturate(10, Duration::from_micros(10)).await;
             }
         });
-        assert!(busy > 1.5 && busy < all + 0.1, "{flavor:?}: {busy} of {all}");
-        assert!(late < busy / 2.0, "{flavor:?}: {late} of {busy}");
+        assert!(busy > (2.0 - tolerance).max(1.5) && busy < wall + 0.1, "{flavor:?}: {figures:?}");
+        assert!(late < tolerance.min(busy / 2.0), "{flavor:?}: {figures:?}");
     }
 }
 
 #[test]
 fn a_worker_that_changes_threads_keeps_its_busy_time() {
-    let [busy, _, all] = during(Flavor::Workers(1), async {
+    let Figures { busy, wall, .. } = during(Flavor::Workers(1), async {
         for _ in 0..10 {
             std::thread::sleep(ms(50));
             tokio::task::block_in_place(|| std::thread::sleep(ms(20)));
@@ -58,15 +72,16 @@ fn a_worker_that_changes_threads_keeps_its_busy_time() {
         }
     });
     // A thread that gave its worker away finishes the poll, so only what came before counts.
-    assert!(busy > 0.4 && busy < all, "{busy} of {all}");
+    assert!(busy > 0.4 && busy < wall, "{busy} of {wall}");
 }
 
 #[test]
 fn a_blocked_worker_has_lag_and_an_idle_one_has_none() {
     for_each_case(ONE_WORKER, |flavor| {
-        let [busy, late, _] = during(flavor, async { std::thread::sleep(ms(1_000)) });
-        assert!(busy > 0.7 && late > 0.4, "{flavor:?}: {busy}, {late}");
-        let [busy, _, all] = during(flavor, async { tokio::time::sleep(ms(1_000)).await });
-        assert!(busy < all / 2.0, "{flavor:?}: {busy} of {all}");
+        let blocked = during(flavor, async { std::thread::sleep(ms(1_000)) });
+        let tolerance = blocked.tolerance.min(0.3);
+        assert!(blocked.busy > 1.0 - tolerance && blocked.late > 0.75 - tolerance, "{blocked:?}");
+        let idle = during(flavor, async { tokio::time::sleep(ms(1_000)).await });
+        assert!(idle.busy < idle.tolerance.min(idle.wall / 2.0), "{idle:?}");
     });
 }
