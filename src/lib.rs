@@ -59,6 +59,7 @@ mod runtime;
     allow(dead_code, unused_imports, reason = "parts of it serve only loops, pools or channels")
 )]
 mod sys;
+mod target;
 #[cfg(any(feature = "runtime", feature = "tokio"))]
 pub mod testing;
 mod warning;

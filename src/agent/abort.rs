@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::sys::foreign::RawStderr;
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 use crate::watch::text;
 use crate::watch::{Event, Listener};
 
@@ -15,7 +15,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct AbortAfter(pub Duration);
 
 impl Listener for AbortAfter {
-    fn hear(&self, event: &Event) {
+    fn on_stall(&self, event: &Event) {
         let stall = &event.stall;
         // Time spent starved or paused is not the handler's fault, and a restart would not cure it.
         let hung = stall.ongoing
@@ -30,7 +30,7 @@ impl Listener for AbortAfter {
             text::stack(stall)
         );
         let (written, is_written) = mpsc::channel();
-        let _ = thread::spawn("abort", Manner::Prompt, move || {
+        let _ = thread::spawn("abort", Priority::Interactive, move || {
             written.send(RawStderr.write_all(message.as_bytes()))
         });
         let _ = is_written.recv_timeout(WRITE_TIMEOUT);

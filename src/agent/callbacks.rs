@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::{fmt, io};
 
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 use crate::watch::record::Stall;
 use crate::watch::{Event, Flush, Listener, WatchHandle};
 
@@ -41,7 +41,7 @@ impl Callbacks {
             return Ok(None);
         }
         let (calls, waiting) = mpsc::sync_channel(QUEUE_SIZE);
-        thread::spawn("callbacks", Manner::Background, move || {
+        thread::spawn("callbacks", Priority::Background, move || {
             for call in waiting {
                 let Call::Stall { stall, is_new } = call else { continue };
                 let starts = self.on_start.iter().filter(|_| is_new);
@@ -57,7 +57,7 @@ impl Callbacks {
 }
 
 impl Listener for CallbackQueue {
-    fn hear(&self, event: &Event) {
+    fn on_stall(&self, event: &Event) {
         let Event { stall, is_new, .. } = event;
         let is_wanted = stall.pool.is_none()
             && ((*is_new && self.wants_starts) || (!stall.ongoing && self.wants_ends));

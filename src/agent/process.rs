@@ -4,12 +4,12 @@ use parking_lot::Mutex;
 
 use super::Error;
 use crate::export::Log;
-use crate::watch::{WatchHandle, Watchdog};
+use crate::watch::{WatchHandle, WatchThreads};
 
 struct ProcessWatchdog {
     pid: u32,
     guards: usize,
-    watchdog: Watchdog,
+    watchdog: WatchThreads,
     log: Log,
 }
 
@@ -38,7 +38,7 @@ impl WatchdogGuard {
             }
             Some(running) => running,
             none => {
-                let started = Log::start().and_then(|log| Ok((log, Watchdog::start(perf)?)));
+                let started = Log::start().and_then(|log| Ok((log, WatchThreads::start(perf)?)));
                 let (log, watchdog) =
                     started.map_err(|cause| Error::new("starting the watchdog", cause))?;
                 none.insert(ProcessWatchdog { pid: std::process::id(), guards: 0, watchdog, log })

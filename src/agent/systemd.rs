@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, io, process};
 
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 
 /// Several pings fit in one of systemd's periods, so that a late one does not get the service
 /// killed.
@@ -35,7 +35,7 @@ impl SystemdNotifier {
         let (socket, manager) = (UnixDatagram::unbound()?, address(&path)?);
         socket.set_nonblocking(true)?;
         let (stop, stopped) = mpsc::channel();
-        thread::spawn("systemd", Manner::Prompt, move || {
+        thread::spawn("systemd", Priority::Interactive, move || {
             loop {
                 if is_healthy() {
                     // The manager may be busy or re-executing, and will get the next one.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tracing::Dispatch;
 
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 use crate::warning::{self, Plain};
 
 const MAX_WAITING: usize = 8;
@@ -24,7 +24,7 @@ static QUEUE: LazyLock<SyncSender<(Option<Dispatch>, String)>> = LazyLock::new(|
     let (queue, waiting) = sync_channel(MAX_WAITING);
     // If the thread cannot start, the queue closes and warnings are dropped. The metrics still
     // count them.
-    let _ = thread::spawn("channel-log", Manner::Background, || write(waiting));
+    let _ = thread::spawn("channel-log", Priority::Background, || write(waiting));
     queue
 });
 

@@ -12,7 +12,7 @@ use super::routes::Routes;
 use crate::metrics::Collector;
 use crate::net::{Shutdown, TcpListener};
 use crate::runtime::{self, Group};
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 use crate::watch::WatchHandle;
 
 /// A listening endpoint. Dropping it closes the port.
@@ -33,7 +33,7 @@ impl Endpoint {
         let (listener, group) = (TcpListener::bind(address)?, Group::start(1, None)?);
         let (address, stop) = (listener.local_addr()?, Shutdown::new());
         let (access, stopped) = (Access::new(address.ip(), token.clone()), stop.clone());
-        let thread = thread::spawn("endpoint", Manner::Prompt, move || {
+        let thread = thread::spawn("endpoint", Priority::Interactive, move || {
             group.block_on(async {
                 runtime::spawn(connections::serve(
                     listener,

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::runtime::time::sleep;
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -55,7 +55,7 @@ impl<T: Clone + Send + 'static> SingleFlight<T> {
                 Some(_) => {}
                 None => {
                     let work = work.clone();
-                    let thread = thread::spawn(self.thread_name, Manner::Background, || {
+                    let thread = thread::spawn(self.thread_name, Priority::Background, || {
                         let result = work();
                         (Instant::now(), result)
                     });

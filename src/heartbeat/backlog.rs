@@ -1,18 +1,18 @@
-//! Follows lag that passes the threshold with no one dispatch to blame, and who took the time.
+//! Tracks a backlog: lag that passes the threshold with no one dispatch to blame.
 
 use super::name::HandlerName;
-use super::span::{Span, SpanKind};
+use super::stall::{StallInterval, StallKind};
 use crate::sys::clock::{Stamp, Ticks};
 
-/// Handlers whose time is tallied at once. A newcomer displaces the least.
+/// How many handlers' time is added up at once. A new one displaces the one with least time.
 const TALLIES: usize = 32;
 
 #[derive(Debug)]
 pub struct Backlog {
     /// Waiting before this moment belongs to a stall that is already counted.
     counted_until: Stamp,
-    /// The start of the episode in progress, and the last moment that its lag was too long.
-    episode: Option<(Stamp, Stamp)>,
+    /// The start of the backlog in progress, and the last moment that its lag was too long.
+    open: Option<(Stamp, Stamp)>,
     worst_lag: Ticks,
     /// Whether lag has passed the threshold since the loop last polled.
     late_this_turn: bool,
@@ -24,7 +24,7 @@ impl Backlog {
     pub fn new() -> Self {
         Self {
             counted_until: Stamp(0),
-            episode: None,
+            open: None,
             worst_lag: Ticks::ZERO,
             late_this_turn: false,
             tallies: [(HandlerName::LOOP, Ticks::ZERO); TALLIES],
@@ -32,6 +32,7 @@ impl Backlog {
         }
     }
 
+    /// Adds `time` to the handler's share of the backlog.
     pub fn charge(&mut self, handler: HandlerName, time: Ticks) {
         let tallies = &mut self.tallies[..self.tallied];
         if let Some(tally) = tallies.iter_mut().find(|tally| tally.0 == handler) {
@@ -44,42 +45,48 @@ impl Backlog {
         }
     }
 
-    /// Looks at the lag, and returns the episode so far if it is past the threshold.
-    pub fn observe(&mut self, now: Stamp, oldest: Stamp, threshold: Ticks) -> Option<Span> {
+    /// Looks at the lag, and returns the backlog so far if it is past the threshold.
+    pub fn observe(
+        &mut self,
+        now: Stamp,
+        oldest: Stamp,
+        threshold: Ticks,
+    ) -> Option<StallInterval> {
         let since = oldest.max(self.counted_until);
         if now - since <= threshold {
             return None;
         }
         self.late_this_turn = true;
-        self.worst_lag = self.episode.map_or(Ticks::ZERO, |_| self.worst_lag).max(now - since);
-        self.episode = Some((self.episode.map_or(since, |(start, _)| start), now));
-        self.span()
+        self.worst_lag = self.open.map_or(Ticks::ZERO, |_| self.worst_lag).max(now - since);
+        self.open = Some((self.open.map_or(since, |(start, _)| start), now));
+        self.stall()
     }
 
-    /// An episode ends with the first whole turn in which nothing waited too long.
+    /// A backlog ends with the first whole turn in which nothing waited too long.
     #[inline]
-    pub fn end_turn(&mut self) -> Option<Span> {
+    pub fn end_turn(&mut self) -> Option<StallInterval> {
         if std::mem::take(&mut self.late_this_turn) { None } else { self.close(Stamp(0)) }
     }
 
-    /// Ends the episode in progress, and starts none before `until`.
+    /// Ends the backlog in progress, and starts none before `until`.
     #[inline]
-    pub fn close(&mut self, until: Stamp) -> Option<Span> {
-        let span = self.episode.and_then(|_| self.span());
-        self.counted_until = self.counted_until.max(until).max(span.map_or(until, |span| span.end));
-        (self.episode, self.late_this_turn, self.tallied) = (None, false, 0);
-        span
+    pub fn close(&mut self, until: Stamp) -> Option<StallInterval> {
+        let stall = self.open.and_then(|_| self.stall());
+        self.counted_until =
+            self.counted_until.max(until).max(stall.map_or(until, |stall| stall.end));
+        (self.open, self.late_this_turn, self.tallied) = (None, false, 0);
+        stall
     }
 
-    fn span(&mut self) -> Option<Span> {
-        let (start, end) = self.episode?;
+    fn stall(&mut self) -> Option<StallInterval> {
+        let (start, end) = self.open?;
         let tallies = &mut self.tallies[..self.tallied];
         tallies.sort_unstable_by_key(|tally| std::cmp::Reverse(tally.1));
-        let kind = SpanKind::Backlog {
+        let kind = StallKind::Backlog {
             worst_lag: self.worst_lag,
             contributors: std::array::from_fn(|index| tallies.get(index).copied()),
         };
-        Some(Span { start, end, kind })
+        Some(StallInterval { start, end, kind })
     }
 }
 
@@ -90,7 +97,7 @@ mod tests {
     const THRESHOLD: Ticks = Ticks(10);
 
     #[test]
-    fn slow_turns_in_a_row_are_one_episode() {
+    fn slow_turns_in_a_row_are_one_backlog() {
         let mut backlog = Backlog::new();
         for turn in [100, 130, 160] {
             assert_eq!(backlog.observe(Stamp(turn + 5), Stamp(turn), THRESHOLD), None);
@@ -99,13 +106,13 @@ mod tests {
             assert!(backlog.observe(Stamp(turn + 30), Stamp(turn), THRESHOLD).is_some());
             assert_eq!(backlog.end_turn(), None);
         }
-        let span = backlog.end_turn().unwrap();
-        assert_eq!((span.start, span.end), (Stamp(100), Stamp(190)));
+        let stall = backlog.end_turn().unwrap();
+        assert_eq!((stall.start, stall.end), (Stamp(100), Stamp(190)));
         let [large, small] =
             [("large", 75), ("small", 15)].map(|(n, t)| Some((n.into(), Ticks(t))));
         assert_eq!(
-            span.kind,
-            SpanKind::Backlog {
+            stall.kind,
+            StallKind::Backlog {
                 worst_lag: Ticks(30),
                 contributors: [large, small, None, None, None]
             }

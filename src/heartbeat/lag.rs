@@ -1,8 +1,8 @@
-//! The account behind the lag histogram.
+//! The running totals behind the lag histogram.
 //!
 //! Lag is the age of the oldest work that may be waiting. While that work stays the same, lag
 //! rises in a straight line, so the time spent above each bucket's bound follows from the line's
-//! two ends. A thread settles the account whenever the oldest work changes, and a reader extends
+//! two ends. A thread updates the totals whenever the oldest work changes, and a reader extends
 //! the last line to the present, which is what keeps the histogram right in the middle of a stall.
 
 use std::sync::LazyLock;
@@ -21,18 +21,19 @@ pub(super) const WORDS: usize = HEAD_WORDS + BOUNDS.len();
 static BOUND_TICKS: LazyLock<[Ticks; BOUNDS.len()]> =
     LazyLock::new(|| BOUNDS.map(|bound| Duration::from_secs_f64(bound).into()));
 
-/// The words are kept as they are published: the settled time, the oldest work (zero while idle),
-/// the area under the lag in square ticks, and the time above each bound.
+/// The totals are kept in the form in which they are published. The words are: the moment up to
+/// which they count, the oldest work (zero while idle), the area under the lag in square ticks,
+/// and the time above each bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Account([u64; WORDS]);
+pub struct LagTotals([u64; WORDS]);
 
-impl Default for Account {
+impl Default for LagTotals {
     fn default() -> Self {
         Self([0; WORDS])
     }
 }
 
-impl Account {
+impl LagTotals {
     pub(super) fn unpack(words: [u64; WORDS]) -> Self {
         Self(words)
     }
@@ -43,15 +44,15 @@ impl Account {
         (self.0[1] != 0).then_some(Stamp(self.0[1]))
     }
 
-    /// Settles the time up to `now`, from which the oldest work is `oldest`. Returns the leading
+    /// Adds the time up to `now`, from which the oldest work is `oldest`. Returns the leading
     /// words, as far as any has changed.
     #[inline]
-    pub(super) fn settle(&mut self, now: Stamp, oldest: Option<Stamp>) -> &[u64] {
-        let settled = Stamp(self.0[0]);
-        let now = now.max(settled);
+    pub fn advance(&mut self, now: Stamp, oldest: Option<Stamp>) -> &[u64] {
+        let last = Stamp(self.0[0]);
+        let now = now.max(last);
         let mut changed = HEAD_WORDS;
         if let Some(was) = self.oldest() {
-            let (from, to) = (settled - was, now - was);
+            let (from, to) = (last - was, now - was);
             let area = (from.0 + to.0) as f64 / 2.0 * (to - from).0 as f64;
             self.0[2] = (f64::from_bits(self.0[2]) + area).to_bits();
             for &bound in BOUND_TICKS.iter().take_while(|&&bound| bound < to) {
@@ -63,14 +64,14 @@ impl Account {
         &self.0[..changed]
     }
 
-    /// The account as it stands at `now`, if the oldest work has not changed.
+    /// The totals as they stand at `now`, if the oldest work has not changed.
     pub fn at(mut self, now: Stamp) -> Self {
-        self.settle(now, self.oldest());
+        self.advance(now, self.oldest());
         self
     }
 
-    /// This account with the totals of another added, which has been settled as idle.
-    pub(super) fn plus(mut self, other: &Self) -> Self {
+    /// These totals with `other` added. The oldest work stays that of `self`.
+    pub fn plus(mut self, other: &Self) -> Self {
         self.0[2] = (f64::from_bits(self.0[2]) + f64::from_bits(other.0[2])).to_bits();
         self.0.iter_mut().zip(other.0).skip(HEAD_WORDS).for_each(|(total, more)| *total += more);
         self
@@ -97,14 +98,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_account_agrees_with_looking_at_every_tick() {
+    fn the_totals_agree_with_looking_at_every_tick() {
         for seed in 0..20 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut account, mut now) = (Account::default(), 1_000_000);
+            let (mut totals, mut now) = (LagTotals::default(), 1_000_000);
             let (mut above, mut area) = ([Ticks::ZERO; BOUNDS.len()], 0.0);
             for _ in 0..20 {
                 let oldest = random.bool().then(|| now - random.u64(0..200_000));
-                account.settle(Stamp(now), oldest.map(Stamp));
+                totals.advance(Stamp(now), oldest.map(Stamp));
                 for _ in 0..random.u64(0..5_000) {
                     now += 1;
                     let Some(oldest) = oldest else { continue };
@@ -113,7 +114,7 @@ mod tests {
                         total.0 += u64::from(now - oldest > bound.0);
                     }
                 }
-                let read = account.at(Stamp(now));
+                let read = totals.at(Stamp(now));
                 assert_eq!((read.above(), f64::from_bits(read.0[2])), (above, area), "seed {seed}");
             }
         }
@@ -124,14 +125,14 @@ mod tests {
     fn every_bucket_agrees_with_sampling_over_lags_of_up_to_minutes() {
         let (mut random, mut published) = (fastrand::Rng::with_seed(1), [0; WORDS]);
         let longest = Ticks::from(Duration::from_secs(200)).0;
-        let (mut account, mut now) = (Account::default(), 2 * longest);
+        let (mut totals, mut now) = (LagTotals::default(), 2 * longest);
         for _ in 0..500 {
             let mut any_time = || random.u64(0..=longest) >> random.u32(0..20);
             let (oldest, step) = (now - any_time(), any_time() / 200);
             let oldest = Some(oldest).filter(|_| random.u8(..4) > 0);
-            let changed = account.settle(Stamp(now), oldest.map(Stamp));
+            let changed = totals.advance(Stamp(now), oldest.map(Stamp));
             published[..changed.len()].copy_from_slice(changed);
-            let read = |now| Account::unpack(published).at(Stamp(now)).above();
+            let read = |now| LagTotals::unpack(published).at(Stamp(now)).above();
             let (before, samples) = (read(now), (1..=200).map(move |count| now + count * step));
             now += 200 * step;
             for ((before, after), bound) in before.into_iter().zip(read(now)).zip(*BOUND_TICKS) {
@@ -141,7 +142,7 @@ mod tests {
             }
         }
         assert!(
-            account.above()[BOUNDS.len() - 1] > Ticks::ZERO,
+            totals.above()[BOUNDS.len() - 1] > Ticks::ZERO,
             "the last bucket was never reached"
         );
     }

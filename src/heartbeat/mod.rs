@@ -1,48 +1,55 @@
-//! What a watched thread publishes: all that the watch knows of any runtime.
+//! What a watched thread publishes. This is all that the watch knows of any runtime.
 //!
-//! A thread writes its [`Heartbeat`] through its [`HeartbeatWriter`], and any thread may read it. Writing
-//! allocates nothing, locks nothing and never waits for a reader.
+//! A thread writes its [`Heartbeat`] through a [`HeartbeatWriter`], and any thread may read it.
+//! Writing allocates nothing, locks nothing and never waits for a reader. The watch only reads.
+//!
+//! # Invariant
+//! A stall is in the ring before the beat after it is published. So a reader that has seen a beat
+//! finds every stall that ended before it.
 //!
 //! `tests/loom/writer.rs` models this.
 
 mod backlog;
-pub mod bell;
 pub mod lag;
 mod name;
+mod own_frame;
 mod parking;
 pub mod registry;
+pub mod scheduler;
 mod scope;
 mod seqlock;
-mod span;
-pub mod unmarked;
+mod stall;
+pub mod waker;
 mod writer;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 pub use name::{Activity, HandlerName};
+pub use own_frame::poll_in_own_frame;
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
-pub use span::{Span, SpanKind};
+pub use stall::{OwnTime, StallInterval, StallKind};
 pub use writer::{Entered, HeartbeatWriter};
 
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::sync::{AtomicBool, AtomicU64, Ordering};
+use lag::LagTotals;
+use scheduler::{ForeignWorker, Scheduler};
 use seqlock::SeqLock;
-use unmarked::{Scheduler, Unmarked};
 
-/// Finished stalls that wait for a late watchdog. Past this many they are counted but not described.
+/// How many finished stalls can wait for a late watchdog. Older ones are counted, but not described.
 pub const RING_SIZE: u64 = 128;
 
-/// The least threshold. Every dispatch this long passes a checkpoint, which is what notes it.
+/// The least threshold. Every dispatch this long ends in a checkpoint, which is what records it.
 pub const MIN_THRESHOLD: Duration = Duration::from_millis(1);
 
 /// What kind of thread is watched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// An event loop, with its number in the process: the `loop` label.
+    /// An event loop, with its number in the process, which is the `loop` label.
     Loop(usize),
     /// A thread of the named worker pool. A long job is reported, but is no loop stall.
     Worker(Arc<str>),
@@ -58,20 +65,18 @@ impl Role {
     }
 }
 
-/// Threads that share a threshold, and whatever else the watch keeps for them: one runtime, say.
+/// Threads that are watched under the same settings, such as those of one runtime or one pool.
 #[derive(Debug)]
 pub struct WatchGroup {
     threshold: AtomicU64,
-    /// For tests, which can afford system calls: each thread calls it at its checkpoints and on
-    /// waking, with what it was doing until then.
-    pub on_lap: OnceLock<fn(Activity)>,
+    is_self_timed: AtomicBool,
 }
 
 impl WatchGroup {
     pub fn new(threshold: Duration) -> Arc<Self> {
-        let watch_group = Self { threshold: AtomicU64::new(0), on_lap: OnceLock::new() };
-        watch_group.set_threshold(threshold);
-        Arc::new(watch_group)
+        let group = Self { threshold: AtomicU64::new(0), is_self_timed: AtomicBool::new(false) };
+        group.set_threshold(threshold);
+        Arc::new(group)
     }
 
     pub fn threshold(&self) -> Ticks {
@@ -80,7 +85,13 @@ impl WatchGroup {
 
     pub fn set_threshold(&self, threshold: Duration) {
         self.threshold.store(Ticks::from(threshold.max(MIN_THRESHOLD)).0, Ordering::Relaxed);
-        bell::BELL.ring();
+        waker::WATCHDOG.wake();
+    }
+
+    /// Makes the threads that join from now on read their own clocks at each checkpoint. That costs
+    /// them a few system calls, and makes a stall's time split exact however late the watchdog is.
+    pub fn make_self_timed(&self) {
+        self.is_self_timed.store(true, Ordering::Relaxed);
     }
 }
 
@@ -92,7 +103,22 @@ pub struct Beat {
 }
 
 impl Beat {
-    /// One word, so that a reader cannot pair one dispatch's start with another's handler.
+    pub fn is_idle(self) -> bool {
+        self.activity == Activity::IDLE
+    }
+
+    /// How long the dispatch has held its thread, if that is longer than `threshold`. New work
+    /// would wait behind it, even if its blocking was declared expected.
+    pub fn overrun(self, now: Stamp, threshold: Ticks) -> Option<Ticks> {
+        Some(now - self.since).filter(|&age| !self.is_idle() && age > threshold)
+    }
+
+    /// The [`overrun`](Self::overrun), if it is a stall. Expected blocking is not.
+    pub fn stalled_for(self, now: Stamp, threshold: Ticks) -> Option<Ticks> {
+        self.overrun(now, threshold).filter(|_| !self.activity.is_expected())
+    }
+
+    /// A beat is one word, so that a reader cannot pair one dispatch's start with another's handler.
     #[inline]
     fn pack(self) -> u64 {
         self.since.0 << 16 | u64::from(self.activity.0)
@@ -105,11 +131,8 @@ impl Beat {
     }
 }
 
-/// Changes whenever the thread publishes a beat, or retires. See [`Heartbeat::mark`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark(u64, bool);
-
-/// One thread's published state. A mark's two fields come first, to share a cache line.
+/// One thread's published state. The two fields of [`Self::has_changed_since`] come first, so that
+/// they share a cache line.
 #[derive(Debug)]
 #[repr(C, align(128))]
 pub struct Heartbeat {
@@ -118,28 +141,28 @@ pub struct Heartbeat {
     /// How often the thread has stopped being idle.
     wakes: AtomicU64,
     lag: SeqLock<{ lag::WORDS }>,
-    backlog: SeqLock<{ span::WORDS }>,
+    backlog: SeqLock<{ stall::WORDS }>,
     /// How many stalls have finished. Number `n` is in `ring[n % RING_SIZE]`.
     finished: AtomicU64,
-    ring: Box<[SeqLock<{ span::WORDS }>]>,
+    ring: Box<[SeqLock<{ stall::WORDS }>]>,
     /// Stack frames above this address belong to the loop's caller, and are never to blame.
     stack_floor: AtomicU64,
     thread: Mutex<Option<Arc<ThreadFiles>>>,
     /// False while the thread does other things than this loop, as between calls of `block_on`.
     entered: AtomicBool,
-    unmarked: OnceLock<Arc<Unmarked>>,
+    foreign: Option<Box<ForeignWorker>>,
     pub serial: registry::Serial,
     pub role: Role,
     pub watch_group: Arc<WatchGroup>,
-    pub born: Stamp,
+    pub created: Stamp,
 }
 
 impl Heartbeat {
-    /// A heartbeat that nothing watches. [`registry`] makes the watched ones.
+    /// Makes a heartbeat that nothing watches. [`registry`] makes the watched ones.
     pub fn new(role: Role, watch_group: Arc<WatchGroup>) -> Self {
-        let born = Stamp::now();
+        let created = Stamp::now();
         Self {
-            beat: AtomicU64::new(Beat { since: born, activity: Activity::IDLE }.pack()),
+            beat: AtomicU64::new(Beat { since: created, activity: Activity::IDLE }.pack()),
             wakes: AtomicU64::new(0),
             lag: SeqLock::new(),
             backlog: SeqLock::new(),
@@ -149,67 +172,55 @@ impl Heartbeat {
             thread: Mutex::new(None),
             entered: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            unmarked: OnceLock::new(),
+            foreign: None,
             serial: registry::Serial::default(),
             role,
             watch_group,
-            born,
+            created,
         }
     }
 
-    /// Once this shows a later dispatch, [`Self::finished`] includes the earlier one if it stalled.
+    /// Says that the thread is a worker of another scheduler than ours.
+    pub fn scheduled_by(self, scheduler: Box<dyn Scheduler>) -> Self {
+        Self { foreign: Some(Box::new(ForeignWorker::new(scheduler))), ..self }
+    }
+
+    #[inline]
+    pub fn foreign(&self) -> Option<&ForeignWorker> {
+        self.foreign.as_deref()
+    }
+
     pub fn beat(&self) -> Beat {
-        let marked = self.marked_beat();
-        self.unmarked().map_or(marked, |unmarked| unmarked.refine(marked))
+        Beat::unpack(self.beat.load(Ordering::Acquire), Stamp::now())
     }
 
-    /// Far cheaper than [`Self::beat`], for telling that nothing has happened.
+    /// Whether the thread has published another beat, or has retired. This reads one cache line.
     #[inline]
-    pub fn mark(&self) -> Mark {
-        Mark(self.beat.load(Ordering::Acquire), self.is_retired())
+    pub fn has_changed_since(&self, beat: Beat) -> bool {
+        self.beat.load(Ordering::Acquire) != beat.pack() || self.is_retired()
     }
 
-    /// The beat as the thread wrote it.
-    fn marked_beat(&self) -> Beat {
-        let beat = Beat::unpack(self.beat.load(Ordering::Acquire), Stamp::now());
-        // An unmarked thread is retired by others, and may be in the middle of anything.
-        let is_gone = self.unmarked().is_some() && self.is_retired();
-        if is_gone { Beat { activity: Activity::IDLE, ..beat } } else { beat }
+    /// Whether the dispatch in progress has an [`overrun`](Beat::overrun).
+    pub fn is_overrunning(&self) -> bool {
+        self.beat().overrun(Stamp::now(), self.watch_group.threshold()).is_some()
     }
 
-    /// Says that the thread works for a foreign scheduler. Call it before making the writer.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "tokio is the only one"))]
-    pub fn work_for(&self, scheduler: Box<dyn Scheduler>) {
-        self.unmarked.get_or_init(|| Arc::new(Unmarked::new(scheduler)));
+    /// Returns None if the thread was descheduled in the middle of writing them.
+    pub fn lag(&self) -> Option<LagTotals> {
+        self.lag.read().map(LagTotals::unpack)
     }
 
-    #[inline]
-    pub fn unmarked(&self) -> Option<&Arc<Unmarked>> {
-        self.unmarked.get()
-    }
-
-    /// Whether the backlog that the thread last published is over, though it has not said so.
-    pub fn has_moved_on(&self) -> bool {
-        self.unmarked().is_some_and(|unmarked| unmarked.is_taken_over() || self.is_retired())
-    }
-
-    /// Whether the dispatch in progress has run past the threshold.
-    pub fn is_stalled(&self) -> bool {
-        let beat = self.beat();
-        beat.activity != Activity::IDLE && Stamp::now() - beat.since > self.watch_group.threshold()
-    }
-
-    /// None if the thread was descheduled in the middle of writing.
-    pub fn lag(&self) -> Option<lag::Account> {
-        match self.unmarked() {
-            Some(unmarked) => unmarked.whole_lag(&self.lag),
-            None => self.lag.read().map(lag::Account::unpack),
+    /// How long the thread has been busy in all, up to `now`.
+    pub fn busy_time(&self, now: Stamp) -> Option<Duration> {
+        match self.foreign() {
+            Some(worker) => Some(worker.busy_time()),
+            None => self.lag().map(|lag| lag.at(now).busy().duration()),
         }
     }
 
     /// The backlog that keeps work waiting past the threshold now, if there is one.
-    pub fn backlog(&self) -> Option<Span> {
-        self.backlog.read().and_then(Span::unpack)
+    pub fn backlog(&self) -> Option<StallInterval> {
+        self.backlog.read().and_then(StallInterval::unpack)
     }
 
     #[inline]
@@ -217,19 +228,20 @@ impl Heartbeat {
         self.wakes.load(Ordering::Relaxed)
     }
 
+    /// How many stalls the thread has put in its ring.
     pub fn finished(&self) -> u64 {
         self.finished.load(Ordering::Acquire)
     }
 
     /// Finished stall `number`, unless a later one has taken its place.
-    pub fn finished_stall(&self, number: u64) -> Option<Span> {
+    pub fn finished_stall(&self, number: u64) -> Option<StallInterval> {
         let slot = &self.ring[(number % RING_SIZE) as usize];
-        slot.read_version(number / RING_SIZE + 1).and_then(Span::unpack)
+        slot.read_version(number / RING_SIZE + 1).and_then(StallInterval::unpack)
     }
 
-    fn note_finished(&self, span: Span) {
+    fn push_finished(&self, stall: StallInterval) {
         let number = self.finished.load(Ordering::Relaxed);
-        self.ring[(number % RING_SIZE) as usize].write(&span.pack());
+        self.ring[(number % RING_SIZE) as usize].write(&stall.pack());
         self.finished.store(number + 1, Ordering::Release);
     }
 
@@ -256,6 +268,11 @@ impl Heartbeat {
 
     pub fn is_entered(&self) -> bool {
         self.entered.load(Ordering::Relaxed)
+    }
+
+    /// Says that the thread is no longer to be watched.
+    pub fn retire(&self) {
+        self.retired.store(true, Ordering::Release);
     }
 
     pub fn is_retired(&self) -> bool {

@@ -9,12 +9,12 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
-/// Distinct names that users may give. Past this, a handler is named by its place in the source.
-const MAX_GIVEN: usize = 8192;
-/// All names. Places in the source, which the program's size bounds, have the rest.
+/// How many different names users may give. Past this, a handler is named by its file and line.
+const MAX_USER_NAMES: usize = 8192;
+/// How many names there may be in all. Files and lines, which the program's size bounds, have the rest.
 const MAX_NAMES: usize = 1 << 15;
 /// Longer names are cut to this many bytes.
-const LONGEST: usize = 128;
+const MAX_LENGTH: usize = 128;
 const CACHE_SIZE: usize = 128;
 
 /// A handler's name, as stall reports give it.
@@ -35,25 +35,25 @@ pub struct Activity(pub(super) u16);
 struct Table {
     texts: Vec<&'static str>,
     numbers: HashMap<&'static str, HandlerName>,
-    given: usize,
+    user_names: usize,
 }
 
 static TABLE: LazyLock<RwLock<Table>> = LazyLock::new(|| {
     let texts = vec!["(idle)", "(event loop)", "(unnamed)", "(other)"];
-    RwLock::new(Table { texts, numbers: HashMap::new(), given: 0 })
+    RwLock::new(Table { texts, numbers: HashMap::new(), user_names: 0 })
 });
 
 thread_local! {
     static BY_TEXT: [Cell<Option<(&'static str, HandlerName)>>; CACHE_SIZE] =
         const { [const { Cell::new(None) }; CACHE_SIZE] };
-    static BY_PLACE: [Cell<(usize, HandlerName)>; CACHE_SIZE] =
+    static BY_LOCATION: [Cell<(usize, HandlerName)>; CACHE_SIZE] =
         const { [const { Cell::new((0, HandlerName::OTHER)) }; CACHE_SIZE] };
 }
 
 impl HandlerName {
     /// The runtime's own work between handlers.
     pub(crate) const LOOP: Self = Self(1);
-    /// A busy thread that does not say where one handler ends and the next begins.
+    /// The work of a thread that does not say where one handler ends and the next begins.
     pub(crate) const UNNAMED: Self = Self(2);
     const OTHER: Self = Self(3);
 
@@ -61,7 +61,7 @@ impl HandlerName {
     /// one gives the caller's file and line instead.
     #[track_caller]
     pub fn new(text: &str) -> Self {
-        let text = &text[..text.floor_char_boundary(LONGEST)];
+        let text = &text[..text.floor_char_boundary(MAX_LENGTH)];
         let index = foldhash::fast::FixedState::default().hash_one(text) as usize % CACHE_SIZE;
         if let Some((cached, name)) = BY_TEXT.with(|cache| cache[index].get())
             && cached == text
@@ -81,24 +81,24 @@ impl HandlerName {
     }
 
     #[inline]
-    pub(crate) fn at(place: &'static Location<'static>) -> Self {
-        let key = std::ptr::from_ref(place).addr();
+    pub(crate) fn at(location: &'static Location<'static>) -> Self {
+        let key = std::ptr::from_ref(location).addr();
         let index = key / 8 % CACHE_SIZE;
-        match BY_PLACE.with(|cache| cache[index].get()) {
+        match BY_LOCATION.with(|cache| cache[index].get()) {
             (cached, name) if cached == key => name,
             _ => {
-                let name = Self::of_place(place);
-                BY_PLACE.with(|cache| cache[index].set((key, name)));
+                let name = Self::of_location(location);
+                BY_LOCATION.with(|cache| cache[index].set((key, name)));
                 name
             }
         }
     }
 
     #[cold]
-    fn of_place(place: &Location<'_>) -> Self {
-        let text = format!("{}:{}", place.file(), place.line());
+    fn of_location(location: &Location<'_>) -> Self {
+        let text = format!("{}:{}", location.file(), location.line());
         // The end of a long path says the most.
-        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST))..];
+        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_LENGTH))..];
         intern(text, false).map_or(Self::OTHER, |(_, name)| name)
     }
 
@@ -108,10 +108,11 @@ impl HandlerName {
     }
 }
 
-fn intern(text: &str, given: bool) -> Option<(&'static str, HandlerName)> {
+fn intern(text: &str, is_users: bool) -> Option<(&'static str, HandlerName)> {
     let find = |table: &Table| table.numbers.get_key_value(text).map(|(text, name)| (*text, *name));
-    let full =
-        |table: &Table| table.texts.len() == MAX_NAMES || (given && table.given == MAX_GIVEN);
+    let full = |table: &Table| {
+        table.texts.len() == MAX_NAMES || (is_users && table.user_names == MAX_USER_NAMES)
+    };
     {
         let table = TABLE.read();
         let found = find(&table);
@@ -125,7 +126,7 @@ fn intern(text: &str, given: bool) -> Option<(&'static str, HandlerName)> {
             (&*Box::leak(Box::<str>::from(text)), HandlerName(table.texts.len() as u16));
         table.texts.push(text);
         table.numbers.insert(text, name);
-        table.given += usize::from(given);
+        table.user_names += usize::from(is_users);
     }
     find(&table)
 }

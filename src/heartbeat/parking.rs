@@ -2,7 +2,7 @@
 //!
 //! # Invariant
 //! Each side writes its own flag, fences, and then reads the other's. So either the watchdog sees
-//! the busy loop and stays up, or the loop sees the parked watchdog and wakes it.
+//! the busy loop and stays awake, or the loop sees the parked watchdog and wakes it.
 //!
 //! `tests/loom/heartbeat.rs` models this.
 
@@ -12,22 +12,22 @@ use crate::sys::sync::{AtomicBool, Ordering, fence};
 pub struct Parking(AtomicBool);
 
 impl Parking {
-    /// For the watchdog: whether it may park, given a fresh look at the loops.
+    /// Tells the watchdog whether it may park. `all_idle` must read the loops afresh.
     pub fn may_park(&self, all_idle: impl FnOnce() -> bool) -> bool {
         self.0.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let idle = all_idle();
         if !idle {
-            self.stay_up();
+            self.cancel();
         }
         idle
     }
 
-    pub fn stay_up(&self) {
+    pub fn cancel(&self) {
         self.0.store(false, Ordering::Relaxed);
     }
 
-    /// For a loop that has just published that it is busy: whether it must wake the watchdog.
+    /// Tells a loop that has just published that it is busy whether it must wake the watchdog.
     #[inline]
     pub fn must_wake(&self) -> bool {
         fence(Ordering::SeqCst);

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
-use super::bell::BELL;
+use super::waker::WATCHDOG;
 use super::{Heartbeat, Role, WatchGroup};
 
-/// Threads watched at once. One more runs unwatched.
+/// How many threads can be watched at once. One more runs unwatched.
 pub const MAX_THREADS: usize = 16_384;
 
 /// A heartbeat's place in the order of registration. The default comes before them all.
@@ -35,40 +34,51 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
 #[derive(Debug)]
 pub struct Registered(Arc<Heartbeat>);
 
-/// Registers a loop under the lowest free number. None if too many threads are watched.
+/// Registers a loop under the lowest free number. Returns None if too many threads are watched.
 pub fn add_loop(watch_group: &Arc<WatchGroup>) -> Option<Registered> {
-    add(watch_group, |registry| {
-        Role::Loop(registry.free_numbers.pop_first().unwrap_or_else(|| {
-            registry.next_number += 1;
-            registry.next_number - 1
-        }))
+    add(|registry| Heartbeat::new(registry.next_loop(), watch_group.clone()))
+}
+
+/// As [`add_loop`], for a worker of another scheduler than ours.
+#[cfg(feature = "tokio")]
+pub fn add_foreign_loop(
+    watch_group: &Arc<WatchGroup>,
+    scheduler: Box<dyn super::scheduler::Scheduler>,
+) -> Option<Registered> {
+    add(|registry| {
+        Heartbeat::new(registry.next_loop(), watch_group.clone()).scheduled_by(scheduler)
     })
 }
 
-/// Registers a thread of the named pool. None if too many threads are watched.
+/// Registers a thread of the named pool. Returns None if too many threads are watched.
 pub fn add_worker(watch_group: &Arc<WatchGroup>, pool: Arc<str>) -> Option<Registered> {
-    add(watch_group, |_| Role::Worker(pool))
+    add(|_| Heartbeat::new(Role::Worker(pool), watch_group.clone()))
 }
 
-fn add(
-    watch_group: &Arc<WatchGroup>,
-    role: impl FnOnce(&mut Registry) -> Role,
-) -> Option<Registered> {
+fn add(make: impl FnOnce(&mut Registry) -> Heartbeat) -> Option<Registered> {
     let mut registry = REGISTRY.lock();
     if registry.heartbeats.len() >= MAX_THREADS {
         return None;
     }
     registry.last_serial.0 += 1;
     let serial = registry.last_serial;
-    let heartbeat =
-        Arc::new(Heartbeat { serial, ..Heartbeat::new(role(&mut registry), watch_group.clone()) });
+    let heartbeat = Arc::new(Heartbeat { serial, ..make(&mut registry) });
     registry.heartbeats.insert(serial, heartbeat.clone());
     drop(registry);
-    BELL.ring();
+    WATCHDOG.wake();
     Some(Registered(heartbeat))
 }
 
-/// The heartbeats registered after `seen`, oldest first. It is moved past them.
+impl Registry {
+    fn next_loop(&mut self) -> Role {
+        Role::Loop(self.free_numbers.pop_first().unwrap_or_else(|| {
+            self.next_number += 1;
+            self.next_number - 1
+        }))
+    }
+}
+
+/// The heartbeats registered after `seen`, oldest first. `seen` is moved past them.
 pub fn added_since(seen: &mut Serial) -> Vec<Arc<Heartbeat>> {
     let registry = REGISTRY.lock();
     let first = Serial(std::mem::replace(seen, registry.last_serial).0 + 1);
@@ -95,11 +105,11 @@ impl Deref for Registered {
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        self.0.retired.store(true, Ordering::Release);
+        self.0.retire();
         if let Role::Loop(number) = self.0.role {
             REGISTRY.lock().free_numbers.insert(number);
         }
         // A watchdog removes the heartbeat itself, once it has read the last stalls.
-        if BELL.has_listener() { BELL.ring() } else { remove(&self.0) }
+        if WATCHDOG.is_running() { WATCHDOG.wake() } else { remove(&self.0) }
     }
 }

@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::poll_in_own_frame;
 use super::{Activity, HandlerName, HeartbeatWriter};
-use crate::sys::task::poll_in_own_frame;
 
 pin_project_lite::pin_project! {
     /// A future with a handler name. See [`named`].
@@ -71,7 +71,8 @@ impl Drop for NameScope<'_> {
     }
 }
 
-/// On a thread that does not mark its dispatches, the outermost named future is one.
+/// Changes the name. On a thread that does not mark its dispatches, the outermost named future
+/// becomes a dispatch of its own.
 #[inline]
 fn switch(writer: &HeartbeatWriter, outer: Activity, to: Activity) {
     if outer == Activity::UNNAMED {
@@ -116,7 +117,7 @@ pub fn set_handler_name(name: impl Into<HandlerName>) {
 /// Names the running dispatch until it is dropped. See [`label`].
 pub struct Label<'a>(&'a HeartbeatWriter, Activity);
 
-/// A name that costs two stores and no clock reading, for calls too short to time. A stall has
+/// Sets a name with two stores and no clock reading, for calls too short to time. A stall has
 /// this name if the watchdog sampled it, and otherwise the enclosing one.
 #[inline]
 pub fn label(writer: &HeartbeatWriter, name: HandlerName) -> Option<Label<'_>> {
@@ -151,7 +152,7 @@ pub fn expect_blocking<R>(reason: impl Into<HandlerName>, work: impl FnOnce() ->
         fn drop(&mut self) {
             HeartbeatWriter::with_current(|writer| {
                 writer.begin(self.0);
-                writer.excuse_backlog();
+                writer.reset_backlog();
             });
         }
     }

@@ -10,44 +10,52 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::backlog::Backlog;
-use super::bell::BELL;
-use super::{Activity, Beat, Heartbeat, Role, Span, SpanKind, lag};
+use super::lag::LagTotals;
+use super::scheduler::ForeignWorker;
+use super::waker::WATCHDOG;
+use super::{Activity, Beat, Heartbeat, OwnTime, Role, StallInterval, StallKind};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::signal_stack::SignalStack;
+use crate::sys::usage::Usage;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
+/// The end of a foreign worker's turn is worth seeing once this many like it would be a stall.
+const LONG_TURNS_PER_THRESHOLD: u64 = 8;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<HeartbeatWriter>>> = const { RefCell::new(None) };
 }
 
-/// A thread's pen for its heartbeat. The thread is idle, or in exactly one dispatch.
+/// Publishes the current thread's heartbeat. The thread is idle, or in exactly one dispatch.
 pub struct HeartbeatWriter {
     heartbeat: Arc<Heartbeat>,
     since: Cell<Stamp>,
     next_checkpoint: Cell<Stamp>,
     checkpoint_every: Ticks,
-    names: Cell<Names>,
-    books: RefCell<Books>,
+    renames: Cell<Renames>,
+    checkpoint: RefCell<Checkpoint>,
     _signal_stack: Option<SignalStack>,
 }
 
-/// For a dispatch that changes its name: the name that has held it for longest.
+/// Tracks which name has held a dispatch for longest, if the dispatch changes its name.
 #[derive(Clone, Copy)]
-struct Names {
-    /// The dispatch that the other fields describe.
+struct Renames {
+    /// The start of the dispatch that the other fields describe.
     dispatch: Stamp,
     changed: Stamp,
     longest: (Ticks, Activity),
 }
 
-struct Books {
-    lag: lag::Account,
+/// The bookkeeping, as of the last checkpoint.
+struct Checkpoint {
+    at: Stamp,
+    lag: LagTotals,
     backlog: Backlog,
-    last_checkpoint: Stamp,
+    /// Only a self-timed thread has this.
+    usage: Option<Usage>,
 }
 
-/// Keeps a writer as its thread's current one, which names and scopes act on.
+/// Keeps a writer as its thread's current one, on which names and scopes act.
 pub struct Entered {
     heartbeat: Arc<Heartbeat>,
     previous: Option<Rc<HeartbeatWriter>>,
@@ -58,20 +66,23 @@ impl HeartbeatWriter {
     pub fn new(heartbeat: Arc<Heartbeat>) -> Rc<Self> {
         heartbeat.claim();
         let (now, lag) = (Stamp::now(), heartbeat.lag().unwrap_or_default());
-        let names =
-            Names { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
+        let renames =
+            Renames { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
+        let usage =
+            heartbeat.watch_group.is_self_timed.load(Ordering::Relaxed).then(Usage::default);
         Rc::new(Self {
             heartbeat,
             since: Cell::new(now),
             next_checkpoint: Cell::new(now),
             checkpoint_every: CHECKPOINT_EVERY.into(),
-            names: Cell::new(names),
-            books: RefCell::new(Books { lag, backlog: Backlog::new(), last_checkpoint: now }),
+            renames: Cell::new(renames),
+            checkpoint: RefCell::new(Checkpoint { at: now, lag, backlog: Backlog::new(), usage }),
             _signal_stack: SignalStack::install(),
         })
     }
 
-    /// `stack_floor` is an address in the frame that calls the handlers, or `u64::MAX`.
+    /// Makes this the thread's current writer. `stack_floor` is an address in the frame that calls
+    /// the handlers, or `u64::MAX`.
     pub fn enter(self: &Rc<Self>, stack_floor: u64) -> Entered {
         self.heartbeat.stack_floor.store(stack_floor, Ordering::Relaxed);
         self.heartbeat.entered.store(true, Ordering::Relaxed);
@@ -89,7 +100,7 @@ impl HeartbeatWriter {
         CURRENT.try_with(|current| current.borrow().as_deref().map(action)).ok().flatten()
     }
 
-    /// Whether the calling thread has a writer that is still watched.
+    /// Whether the calling thread has a writer whose heartbeat is still watched.
     pub fn is_watched() -> bool {
         Self::with_current(|writer| !writer.heartbeat.is_retired()) == Some(true)
     }
@@ -97,6 +108,12 @@ impl HeartbeatWriter {
     #[cfg(feature = "tokio")]
     pub fn heartbeat(&self) -> &Arc<Heartbeat> {
         &self.heartbeat
+    }
+
+    /// A self-timed thread's totals at its last checkpoint.
+    #[cfg(feature = "tokio")]
+    pub fn usage_at_checkpoint(&self) -> Option<Usage> {
+        self.checkpoint.borrow().usage
     }
 
     #[inline]
@@ -113,20 +130,22 @@ impl HeartbeatWriter {
     /// Ends idleness. The one system call, to wake a parked watchdog, is made before any handler.
     #[inline]
     pub fn wake(&self, activity: Activity) {
-        self.heartbeat.watch_group.on_lap.get().inspect(|lap| lap(Activity::IDLE));
-        let now = Stamp::now();
-        if let Some(unmarked) = self.heartbeat.unmarked() {
-            unmarked.wake(now);
+        let mut last = self.checkpoint.borrow_mut();
+        if let Some(usage) = &mut last.usage {
+            self.time_since(usage);
         }
-        let mut books = self.books.borrow_mut();
-        self.heartbeat.lag.write(books.lag.settle(now, Some(now)));
-        books.last_checkpoint = now;
+        let now = Stamp::now();
+        if let Some(worker) = self.heartbeat.foreign() {
+            worker.note_progress();
+        }
+        self.heartbeat.lag.write(last.lag.advance(now, Some(now)));
+        last.at = now;
         self.heartbeat.wakes.store(self.heartbeat.wakes() + 1, Ordering::Relaxed);
         self.next_checkpoint.set(now + self.checkpoint_every);
         self.publish(now, activity);
-        // A worker's limit is long, so the watchdog looks at workers on a timer.
-        if matches!(self.heartbeat.role, Role::Loop(_)) && BELL.parking.must_wake() {
-            BELL.ring_as_of(now);
+        // A pool's job limit is long, so the watchdog visits its threads on a timer.
+        if matches!(self.heartbeat.role, Role::Loop(_)) && WATCHDOG.parking.must_wake() {
+            WATCHDOG.wake_as_of(now);
         }
     }
 
@@ -139,12 +158,12 @@ impl HeartbeatWriter {
     /// As [`Self::begin`], for a caller that has just read the clock.
     #[inline]
     pub fn begin_at(&self, now: Stamp, activity: Activity) -> bool {
-        let due = now >= self.next_checkpoint.get();
-        if due {
-            self.checkpoint(now);
+        let is_due = now >= self.next_checkpoint.get();
+        if is_due {
+            self.take_checkpoint(now);
         }
         self.publish(now, activity);
-        due
+        is_due
     }
 
     /// Begins a dispatch, for a caller that does not keep track of whether the thread is idle.
@@ -162,26 +181,26 @@ impl HeartbeatWriter {
     pub fn idle(&self) {
         let now = Stamp::now();
         if now >= self.next_checkpoint.get() {
-            self.checkpoint(now);
+            self.take_checkpoint(now);
         }
-        let mut books = self.books.borrow_mut();
-        self.heartbeat.lag.write(books.lag.settle(now, None));
-        self.note_backlog(books.backlog.close(now));
+        let mut last = self.checkpoint.borrow_mut();
+        self.heartbeat.lag.write(last.lag.advance(now, None));
+        self.finish_backlog(last.backlog.close(now));
         self.publish(now, Activity::IDLE);
     }
 
     /// Says that the loop looked for new work just before the dispatch in progress.
     #[inline]
     pub fn end_turn(&self) {
-        self.note_backlog(self.books.borrow_mut().backlog.end_turn());
+        self.finish_backlog(self.checkpoint.borrow_mut().backlog.end_turn());
     }
 
     /// Says when the oldest work that may be waiting began to wait, as of this dispatch's start.
     #[inline]
     pub fn set_oldest(&self, oldest: Stamp) {
-        let lag = &mut self.books.borrow_mut().lag;
+        let lag = &mut self.checkpoint.borrow_mut().lag;
         if lag.oldest() != Some(oldest) {
-            self.heartbeat.lag.write(lag.settle(self.since.get(), Some(oldest)));
+            self.heartbeat.lag.write(lag.advance(self.since.get(), Some(oldest)));
         }
     }
 
@@ -190,7 +209,7 @@ impl HeartbeatWriter {
     pub fn rename(&self, activity: Activity) {
         let now = Stamp::now();
         let longest = self.longest_name(now);
-        self.names.set(Names { dispatch: self.since.get(), changed: now, longest });
+        self.renames.set(Renames { dispatch: self.since.get(), changed: now, longest });
         self.relabel(activity);
     }
 
@@ -200,9 +219,9 @@ impl HeartbeatWriter {
         self.write_beat(self.since.get(), activity);
     }
 
-    /// Says that nothing up to this dispatch's start is a backlog.
-    pub(super) fn excuse_backlog(&self) {
-        self.note_backlog(self.books.borrow_mut().backlog.close(self.since.get()));
+    /// Says that the waiting up to this dispatch's start is not to count as a backlog.
+    pub(super) fn reset_backlog(&self) {
+        self.finish_backlog(self.checkpoint.borrow_mut().backlog.close(self.since.get()));
     }
 
     #[inline]
@@ -218,53 +237,86 @@ impl HeartbeatWriter {
 
     #[inline]
     fn longest_name(&self, now: Stamp) -> (Ticks, Activity) {
-        let (names, since) = (self.names.get(), self.since.get());
-        if names.dispatch != since {
+        let (renames, since) = (self.renames.get(), self.since.get());
+        if renames.dispatch != since {
             (now - since, self.activity())
-        } else if now - names.changed > names.longest.0 {
-            (now - names.changed, self.activity())
+        } else if now - renames.changed > renames.longest.0 {
+            (now - renames.changed, self.activity())
         } else {
-            names.longest
+            renames.longest
         }
     }
 
     #[cold]
-    fn checkpoint(&self, now: Stamp) {
+    fn take_checkpoint(&self, now: Stamp) {
         self.next_checkpoint.set(now + self.checkpoint_every);
-        let books = &mut *self.books.borrow_mut();
-        let last = std::mem::replace(&mut books.last_checkpoint, now);
-        let (mut start, activity) = (self.since.get(), self.longest_name(now).1);
-        if let Some(unmarked) = self.heartbeat.unmarked() {
-            let ending = Beat { since: start, activity: self.activity() };
-            let Books { lag, backlog, .. } = books;
-            let (began, ended) =
-                unmarked.catch_up(&self.heartbeat, ending, [last, now], lag, backlog);
-            start = began;
-            self.note_backlog(ended);
-        }
-        let elapsed = now - last;
-        self.heartbeat.watch_group.on_lap.get().inspect(|lap| lap(activity));
-        let threshold = self.heartbeat.watch_group.threshold();
+        let last = &mut *self.checkpoint.borrow_mut();
+        let (threshold, activity) =
+            (self.heartbeat.watch_group.threshold(), self.longest_name(now).1);
+        let own_time = last.usage.as_mut().and_then(|usage| self.time_since(usage));
+        let start = match self.heartbeat.foreign() {
+            Some(worker) => self.follow_turns(worker, last, now),
+            None => self.since.get(),
+        };
+        let elapsed = now - std::mem::replace(&mut last.at, now);
         if now - start > threshold {
-            self.note_backlog(books.backlog.close(now));
-            self.heartbeat.note_finished(Span {
-                start,
-                end: now,
-                kind: SpanKind::Dispatch(activity),
-            });
-        } else if let Some(oldest) = books.lag.oldest().filter(|_| !activity.is_expected()) {
+            self.finish_backlog(last.backlog.close(now));
+            let kind = StallKind::Dispatch { activity, own_time };
+            self.heartbeat.push_finished(StallInterval { start, end: now, kind });
+        } else if let Some(oldest) = last.lag.oldest().filter(|_| !activity.is_expected()) {
             // Charging the whole interval to the dispatch that ended it is fair on average.
-            books.backlog.charge(activity.name(), elapsed);
-            if let Some(span) = books.backlog.observe(now, oldest, threshold) {
-                self.heartbeat.backlog.write(&span.pack());
+            last.backlog.charge(activity.name(), elapsed);
+            if let Some(stall) = last.backlog.observe(now, oldest, threshold) {
+                self.heartbeat.backlog.write(&stall.pack());
             }
         }
     }
 
+    /// Brings the lag and the backlog up to date with the turns that a foreign worker has made
+    /// since the last checkpoint. Returns since when the ending dispatch is known to be one piece.
+    fn follow_turns(&self, worker: &ForeignWorker, last: &mut Checkpoint, now: Stamp) -> Stamp {
+        let (since, threshold) = (self.since.get(), self.heartbeat.watch_group.threshold());
+        let (change, is_retired) = (worker.note_progress(), self.heartbeat.is_retired());
+        let has_many_turns = change.has_turned && self.activity() == Activity::UNNAMED;
+        let start = if has_many_turns || is_retired { now } else { since };
+        let mut restart_lag = |busy_until: Stamp, busy_from: Stamp| {
+            self.heartbeat.lag.write(last.lag.advance(busy_until, None));
+            self.heartbeat.lag.write(last.lag.advance(busy_from, Some(busy_from)));
+        };
+        if now - since > threshold {
+            restart_lag(since, now);
+            self.finish_backlog(last.backlog.close(now));
+            if has_many_turns && !is_retired {
+                worker.note_many_turns(since, now);
+            }
+        } else if change.has_parked || is_retired {
+            restart_lag(last.at, start);
+            self.finish_backlog(last.backlog.close(start));
+        } else if change.has_turned {
+            restart_lag(start, start);
+            self.finish_backlog(last.backlog.end_turn());
+        }
+        let turn = last.lag.oldest().map_or(0, |began| (now - began).0).max((now - start).0);
+        if turn > threshold.0 / LONG_TURNS_PER_THRESHOLD {
+            worker.scheduler.expose_next_turn();
+        }
+        start
+    }
+
+    /// Reads the thread's clocks into `usage`, and returns its own time since the last reading.
+    #[cold]
+    fn time_since(&self, usage: &mut Usage) -> Option<OwnTime> {
+        let before = std::mem::replace(usage, usage.read_again(&*self.heartbeat.thread()?));
+        let split = usage.split_since(&before);
+        let [cpu, blocked] =
+            [split.cpu, split.blocked].map(|it| Duration::from_secs_f64(it).into());
+        Some(OwnTime { cpu, blocked })
+    }
+
     #[inline]
-    fn note_backlog(&self, ended: Option<Span>) {
-        if let Some(span) = ended {
-            self.heartbeat.note_finished(span);
+    fn finish_backlog(&self, ended: Option<StallInterval>) {
+        if let Some(stall) = ended {
+            self.heartbeat.push_finished(stall);
             self.heartbeat.backlog.write(&[0]);
         }
     }

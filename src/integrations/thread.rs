@@ -28,7 +28,7 @@ use crate::heartbeat::{Activity, Entered, HandlerName, HeartbeatWriter};
 /// ```
 #[must_use = "the thread is watched only until this is dropped"]
 pub struct WatchedThread {
-    /// None with the watch off.
+    /// This is None with the watch off.
     watched: Option<(Rc<HeartbeatWriter>, Entered, Registered)>,
     _watch: Watch,
     _on_its_thread: PhantomData<*const ()>,

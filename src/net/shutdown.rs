@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use crate::heartbeat::poll_in_own_frame;
 use crate::runtime::time::{Deadline, Sleep, sleep_until, timeout};
 use crate::sys::sync::{AtomicU64, Mutex, Ordering};
-use crate::sys::task::poll_in_own_frame;
 
 /// The value of the deadline before the shutdown begins.
 const NOT_BEGUN: u64 = u64::MAX;

@@ -9,18 +9,18 @@ use std::time::Duration;
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::cpus::{self, Allowance};
 use crate::sys::procfs::ThreadFiles;
-use crate::sys::thread::{self, Switches, Tid};
+use crate::sys::thread::Tid;
+use crate::sys::usage::{Split, Usage};
 
 /// A pool measures one job by itself about this often, or every job if they are further apart.
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
-/// How long a batch may stay open between jobs: longer in a larger pool, to keep its cost down.
+/// How long a batch may stay open between jobs. It is longer in a larger pool, to limit the cost.
 const BATCH_PER_THREAD: Duration = Duration::from_millis(2);
 const BATCH_BOUNDS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
-const MAX_TRIES: u32 = 4;
 
 /// Time that a thread was held, by what it was doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Split {
+pub struct JobTime {
     pub cpu: Duration,
     pub wait: Duration,
     pub run_queue: Duration,
@@ -30,18 +30,10 @@ pub struct Split {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Batch {
     pub jobs: u64,
-    pub time: Split,
+    pub time: JobTime,
     pub switches: u64,
     /// Whether this is one job, chosen without regard to its length.
     pub is_sample: bool,
-}
-
-/// The kernel's running totals for a thread.
-#[derive(Clone, Copy, Debug, Default)]
-struct Reading {
-    cpu: Duration,
-    run_queue: Duration,
-    switches: Switches,
 }
 
 /// What the thread itself knows of the open batch.
@@ -49,7 +41,7 @@ struct Reading {
 struct Tally {
     jobs: u64,
     in_jobs: Ticks,
-    /// From each call to the thread until it next parked. All its CPU and run-queue time is in here.
+    /// The time from each wake-up until the next park. All CPU and run-queue time lies within it.
     awake: Ticks,
     parks: u64,
     /// Time taken to get the pool's own lock, whose holder may have been preempted.
@@ -58,15 +50,15 @@ struct Tally {
 
 pub struct Meter {
     files: ThreadFiles,
-    last: Reading,
+    last: Usage,
     opened: Stamp,
     tally: Tally,
     awake_since: Option<Stamp>,
-    /// Jobs to pass over before the next sample.
+    /// How many jobs to pass over before the next sample.
     skip: u64,
     sampled: bool,
-    dice: RandomState,
-    longest_batch: Ticks,
+    random: RandomState,
+    max_batch: Ticks,
     pool_threads: u32,
 }
 
@@ -76,14 +68,14 @@ impl Meter {
         let now = Stamp::now();
         let mut meter = Self {
             files: ThreadFiles::on_demand(Tid::current()),
-            last: Reading::default(),
+            last: Usage::default(),
             opened: now,
             tally: Tally::default(),
             awake_since: Some(now),
             skip: 0,
             sampled: false,
-            dice: RandomState::new(),
-            longest_batch: BATCH_BOUNDS[0].into(),
+            random: RandomState::new(),
+            max_batch: BATCH_BOUNDS[0].into(),
             pool_threads: 1,
         };
         meter.read();
@@ -98,7 +90,7 @@ impl Meter {
     pub fn share_with(&mut self, threads: usize) {
         self.pool_threads = threads.max(1) as u32;
         let longest = BATCH_PER_THREAD * self.pool_threads;
-        self.longest_batch = longest.clamp(BATCH_BOUNDS[0], BATCH_BOUNDS[1]).into();
+        self.max_batch = longest.clamp(BATCH_BOUNDS[0], BATCH_BOUNDS[1]).into();
     }
 
     pub fn has_jobs(&self) -> bool {
@@ -112,7 +104,7 @@ impl Meter {
         self.tally.in_jobs += end - start;
         self.sampled = self.skip == 0;
         self.skip = self.skip.saturating_sub(1);
-        self.skip == 0 || end - self.opened > self.longest_batch
+        self.skip == 0 || end - self.opened > self.max_batch
     }
 
     pub fn note_locking(&mut self, time: Ticks) {
@@ -125,77 +117,55 @@ impl Meter {
     }
 
     #[inline]
-    pub fn fall_asleep(&mut self, now: Stamp) {
+    pub fn note_sleep(&mut self, now: Stamp) {
         self.tally.awake += self.awake_since.take().map_or(Ticks::ZERO, |since| now - since);
     }
 
     #[inline]
-    pub fn wake_up(&mut self, called: Stamp) {
+    pub fn note_wake(&mut self, called: Stamp) {
         self.awake_since = Some(called.max(self.opened));
     }
 
     /// Closes the batch.
     pub fn read(&mut self) -> Batch {
-        let (reading, now) = self.reading();
+        // If `/proc` does not answer, a blocking job's run-queue time counts as waiting.
+        let reading @ Usage { at: now, .. } = self.last.read_again(&self.files);
         if self.awake_since.is_some() {
-            self.fall_asleep(now);
+            self.note_sleep(now);
             self.awake_since = Some(now);
         }
         let (tally, last) = (std::mem::take(&mut self.tally), self.last);
-        let used = Reading {
-            cpu: reading.cpu.saturating_sub(last.cpu),
-            run_queue: reading.run_queue.saturating_sub(last.run_queue),
-            switches: Switches {
-                voluntary: reading.switches.voluntary - last.switches.voluntary,
-                involuntary: reading.switches.involuntary - last.switches.involuntary,
-            },
-        };
         let is_sample = std::mem::take(&mut self.sampled);
         if is_sample || self.skip > 0 {
             let pace = (now - self.opened).seconds() / tally.jobs.max(1) as f64;
-            // A random gap, so that no pattern in the jobs can keep one kind out of the samples.
+            // The gap is random, so that no pattern in the jobs can keep one kind out of the samples.
             let widest =
                 ((2 * self.pool_threads * SAMPLE_EVERY).as_secs_f64() / pace.max(1e-7)) as u64;
-            self.skip = self.dice.hash_one(now) % widest.max(1);
+            self.skip = self.random.hash_one(now) % widest.max(1);
         }
         (self.last, self.opened) = (reading, now);
-        let switches = used.switches.voluntary + used.switches.involuntary;
-        Batch { jobs: tally.jobs, time: split(tally, used), switches, is_sample }
-    }
-
-    /// Asking for a CPU clock is apt to end the thread's slice. A reading with a switch in the
-    /// middle would pass that run-queue time off as waiting, so it is taken again.
-    fn reading(&self) -> (Reading, Stamp) {
-        let mut tries = 1..MAX_TRIES;
-        loop {
-            let before = thread::own_switches();
-            let cpu = self.files.tid.cpu_time().unwrap_or(self.last.cpu);
-            // If `/proc` does not answer, a blocking job's run-queue time counts as waiting.
-            let run_queue = self.files.schedstat().map_or(self.last.run_queue, |it| it.run_queue);
-            let (now, switches) = (Stamp::now(), thread::own_switches());
-            if switches == before || tries.next().is_none() {
-                return (Reading { cpu, run_queue, switches }, now);
-            }
-        }
+        let switches =
+            reading.blocks_since(&last) + reading.switches.involuntary - last.switches.involuntary;
+        Batch { jobs: tally.jobs, time: split(tally, &last, &reading), switches, is_sample }
     }
 }
 
-/// Waiting is what the kernel's two clocks leave over, if the thread blocked at all. If it did not,
-/// that time went to the hypervisor or to waking a CPU, which is run-queue time in all but name.
-fn split(tally: Tally, used: Reading) -> Split {
-    let (awake, accounted) = (tally.awake.duration(), used.cpu + used.run_queue);
-    let wait = match used.switches.voluntary {
-        0 => Duration::ZERO,
-        // Parking explains each switch, unless a park returned at once. This much is sure.
-        blocked if blocked <= tally.parks => tally.in_jobs.duration().saturating_sub(accounted),
-        _ => awake.saturating_sub(accounted + tally.locking.duration()),
-    };
-    Split { cpu: used.cpu, wait, run_queue: awake.saturating_sub(used.cpu + wait) }
+/// Splits the time for which the thread was awake between two readings.
+fn split(tally: Tally, before: &Usage, after: &Usage) -> JobTime {
+    let ([cpu, run_queue], blocks) = (after.seconds_since(before), after.blocks_since(before));
+    // If parking could explain each block, only time inside the jobs is sure to be their waiting.
+    let not_the_jobs =
+        if blocks <= tally.parks { tally.awake - tally.in_jobs } else { tally.locking };
+    let Split { cpu, blocked, run_queue } =
+        Split::of(tally.awake.seconds(), cpu, run_queue + not_the_jobs.seconds(), blocks > 0);
+    let [cpu, wait, run_queue] = [cpu, blocked, run_queue].map(Duration::from_secs_f64);
+    JobTime { cpu, wait, run_queue }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::thread::Switches;
 
     /// CPU, waiting and run-queue milliseconds, for a thread awake 20 ms, 16 of them in jobs.
     fn split_of(cpu: u64, run_queue: u64, voluntary: u64, parks: u64) -> [f64; 3] {
@@ -208,7 +178,11 @@ mod tests {
             ..Tally::default()
         };
         let switches = Switches { voluntary, involuntary: 3 };
-        let time = split(tally, Reading { cpu: ms(cpu), run_queue: ms(run_queue), switches });
+        let time = split(
+            tally,
+            &Usage::default(),
+            &Usage { cpu: ms(cpu), run_queue: ms(run_queue), switches, at: Stamp(0) },
+        );
         [time.cpu, time.wait, time.run_queue].map(|part| (part.as_secs_f64() * 1e3).round())
     }
 

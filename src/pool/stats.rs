@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::meter::{Batch, Split};
+use super::meter::{Batch, JobTime};
 use crate::sys::clock::{Stamp, Ticks};
 
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ pub struct Window {
     pub length: Ticks,
     pub counters: Counters,
     /// The times of single jobs, chosen at random.
-    pub samples: Vec<Split>,
+    pub samples: Vec<JobTime>,
 }
 
 /// Records what a pool does. It reads no clock: every caller passes the time.
@@ -81,7 +81,7 @@ pub struct PoolStats {
     active: Stamp,
     snapshots: VecDeque<(Stamp, Counters)>,
     next_snapshot: Stamp,
-    samples: VecDeque<(Stamp, Split)>,
+    samples: VecDeque<(Stamp, JobTime)>,
 }
 
 impl PoolStats {

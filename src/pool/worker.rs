@@ -139,7 +139,7 @@ impl<'a> Worker<'a> {
     fn park(&mut self, mut state: StateGuard<'a>) -> (StateGuard<'a>, bool) {
         let (since, timeout) = (Stamp::now(), state.settings.idle_timeout);
         state.idle.push_back(self.parker.clone());
-        self.meter.fall_asleep(since);
+        self.meter.note_sleep(since);
         self.pool.unlock_and_notify(state, since, WakeLimit::One);
         let mut idle_for = Duration::ZERO;
         let wakeup = loop {
@@ -160,17 +160,17 @@ impl<'a> Worker<'a> {
             if idle_for >= timeout {
                 let index = state.idle.iter().position(|parker| Arc::ptr_eq(parker, &self.parker));
                 state.idle.remove(index.expect("a thread that was not woken is on the idle list"));
-                self.meter.wake_up(now);
+                self.meter.note_wake(now);
                 return (state, true);
             }
         };
         match wakeup {
             Wakeup::Run(id, job) => {
-                self.meter.wake_up(job.arrived);
+                self.meter.note_wake(job.arrived);
                 (self.run(id, job, Stamp::now()), false)
             }
             Wakeup::CheckQueue(at) => {
-                self.meter.wake_up(at);
+                self.meter.note_wake(at);
                 self.wake_limit = WakeLimit::Two;
                 let mut state = self.lock();
                 state.waking -= 1;

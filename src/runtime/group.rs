@@ -16,9 +16,10 @@ use super::event_loop::EventLoop;
 use super::handle::{Handle, LoopHandle};
 use super::poller::PollFds;
 use super::remote::{Mail, Remote};
+use crate::heartbeat::poll_in_own_frame;
 use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
 use crate::heartbeat::{HandlerName, WatchGroup};
-use crate::sys::{descriptors, task};
+use crate::sys::descriptors;
 
 /// A main thread has this much stack, so a task that fits on loop 0 fits on any loop.
 const STACK_SIZE: usize = 8 << 20;
@@ -120,7 +121,7 @@ impl Group {
         let (mut future, mut output) = (pin!(Some(future)), None);
         event_loop.run(&mut |cx: &mut Context<'_>| {
             let Some(running) = future.as_mut().as_pin_mut() else { return Poll::Ready(()) };
-            output = Some(std::task::ready!(task::poll_in_own_frame(running, cx)));
+            output = Some(std::task::ready!(poll_in_own_frame(running, cx)));
             future.set(None);
             Poll::Ready(())
         });

@@ -158,7 +158,7 @@ impl Remote {
     /// Whether new work would start promptly.
     pub fn is_free(&self) -> bool {
         self.running.load(Ordering::Relaxed)
-            && !self.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.is_stalled())
+            && !self.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.is_overrunning())
     }
 }
 

@@ -6,8 +6,8 @@ use std::any::Any;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use crate::heartbeat::poll_in_own_frame;
 use crate::sys::future_cell;
-use crate::sys::task::poll_in_own_frame;
 
 /// The right to poll a task. Dropping it cancels the task.
 pub type Runner = future_cell::Runner<Failure>;

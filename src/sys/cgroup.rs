@@ -42,9 +42,9 @@ fn own_groups() -> Vec<Group> {
 pub fn groups(cgroups: &str, mounts: &str) -> Vec<Group> {
     let lists_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
     let under = |mount: &str| {
-        let (place, kind) = mount.split_once(" - ")?;
-        let (place, kind): (Vec<_>, Vec<_>) =
-            (place.split(' ').collect(), kind.split(' ').collect());
+        let (fields, kind) = mount.split_once(" - ")?;
+        let (fields, kind): (Vec<_>, Vec<_>) =
+            (fields.split(' ').collect(), kind.split(' ').collect());
         let unified = match kind[..] {
             ["cgroup2", ..] => true,
             ["cgroup", _, options] if lists_cpu(options) => false,
@@ -54,7 +54,7 @@ pub fn groups(cgroups: &str, mounts: &str) -> Vec<Group> {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             (if unified { controllers.is_empty() } else { lists_cpu(controllers) }).then_some(path)
         })?;
-        let (root, point) = (unescape(place.get(3)?), unescape(place.get(4)?));
+        let (root, point) = (unescape(fields.get(3)?), unescape(fields.get(4)?));
         let levels = Path::new(own).strip_prefix(root).ok()?.ancestors();
         Some(levels.map(|level| (point.join(level), unified)).collect::<Vec<_>>())
     };

@@ -15,6 +15,12 @@ const TICK_SHIFT: u32 = 8;
 static USE_COUNTER: AtomicBool = AtomicBool::new(false);
 static NANOS_PER_TICK: LazyLock<f64> = LazyLock::new(calibrate);
 
+#[cfg(test)]
+thread_local! {
+    /// While this is set, it is the time on the calling thread. A simulation moves it by hand.
+    pub static VIRTUAL_TIME: std::cell::Cell<Option<Stamp>> = const { std::cell::Cell::new(None) };
+}
+
 /// A moment on the heartbeat's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stamp(pub u64);
@@ -37,6 +43,10 @@ impl Stamp {
 
     #[inline(never)]
     fn now_slowly() -> Self {
+        #[cfg(test)]
+        if let Some(now) = VIRTUAL_TIME.get() {
+            return now;
+        }
         LazyLock::force(&NANOS_PER_TICK);
         if USE_COUNTER.load(Ordering::Relaxed) {
             Self::from_counter()
@@ -120,11 +130,14 @@ fn paired(stamp: fn() -> Stamp) -> (Stamp, Duration, Ticks) {
 
 fn calibrate() -> f64 {
     let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
-    if !std::fs::read_to_string(source).is_ok_and(|name| name.trim() == arch::COUNTER_NAME) {
+    let is_trusted =
+        std::fs::read_to_string(source).is_ok_and(|it| it.trim() == arch::COUNTER_NAME);
+    // A tick of a fixed length lets a seeded test run the same on every machine.
+    if !is_trusted || cfg!(test) {
         return f64::from(1 << TICK_SHIFT);
     }
     let start = paired(Stamp::from_counter);
-    // Good to one part in ten thousand.
+    // This is long enough to measure the rate to one part in ten thousand.
     std::thread::sleep(Duration::from_millis(2));
     let end = paired(Stamp::from_counter);
     USE_COUNTER.store(true, Ordering::Relaxed);

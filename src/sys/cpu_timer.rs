@@ -3,7 +3,7 @@
 //! Such a timer expires only while its thread runs, and since Linux 5.10 the kernel raises the
 //! signal on the way back to user mode. So it never interrupts a system call.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
@@ -18,29 +18,25 @@ use super::snapshot::{STACK_BYTES, Snapshot};
 use super::thread::Tid;
 use super::{check, memory, once_after};
 
-/// Threads that may be sampled at once.
+/// How many threads may be sampled at once.
 const SLOT_COUNT: usize = 64;
 
+/// What the signal handler copies out of its thread.
 #[derive(Default)]
-struct Taken {
+struct Copied {
     at: Stamp,
     registers: Registers,
     stack: Vec<u8>,
     length: usize,
 }
 
-/// Never freed, so that a signal that arrives late finds its slot still there.
-static SLOTS: [OnceLock<Slot<Taken>>; SLOT_COUNT] = [const { OnceLock::new() }; SLOT_COUNT];
-static LENT: Mutex<u64> = Mutex::new(0);
+/// These are never freed, so that a signal that arrives late finds its slot still there.
+static SLOTS: [OnceLock<Slot<Copied>>; SLOT_COUNT] = [const { OnceLock::new() }; SLOT_COUNT];
+static SLOTS_IN_USE: Mutex<u64> = Mutex::new(0);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
 static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| {
-    // SAFETY: all zeroes is a valid `utsname`, and the kernel ends each of its fields with a zero.
-    let release = unsafe {
-        let mut names: libc::utsname = mem::zeroed();
-        libc::uname(&mut names);
-        CStr::from_ptr(names.release.as_ptr()).to_string_lossy().into_owned()
-    };
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut parts =
         release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
     (parts.next(), parts.next()) >= (Some(5), Some(10))
@@ -62,14 +58,14 @@ impl CpuTimer {
         if blocked_signals >> (signal - 1) & 1 != 0 {
             return Err(io::Error::other(format!("the thread blocks signal {signal}")));
         }
-        let mut lent = LENT.lock();
-        let index = lent.trailing_ones() as usize;
+        let mut in_use = SLOTS_IN_USE.lock();
+        let index = in_use.trailing_ones() as usize;
         let slot =
             SLOTS.get(index).ok_or_else(|| io::Error::other("64 threads are being sampled"))?;
         // The clock's first reading sets it up, which the handler must not be the one to do.
         let at = Stamp::now();
         slot.get_or_init(|| {
-            Slot::new(Taken { at, stack: vec![0; STACK_BYTES], ..Taken::default() })
+            Slot::new(Copied { at, stack: vec![0; STACK_BYTES], ..Copied::default() })
         });
         // SAFETY: all zeroes is a valid `sigevent`.
         let mut event: libc::sigevent = unsafe { mem::zeroed() };
@@ -82,14 +78,14 @@ impl CpuTimer {
         check(unsafe {
             libc::syscall(libc::SYS_timer_create, tid.cpu_clock(), &raw const event, &raw mut id)
         })?;
-        *lent |= 1 << index;
+        *in_use |= 1 << index;
         let timer = Self { id, tid, index, signal };
-        // The slot's last borrower may have left something in it.
+        // The slot's last user may have left something in it.
         timer.take(|_| ());
         Ok(timer)
     }
 
-    fn slot(&self) -> &'static Slot<Taken> {
+    fn slot(&self) -> &'static Slot<Copied> {
         SLOTS[self.index].get().expect("it was made with the timer")
     }
 
@@ -103,11 +99,11 @@ impl CpuTimer {
     }
 
     pub fn take<R>(&self, read: impl FnOnce(Snapshot<'_>) -> R) -> Option<R> {
-        self.slot().read(|taken| {
+        self.slot().read(|copied| {
             read(Snapshot {
-                at: taken.at,
-                registers: taken.registers,
-                stack: &taken.stack[..taken.length],
+                at: copied.at,
+                registers: copied.registers,
+                stack: &copied.stack[..copied.length],
             })
         })
     }
@@ -117,7 +113,7 @@ impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours, and is not used again.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.id) };
-        *LENT.lock() &= !(1 << self.index);
+        *SLOTS_IN_USE.lock() &= !(1 << self.index);
     }
 }
 
@@ -175,9 +171,9 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     let Some(slot) = SLOTS.get(index).and_then(OnceLock::get) else { return };
     // SAFETY: `errno` is the calling thread's own.
     let errno = unsafe { *libc::__errno_location() };
-    slot.write(Tid::current().0 as u32, |taken| {
-        (taken.at, taken.registers) = (Stamp::now(), Registers::from_signal(context));
-        taken.length = memory::read(taken.registers.sp, &mut taken.stack);
+    slot.write(Tid::current().0 as u32, |copied| {
+        (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
+        copied.length = memory::read(copied.registers.sp, &mut copied.stack);
     });
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };

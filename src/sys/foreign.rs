@@ -24,10 +24,10 @@ pub fn local_address(fd: i32) -> Option<SockAddr> {
     name(fd, libc::getsockname)
 }
 
-/// The socket address that other code has at `address` in memory.
-pub fn address_at(address: u64, length: usize) -> Option<SockAddr> {
+/// The socket address in these bytes, which other code has given to a system call.
+pub fn parse_address(bytes: &[u8]) -> Option<SockAddr> {
     // `socket2` trusts the length to fit the family's own structure, and this one is the longest.
-    let bytes = super::memory::read_vec(address, length.min(size_of::<libc::sockaddr_un>()));
+    let bytes = &bytes[..bytes.len().min(size_of::<libc::sockaddr_un>())];
     let mut storage = SockAddrStorage::zeroed();
     // SAFETY: the bytes fit the storage, and any bytes are a valid address of some family.
     (bytes.len() > size_of::<libc::sa_family_t>()).then(|| unsafe {
@@ -47,9 +47,7 @@ pub struct RawStderr;
 
 impl io::Write for RawStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // SAFETY: the kernel reads only `bytes`.
-        check(unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) })
-            .map(|count| count as usize)
+        Ok(rustix::io::write(io::stderr(), bytes)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -74,7 +72,7 @@ mod tests {
             (Some(address.into()), None)
         );
         assert!(is_pipe(pipe.0.as_raw_fd()) && !is_pipe(socket_fd));
-        assert!(!is_pipe(-1) && local_address(-1).is_none() && address_at(0, 16).is_none());
+        assert!(!is_pipe(-1) && local_address(-1).is_none() && parse_address(&[]).is_none());
         assert_eq!(RawStderr.write(b"").unwrap(), 0);
     }
 }

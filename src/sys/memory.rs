@@ -10,7 +10,7 @@ use memmap2::{Mmap, MmapOptions};
 
 use super::thread::Tid;
 
-/// Opened only where a sandbox refuses `process_vm_readv`.
+/// This is opened only where a sandbox refuses `process_vm_readv`.
 static MEMORY_FILE: OnceLock<File> = OnceLock::new();
 
 /// Chooses how to read, while the process still has its privileges. Returns whether any way works.
@@ -32,19 +32,6 @@ pub fn read(address: u64, into: &mut [u8]) -> usize {
     // SAFETY: the kernel writes only to `into`, and checks the other range itself. The thread's id
     // names this process even after the main thread has exited.
     unsafe { libc::process_vm_readv(Tid::current().0, &local, 1, &remote, 1, 0) }.max(0) as usize
-}
-
-pub fn read_array<const N: usize>(address: u64) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    (read(address, &mut bytes) == N).then_some(bytes)
-}
-
-/// As much of the range as can be read.
-pub fn read_vec(address: u64, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    let count = read(address, &mut bytes);
-    bytes.truncate(count);
-    bytes
 }
 
 /// An address inside the executable's first page: that of its program headers.
@@ -125,8 +112,9 @@ mod tests {
         let second = pages[4096..].as_mut_ptr();
         // SAFETY: the page is ours, and is not touched again.
         assert_eq!(unsafe { libc::mprotect(second.cast(), 4096, libc::PROT_NONE) }, 0);
-        assert_eq!(read_vec(second.addr() as u64 - 10, 100), [7; 10]);
-        assert_eq!(read_array::<1>(0), None);
+        let mut bytes = [0; 100];
+        assert_eq!((read(second.addr() as u64 - 10, &mut bytes), &bytes[..10]), (10, &[7; 10][..]));
+        assert_eq!(read(0, &mut bytes), 0);
     }
 
     #[test]

@@ -32,8 +32,8 @@ pub mod snapshot;
 #[cfg(feature = "runtime")]
 pub mod socket;
 pub mod sync;
-pub mod task;
 pub mod thread;
+pub mod usage;
 
 use std::io;
 use std::time::Duration;

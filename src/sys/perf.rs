@@ -35,9 +35,9 @@ fn open(tid: Tid) -> io::Result<Counter> {
 
 /// An event that is never enabled. The first event on a machine takes the kernel milliseconds to
 /// open; while this one is held, the others take microseconds.
-pub struct Keeper(#[expect(dead_code, reason = "only held")] Counter);
+pub struct WarmEvent(#[expect(dead_code, reason = "only held")] Counter);
 
-impl Keeper {
+impl WarmEvent {
     pub fn on_this_thread() -> io::Result<Self> {
         open(Tid::current()).map(Self)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::clock::Stamp;
 use super::thread::Tid;
 
-/// Threads whose files may stay open at once, at three descriptors each.
+/// How many threads may keep their files open at once, at three descriptors each.
 const MAX_KEPT: usize = 128;
 
 static KEPT: AtomicUsize = AtomicUsize::new(0);
@@ -19,8 +19,8 @@ static KEPT: AtomicUsize = AtomicUsize::new(0);
 #[derive(Debug)]
 pub struct ThreadFiles {
     pub tid: Tid,
-    /// If the thread opened them itself: when, and the thread's totals then.
-    pub opened: Option<(Stamp, Duration, Schedstat)>,
+    /// The thread's totals when it opened the files, if it did so itself.
+    pub first_totals: Option<Totals>,
     directory: String,
     kept: Option<[Option<File>; 3]>,
 }
@@ -37,7 +37,7 @@ const ENTRY_NAMES: [&str; 3] = ["syscall", "schedstat", "status"];
 /// Where a thread that is not runnable stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blocked {
-    /// None outside a system call, which means in a page fault.
+    /// This is None outside a system call, which means in a page fault.
     pub call: Option<Syscall>,
     pub sp: u64,
     pub pc: u64,
@@ -50,13 +50,21 @@ pub struct Syscall {
     pub args: [u64; 6],
 }
 
-/// The scheduler's account of a thread.
+/// The scheduler's totals for a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Schedstat {
     /// Time spent runnable with no CPU. It advances only when the thread next runs.
     pub run_queue: Duration,
     /// How often the thread was given a CPU.
     pub switches: u64,
+}
+
+/// A thread's CPU time and its scheduler's totals at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Totals {
+    pub at: Stamp,
+    pub cpu: Duration,
+    pub schedstat: Schedstat,
 }
 
 /// The parts of `status` that the watch uses.
@@ -75,7 +83,12 @@ pub struct Status {
 impl ThreadFiles {
     /// Opens each file only to read it.
     pub fn on_demand(tid: Tid) -> Self {
-        Self { tid, opened: None, directory: format!("/proc/self/task/{}", tid.0), kept: None }
+        Self {
+            tid,
+            first_totals: None,
+            directory: format!("/proc/self/task/{}", tid.0),
+            kept: None,
+        }
     }
 
     /// The calling thread's files, opened now and kept, unless many threads have done so.
@@ -86,7 +99,8 @@ impl ThreadFiles {
             files.kept = Some(ENTRY_NAMES.map(|name| files.open(name).ok()));
         }
         let totals = files.tid.cpu_time().ok().zip(files.schedstat().ok());
-        files.opened = totals.map(|(cpu, stat)| (Stamp::now(), cpu, stat));
+        files.first_totals =
+            totals.map(|(cpu, schedstat)| Totals { at: Stamp::now(), cpu, schedstat });
         files
     }
 

@@ -11,10 +11,9 @@ use super::clock;
 pub struct Tid(pub i32);
 
 impl Tid {
-    /// Safe in a signal handler.
+    /// This is safe in a signal handler.
     pub fn current() -> Self {
-        // SAFETY: the call takes nothing and cannot fail.
-        Self(unsafe { libc::syscall(libc::SYS_gettid) } as i32)
+        Self(rustix::thread::gettid().as_raw_nonzero().get())
     }
 
     /// The id of the thread's CPU clock, as the kernel's `MAKE_THREAD_CPUCLOCK` forms it.
@@ -31,10 +30,10 @@ impl Tid {
 
 /// How a thread of ours shares a CPU with the application's. None of it needs a privilege.
 #[derive(Clone, Copy, Debug)]
-pub enum Manner {
-    /// Wakes on time and runs briefly. From Linux 6.12, a short slice preempts a spinning thread.
-    Prompt,
-    /// Never preempts another thread on waking.
+pub enum Priority {
+    /// It wakes on time and runs briefly. From Linux 6.12, a short slice preempts a spinning thread.
+    Interactive,
+    /// It never preempts another thread on waking.
     Background,
 }
 
@@ -45,7 +44,7 @@ pub const OUR_PREFIX: &str = "lw-";
 /// application nor dies of SIGPIPE on a closed standard error.
 pub fn spawn<T: Send + 'static>(
     job: &str,
-    manner: Manner,
+    priority: Priority,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     // SAFETY: all zeroes is a valid signal set, and only the calling thread's mask is changed.
@@ -57,7 +56,7 @@ pub fn spawn<T: Send + 'static>(
     };
     // The thread inherits the mask, so no signal slips in before it could set its own.
     let thread = std::thread::Builder::new().name(format!("{OUR_PREFIX}{job}")).spawn(move || {
-        adopt(manner);
+        set_priority(priority);
         body()
     });
     // SAFETY: `previous` is the mask that the kernel gave.
@@ -65,20 +64,19 @@ pub fn spawn<T: Send + 'static>(
     thread
 }
 
-/// Applies `manner` to the calling thread. It is a hint, so a refusal is ignored.
-fn adopt(manner: Manner) {
+/// Applies `priority` to the calling thread. It is a hint, so a refusal is ignored.
+fn set_priority(priority: Priority) {
     // SAFETY: all zeroes is a valid `sched_attr`.
     let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
     let size = size_of_val(&attr);
     // SAFETY: the kernel writes at most `size` bytes.
     let known = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) } == 0;
-    match manner {
-        Manner::Prompt => {
-            // SAFETY: the call takes only numbers.
-            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_000usize) };
+    match priority {
+        Priority::Interactive => {
+            let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
             attr.sched_runtime = 100_000;
         }
-        Manner::Background => {
+        Priority::Background => {
             (attr.sched_policy, attr.sched_runtime) = (libc::SCHED_BATCH as u32, 0)
         }
     }
@@ -99,7 +97,7 @@ pub fn stack_position() -> u64 {
 /// How often a thread has left its CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Switches {
-    /// To block.
+    /// These are the times that it blocked.
     pub voluntary: u64,
     pub involuntary: u64,
 }

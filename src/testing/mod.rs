@@ -20,9 +20,8 @@
 //! });
 //! ```
 
-mod stopwatch;
 #[cfg(feature = "tokio")]
-mod tokio_laps;
+mod unnamed_polls;
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -37,9 +36,8 @@ use crate::sys::foreign::RawStderr;
 use crate::watch::record::{Cause, Stall};
 use crate::watch::text::{self, Seconds};
 use crate::watch::{Event, Listener};
-use stopwatch::Lap;
 
-/// Stalls that a failure describes. The rest are counted.
+/// How many stalls a failure describes. The rest are counted.
 const MAX_SHOWN: usize = 5;
 /// A test that is stuck for this long may never end, so its stack is written out at once.
 const HANG_SECONDS: f64 = 5.0;
@@ -56,7 +54,7 @@ pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
     judge(limit, limit, |watch| {
         let group = crate::runtime::Group::start(1, watch.watch_group())?;
         catch_up(watch);
-        Ok(stopwatch::during(|| group.block_on(future)))
+        Ok((group.block_on(future), LongestPoll::default()))
     })
 }
 
@@ -72,16 +70,17 @@ pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
 #[cfg(feature = "tokio")]
 #[track_caller]
 pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
-    let future = tokio_laps::ticking(named(HandlerName::here(), future));
+    let future = unnamed_polls::ticking(named(HandlerName::here(), future));
     // A task that is timed from outside reads short, by a part of the threshold.
     judge(limit, limit / 3, |watch| {
         let mut builder = ::tokio::runtime::Builder::new_current_thread();
         let hooks = crate::integrations::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
-        let watch = tokio_laps::skip_parks(hooks).install(&mut builder);
+        // Parked time is no poll's, and a worker's first park is not marked as idleness.
+        let watch = hooks.on_thread_park(unnamed_polls::measure).install(&mut builder);
         let runtime = builder.enable_all().build()?;
         watch.attach(runtime.handle());
         crate::heartbeat::expect_blocking("starting the watch", || catch_up(&watch));
-        Ok(stopwatch::during(|| runtime.block_on(future)))
+        Ok(unnamed_polls::during(|| runtime.block_on(future)))
     })
 }
 
@@ -89,7 +88,7 @@ pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
 fn judge<T>(
     limit: Duration,
     threshold: Duration,
-    test: impl FnOnce(&Watch) -> std::io::Result<(T, Lap)>,
+    test: impl FnOnce(&Watch) -> std::io::Result<(T, LongestPoll)>,
 ) -> T {
     assert!(limit >= MIN_THRESHOLD, "the limit is {limit:?}, and the least is {MIN_THRESHOLD:?}");
     // The test's own thread would keep its other heartbeat, and this watch would see nothing.
@@ -97,7 +96,8 @@ fn judge<T>(
     let judge = Arc::new(Judge { limit: limit.as_secs_f64(), findings: Mutex::default() });
     let threshold = threshold.max(MIN_THRESHOLD);
     let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
-        watch.watch_group().map(|watch_group| watch_group.on_lap.set(stopwatch::lap));
+        // The verdict must not depend on a watchdog that a busy machine may hold up.
+        watch.watch_group().inspect(|group| group.make_self_timed());
         let output = test(&watch);
         catch_up(&watch);
         output
@@ -112,11 +112,19 @@ fn judge<T>(
     output
 }
 
-/// Waits until the watchdog has read every thread's clocks, and the judge has heard of every stall.
+/// Waits until the watchdog has read every thread's clocks, and the judge has been told of every stall.
 fn catch_up(watch: &Watch) {
     watch.report();
 }
 
+/// The longest poll of a task that nobody named, as the test's thread timed it.
+#[derive(Clone, Copy, Default)]
+struct LongestPoll {
+    seconds: f64,
+    was_computing: bool,
+}
+
+/// Collects the stalls that fail the test.
 struct Judge {
     limit: f64,
     findings: Mutex<Findings>,
@@ -132,7 +140,7 @@ struct Findings {
 }
 
 impl Listener for Judge {
-    fn hear(&self, Event { stall, .. }: &Event) {
+    fn on_stall(&self, Event { stall, .. }: &Event) {
         let mut findings = self.findings.lock();
         if stall.cause == Cause::Paused && !stall.ongoing {
             findings.paused_seconds += stall.duration_seconds;
@@ -173,16 +181,17 @@ impl Judge {
         Some(text)
     }
 
-    /// To the thread's own clocks a pause looks like blocking, so the watchdog's word on that stands.
-    fn unseen_failure(&self, longest: Lap) -> Option<String> {
-        let own = longest.own.as_secs_f64() - self.findings.lock().paused_seconds;
+    /// The failure for a poll that the watchdog missed. To the thread's own clocks a pause looks
+    /// like blocking, so the pauses that the watchdog saw are taken off.
+    fn unseen_failure(&self, longest: LongestPoll) -> Option<String> {
+        let own = longest.seconds - self.findings.lock().paused_seconds;
         (own > self.limit).then(|| {
             let doing = if longest.was_computing { "computing" } else { "waiting" };
             let why = "no stack could be taken: the machine held the watchdog up";
             format!(
                 "{}\nin handler {:?}: {doing}\n     {why}\n",
                 self.headline(own),
-                longest.handler
+                HandlerName::UNNAMED
             )
         })
     }
@@ -216,9 +225,12 @@ mod tests {
     fn a_pause_excuses_no_more_than_its_own_length() {
         let judge = Judge { limit: 0.02, findings: Mutex::default() };
         let stall = Stall { cause: Cause::Paused, duration_seconds: 0.06, ..Stall::default() };
-        judge.hear(&Event { stall: stall.into(), is_new: true, site_totals: None });
+        judge.on_stall(&Event { stall: stall.into(), is_new: true, site_totals: None });
         let fails = |millis| {
-            judge.unseen_failure(Lap { own: Duration::from_millis(millis), ..Lap::default() })
+            judge.unseen_failure(LongestPoll {
+                seconds: f64::from(millis) / 1e3,
+                was_computing: false,
+            })
         };
         assert_eq!([70, 90].map(|millis| fails(millis).is_some()), [false, true]);
     }

@@ -1,146 +1,173 @@
-//! The thread that gives stalls their names and lines, stores them and tells the listeners.
+//! The thread that drives the later stages: symbols, diagnosis and the store.
+//!
+//! It may wait for a binary's file, which is why it is not the watchdog.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::diagnosis::{self, Observation, SiteIds};
-use super::record::{Stack, Stall};
-use super::shared::{Event, Flush, Policy, Shared, Unrecorded};
-use super::vetting::Vetting;
+use super::detector::Detector;
+use super::diagnosis::{self, SiteIds, StallFilter, Verdict};
+use super::episode::Update;
+use super::listener::{Flush, Policy};
+use super::record::{Cause, Stack, Stall};
+use super::sampler::dump::DumpedThread;
+use super::state::{Request, WatchState};
+use super::store::{Event, Lost};
+use crate::heartbeat::WatchGroup;
 
-/// Reports that may wait while symbols are read.
+/// How many messages may wait while symbols are read.
 pub const QUEUE_SIZE: usize = 4096;
-/// Reports whose symbols are looked up in one pass.
-const BATCH: usize = 512;
-/// Groups of other threads in one record, and threads listed in each.
+/// How many messages have their symbols looked up in one pass.
+const MAX_BATCH: usize = 512;
+/// How many groups of other threads a record holds, and how many threads each group lists.
 const MAX_GROUPS: usize = 32;
 const MAX_IN_GROUP: usize = 16;
 const DUMP_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// A thread dump, which another thread may still be taking.
+pub type PendingDump = Arc<OnceLock<Vec<DumpedThread>>>;
+
+/// What the watchdog sends.
 pub enum Message {
-    Stall(Box<Observation>),
+    Stall(Box<Update>, Circumstances),
+    /// Stalls of one group's thread that the queue or the ring had no room for.
+    Lost(Box<Lost>, Arc<WatchGroup>),
     Flush(Flush),
 }
 
-/// Runs until the watchdog has gone.
-pub fn run(watch: &Shared, messages: &Receiver<Message>) {
-    let (mut ids, mut vetting) = (SiteIds::default(), Vetting::default());
-    let mut unrecorded = Unrecorded::default();
-    while let Ok(first) = messages.recv() {
-        // Taken first, so that all that was sent of these stalls is in the queue that is drained next.
-        let mut dropped = watch.unrecorded.lock();
-        unrecorded.count += std::mem::take(&mut dropped.count);
-        unrecorded.ended.append(&mut dropped.ended);
-        drop(dropped);
-        let batch: Vec<_> = std::iter::once(first).chain(messages.try_iter().take(BATCH)).collect();
-        let observations =
-            batch.iter().filter_map(|it| if let Message::Stall(it) = it { Some(it) } else { None });
-        watch
-            .symbolizer
-            .lock()
-            .prepare(observations.flat_map(|it| &it.samples).map(|sample| &*sample.stack));
-        let is_caught_up = batch.len() <= BATCH;
-        let mut flushes = Vec::new();
-        for message in batch {
-            match message {
-                Message::Stall(observation) => {
-                    // A fault of ours must cost one report at most, and not the watch.
-                    let analysis = || analyse(watch, *observation, &mut ids, &mut vetting);
-                    if catch_unwind(AssertUnwindSafe(analysis)).is_err() {
-                        watch.sources.count_dropped(1);
-                    }
-                }
-                Message::Flush(flush) => flushes.push(flush),
-            }
-        }
-        if is_caught_up {
-            unrecorded.ended.iter().for_each(|&id| vetting.forget(id));
-            settle_unrecorded(watch, std::mem::take(&mut unrecorded));
-        }
-        for flush in flushes.into_iter().filter(|flush| flush.reaches_listeners) {
-            let policies = all_policies(watch);
-            policies.iter().flat_map(|it| &it.listeners).for_each(|it| it.flush(flush.clone()));
-        }
-    }
+/// What the watchdog knows of a stall beside its measurements.
+#[derive(Clone)]
+pub struct Circumstances {
+    pub detector: Arc<dyn Detector>,
+    /// The start, in seconds since the Unix epoch.
+    pub started_at: f64,
+    /// The target's throttled time shortly before the start.
+    pub throttled_before: Duration,
+    pub other_threads: Option<PendingDump>,
 }
 
-fn analyse(watch: &Shared, observation: Observation, ids: &mut SiteIds, vetting: &mut Vetting) {
-    let Observation { mut stall, samples, excuse, other_threads, thread, watch_group, doubt } =
-        observation;
-    if let Some(dump) = other_threads.as_ref().filter(|_| !stall.ongoing) {
-        let deadline = Instant::now() + DUMP_TIMEOUT;
-        while dump.get().is_none() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-    }
-    let mut symbolizer = watch.symbolizer.lock();
-    // A thread dump may have emptied the cache since the batch was prepared.
-    symbolizer.prepare(samples.iter().map(|sample| &*sample.stack));
-    let stacks = samples.iter().map(|sample| {
-        let (frames, handler_frames) = symbolizer.frames(&sample.stack);
-        let (seconds, truncated) = (sample.seconds, sample.stack.truncated);
-        Stack { seconds, cause: sample.cause(), truncated, handler_frames, frames }
-    });
-    let mut stacks: Vec<_> = stacks.collect();
-    if let Some(dump) = other_threads.as_ref().and_then(|dump| dump.get()) {
-        let others = dump.iter().filter(|other| thread.is_none_or(|tid| tid.0 != other.thread.tid));
-        stall.other_threads = diagnosis::group_threads(others, &mut symbolizer);
-        stall.other_threads.truncate(MAX_GROUPS);
-        stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MAX_IN_GROUP));
-    }
-    drop(symbolizer);
-    if doubt.is_some_and(|it| !vetting.admit(watch, &it, &mut stall, &samples, &mut stacks)) {
-        return;
-    }
-    diagnosis::explain(&mut stall, &stacks, &excuse, ids);
-    stall.fix = diagnosis::fix(&stall).to_owned();
-    // A pool has no policy of its own, and its slow jobs go where the first runtime's stalls do.
-    let policy = watch
-        .policy_of(&watch_group)
-        .or_else(|| all_policies(watch).into_iter().next().filter(|_| stall.pool.is_some()));
-    publish(watch, stall, &stacks, policy.as_deref());
+pub struct Analyst {
+    watch: Arc<WatchState>,
+    filter: StallFilter,
+    ids: SiteIds,
 }
 
-fn publish(watch: &Shared, stall: Stall, stacks: &[Stack], policy: Option<&Policy>) {
-    let (stall, mut store) = (Arc::new(stall), watch.store.lock());
-    let is_new = store.record(stall.clone(), stacks);
-    let site = stall.site.as_ref().and_then(|site| store.site(&site.id));
-    let event =
-        Event { site_totals: site.map(|site| (site.count, site.total_seconds)), stall, is_new };
-    drop(store);
-    if event.stall.expected.is_none() {
-        policy
-            .iter()
-            .flat_map(|policy| &policy.listeners)
-            .for_each(|listener| listener.hear(&event));
+impl Analyst {
+    pub fn new(watch: Arc<WatchState>) -> Self {
+        Self { watch, filter: StallFilter::default(), ids: SiteIds::default() }
     }
-}
 
-/// Closes the records whose ends a full queue dropped, and owns up to the stalls that have none.
-fn settle_unrecorded(watch: &Shared, unrecorded: Unrecorded) {
-    if unrecorded.count == 0 && unrecorded.ended.is_empty() {
-        return;
-    }
-    let policy = all_policies(watch).into_iter().next();
-    policy
-        .iter()
-        .flat_map(|policy| &policy.listeners)
-        .for_each(|it| it.hear_of_unrecorded(unrecorded.count));
-    for id in unrecorded.ended {
-        let known = watch.store.lock().ongoing(id).cloned();
-        if let Some(known) = known {
-            publish(
-                watch,
-                Stall { ongoing: false, ..(*known).clone() },
-                &known.stacks,
-                policy.as_deref(),
+    /// Runs until the watchdog has gone.
+    pub fn run(mut self, messages: &Receiver<Message>) {
+        while let Ok(first) = messages.recv() {
+            self.handle(
+                std::iter::once(first).chain(messages.try_iter()).take(MAX_BATCH).collect(),
             );
         }
     }
+
+    pub fn handle(&mut self, mut batch: Vec<Message>) {
+        let updates = batch.iter_mut().filter_map(|message| match message {
+            Message::Stall(update, _) => Some(&mut **update),
+            _ => None,
+        });
+        let stacks = updates.flat_map(|update| {
+            // A machine that is short of CPU must not also pay for names that nobody will see.
+            if diagnosis::machine_cause(update).is_some() {
+                update.samples.clear();
+            }
+            update.samples.iter().map(|sample| &*sample.stack)
+        });
+        self.watch.symbolizer.lock().prepare(stacks);
+        for message in batch {
+            match message {
+                Message::Stall(update, circumstances) => {
+                    // A fault of ours must cost one record at most, and not the watch.
+                    let analysis = AssertUnwindSafe(|| self.analyse(*update, &circumstances));
+                    if catch_unwind(analysis).is_err() {
+                        self.watch.count_dropped(1);
+                    }
+                }
+                Message::Lost(lost, watch_group) => self.note_lost(&lost, &watch_group),
+                Message::Flush(flush) if flush.reaches_listeners => {
+                    let policies = self.watch.policies();
+                    let listeners = policies.iter().flat_map(|policy| &policy.listeners);
+                    listeners.for_each(|listener| listener.flush(flush.clone()));
+                }
+                Message::Flush(_) => {}
+            }
+        }
+    }
+
+    fn analyse(&mut self, mut update: Update, circumstances: &Circumstances) {
+        let (watch, detector) = (&self.watch, &circumstances.detector);
+        let (identity, mut stacks) = (detector.identity(), self.name_stacks(&update));
+        let policy = watch.policy_for(&identity.watch_group, identity.role.loop_number());
+        let scheduler = detector.scheduler();
+        let verdict = scheduler
+            .map_or(Verdict::Confirmed, |it| self.filter.check(it, &mut update, &mut stacks));
+        if verdict != Verdict::Confirmed {
+            watch.request(Request::Dismiss(detector.clone(), update.start));
+        }
+        if verdict == Verdict::RuledOut {
+            let ended = watch.store.lock().end(update.id);
+            return ended.iter().for_each(|event| notify(policy.as_deref(), event));
+        }
+        let throttled = || {
+            watch
+                .target
+                .throttled_time()
+                .saturating_sub(circumstances.throttled_before)
+                .as_secs_f64()
+        };
+        let mut stall =
+            diagnosis::diagnose(&update, &identity.role, &stacks, throttled, &mut self.ids);
+        stall.started_at = circumstances.started_at;
+        self.add_other_threads(&mut stall, circumstances);
+        let event = watch.store.lock().record(Arc::new(stall), &stacks);
+        notify(policy.as_deref(), &event);
+    }
+
+    fn name_stacks(&self, update: &Update) -> Vec<Stack> {
+        let mut symbolizer = self.watch.symbolizer.lock();
+        // A thread dump may have emptied the cache since the batch was prepared.
+        symbolizer.prepare(update.samples.iter().map(|sample| &*sample.stack));
+        let stacks = update.samples.iter().map(|sample| {
+            let (frames, handler_frames) = symbolizer.frames(&sample.stack);
+            let (seconds, truncated) = (sample.seconds, sample.stack.truncated);
+            Stack { seconds, cause: sample.cause(), truncated, handler_frames, frames }
+        });
+        stacks.collect()
+    }
+
+    /// Gives a lock wait the stacks of the other threads, among which is the lock's holder.
+    fn add_other_threads(&self, stall: &mut Stall, circumstances: &Circumstances) {
+        let (Cause::Lock, Some(dump)) = (stall.cause, &circumstances.other_threads) else { return };
+        let deadline = Instant::now() + DUMP_TIMEOUT;
+        while !stall.ongoing && dump.get().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let own = circumstances.detector.binding().map(|binding| binding.thread.tid().0);
+        let others = dump.get().into_iter().flatten().filter(|it| Some(it.thread.tid) != own);
+        stall.other_threads = diagnosis::group_threads(others, &mut self.watch.symbolizer.lock());
+        stall.other_threads.truncate(MAX_GROUPS);
+        stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MAX_IN_GROUP));
+    }
+
+    fn note_lost(&mut self, lost: &Lost, watch_group: &Arc<WatchGroup>) {
+        lost.unfinished.iter().for_each(|&id| self.filter.forget(id));
+        let ended = self.watch.store.lock().record_lost(lost);
+        let Some(policy) = self.watch.policy_for(watch_group, lost.loop_number) else { return };
+        ended.iter().for_each(|event| notify(Some(&policy), event));
+        if lost.loop_number.is_some() && lost.count > 0 {
+            policy.listeners.iter().for_each(|listener| listener.on_lost(lost.count));
+        }
+    }
 }
 
-fn all_policies(watch: &Shared) -> Vec<Arc<Policy>> {
-    watch.policies.lock().iter().map(|entry| entry.1.clone()).collect()
+fn notify(policy: Option<&Policy>, event: &Event) {
+    let listeners = policy.filter(|_| event.stall.expected.is_none()).map(|it| &it.listeners);
+    listeners.into_iter().flatten().for_each(|listener| listener.on_stall(event));
 }

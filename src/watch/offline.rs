@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::diagnosis::{SiteIds, explain};
+use super::diagnosis::{SiteIds, explain_again};
 use super::record::{Frame, REPORT_VERSION, Report, Stall};
 use super::symbols::Binary;
 
@@ -54,12 +54,9 @@ impl Report {
             names.map_err(|why| io::Error::other(format!("{}: {why}", binary.display())))?;
         let mut ids = SiteIds::default();
         for stall in self.stalls.iter_mut().chain(&mut self.slow_jobs).map(Arc::make_mut) {
-            names.apply_to(stall);
-            // A stall that most samples missed has no site with symbols either.
-            let has_no_stack = stall.note.as_ref().is_some_and(|note| note.starts_with("no stack"));
-            if names.is_executable && !has_no_stack {
-                let stacks = stall.stacks.clone();
-                explain(stall, &stacks, "none was saved", &mut ids);
+            match names.is_executable {
+                true => explain_again(stall, |stall| names.apply_to(stall), &mut ids),
+                false => names.apply_to(stall),
             }
         }
         Ok(())
@@ -101,7 +98,7 @@ impl Report {
 struct Names {
     build_id: Arc<str>,
     is_executable: bool,
-    /// Innermost first, since inlining makes several frames of one.
+    /// Inlining makes several frames of one address. The innermost comes first.
     by_offset: BTreeMap<u64, Vec<Frame>>,
 }
 

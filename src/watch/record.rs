@@ -88,13 +88,6 @@ pub struct Stall {
     pub other_threads: Vec<ThreadGroup>,
 }
 
-impl Stall {
-    /// Whether it is in the metrics: a loop's, and not expected.
-    pub(crate) fn is_counted(&self) -> bool {
-        self.loop_number.is_some() && self.expected.is_none()
-    }
-}
-
 /// Why a loop stalled.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

@@ -28,6 +28,10 @@ impl Stamp {
 impl Ticks {
     pub const ZERO: Self = Self(0);
 
+    pub fn duration(self) -> Duration {
+        Duration::from_micros(self.0)
+    }
+
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }

@@ -1,3 +1,5 @@
+//! The parts of a heartbeat, each modelled alone. It also stands in for the library's `heartbeat`.
+
 #[path = "../../src/heartbeat/parking.rs"]
 mod parking;
 #[path = "../../src/heartbeat/seqlock.rs"]
@@ -9,6 +11,8 @@ use loom::sync::atomic::{AtomicBool, Ordering};
 use loom::thread;
 use parking::Parking;
 use seqlock::SeqLock;
+
+pub use crate::writer::protocol::poll_in_own_frame;
 
 #[test]
 fn a_reader_never_sees_parts_of_two_writes() {

@@ -31,7 +31,6 @@ mod sys {
     pub mod slot;
     #[path = "../../tests/loom/sync.rs"]
     pub mod sync;
-    pub mod task;
 
     pub mod thread {
         #[derive(Debug, PartialEq)]
@@ -59,6 +58,25 @@ mod sys {
 
             pub fn on_demand(tid: Tid) -> Self {
                 Self { tid }
+            }
+        }
+    }
+
+    pub mod usage {
+        /// No model's thread times itself.
+        #[derive(Clone, Copy, Default)]
+        pub struct Usage {
+            pub cpu: f64,
+            pub blocked: f64,
+        }
+
+        impl Usage {
+            pub fn read_again(&self, _: &super::procfs::ThreadFiles) -> Self {
+                *self
+            }
+
+            pub fn split_since(&self, _: &Self) -> Self {
+                *self
             }
         }
     }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tracing::Dispatch;
 
-use crate::sys::thread::{self, Manner};
+use crate::sys::thread::{self, Priority};
 use crate::warning::{self, Plain, current_subscriber};
 use crate::watch::record::Stall;
 use crate::watch::text::{self, News};
@@ -44,7 +44,7 @@ impl Log {
         let (entries, waiting) = mpsc::sync_channel(QUEUE_SIZE);
         let log = Self { entries, limiter: Arc::default(), subscriber: None };
         let limiter = log.limiter.clone();
-        thread::spawn("log", Manner::Background, move || write_entries(&waiting, &limiter))?;
+        thread::spawn("log", Priority::Background, move || write_entries(&waiting, &limiter))?;
         Ok(log)
     }
 
@@ -58,7 +58,7 @@ impl Log {
 }
 
 impl Listener for Log {
-    fn hear(&self, event: &Event) {
+    fn on_stall(&self, event: &Event) {
         static HAS_NOTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
         let (mut limiter, now) = (self.limiter.lock(), Instant::now());
         let Some(news) = limiter.admit(&event.stall, now) else { return };
@@ -79,7 +79,7 @@ impl Listener for Log {
         }
     }
 
-    fn hear_of_unrecorded(&self, count: u64) {
+    fn on_lost(&self, count: u64) {
         self.limiter.lock().suppress_unknown(count, Instant::now());
         self.send(Entry::Suppressed);
     }

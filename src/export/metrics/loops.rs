@@ -4,7 +4,7 @@ use prometheus::proto::{Bucket, Histogram, MetricType};
 
 use crate::heartbeat::lag::BOUNDS;
 use crate::metrics::{Families, loop_label};
-use crate::watch::{LoopFigures, Totals, WatchHandle};
+use crate::watch::{LoopFigures, LoopTotals, WatchHandle};
 
 /// The lag histogram holds one observation for each millisecond.
 const OBSERVATIONS_PER_SECOND: f64 = 1e3;
@@ -15,7 +15,7 @@ pub fn collect(watch: &WatchHandle, loops: &[LoopFigures], families: &mut Famili
     };
     // A thread that starts and exits between two scrapes must still show.
     let totals = watch.loop_totals();
-    let total = |value: fn(&Totals) -> f64| {
+    let total = |value: fn(&LoopTotals) -> f64| {
         totals.iter().map(move |(number, totals)| (loop_label(*number), value(totals)))
     };
     families.add(
@@ -51,21 +51,21 @@ pub fn collect(watch: &WatchHandle, loops: &[LoopFigures], families: &mut Famili
     families.counter(
         "loopwatch_busy_seconds_total",
         "Time not idle. Its rate is utilisation.",
-        total(Totals::busy_seconds),
+        total(LoopTotals::busy_seconds),
     );
     families.counter(
         "loopwatch_run_queue_seconds_total",
         "Time that the loop's thread was runnable and had no CPU.",
-        total(Totals::run_queue_seconds),
+        total(LoopTotals::run_queue_seconds),
     );
     families.counter(
         "loopwatch_context_switches_total",
         "Times that the loop's thread was given a CPU.",
-        total(Totals::context_switches),
+        total(LoopTotals::context_switches),
     );
 }
 
-fn lag_histogram(totals: &Totals) -> Histogram {
+fn lag_histogram(totals: &LoopTotals) -> Histogram {
     let mut seconds = 0.0;
     let mut counts = totals.lag_buckets().iter().map(|in_bucket| {
         seconds += in_bucket;

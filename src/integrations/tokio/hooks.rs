@@ -8,7 +8,9 @@ use ::tokio::runtime::Builder;
 #[cfg(tokio_unstable)]
 use ::tokio::runtime::TaskMeta;
 
-use super::{TokioWatch, seat};
+use super::runtime::publish;
+use super::scheduler::TurnLength;
+use super::watch::TokioWatch;
 use crate::agent::Watch;
 use crate::heartbeat::Activity;
 
@@ -37,7 +39,7 @@ type PollHook = Box<dyn Fn(&TaskMeta<'_>) + Send + Sync>;
 #[must_use]
 pub struct Hooks {
     watch: Watch,
-    turns: Turns,
+    turn_length: TurnLength,
     park: Vec<Hook>,
     unpark: Vec<Hook>,
     #[cfg(tokio_unstable)]
@@ -46,32 +48,12 @@ pub struct Hooks {
     after_poll: Vec<PollHook>,
 }
 
-/// What is known of the polls in one of the scheduler's turns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Turns {
-    #[default]
-    AnyLength,
-    /// The event interval is 1.
-    Short,
-    /// It is, and the future given to `block_on` is named.
-    ShortWithNamedRoot,
-}
-
-/// What a runtime's builder was told.
-#[derive(Debug, Default)]
-pub struct Installed {
-    pub turns: Turns,
-    /// A later call on the builder can replace our unpark hook, and a worker that was marked idle
-    /// would then stay so. Until this is set, workers are watched as if there were no hooks.
-    has_unparked: AtomicBool,
-}
-
 impl Hooks {
     /// Hooks for `watch`, with none of the user's yet.
     pub fn new(watch: Watch) -> Self {
         Self {
             watch,
-            turns: Turns::AnyLength,
+            turn_length: TurnLength::Any,
             park: Vec::new(),
             unpark: Vec::new(),
             #[cfg(tokio_unstable)]
@@ -119,37 +101,40 @@ impl Hooks {
     ///
     /// It costs a system call after nearly every poll.
     pub fn short_turns(self) -> Self {
-        Self { turns: Turns::Short, ..self }
+        Self { turn_length: TurnLength::Short, ..self }
     }
 
-    /// For a current-thread runtime, whose caller names the future that it gives to `block_on`.
+    /// As [`Self::short_turns`], for a current-thread runtime whose caller names the future that
+    /// it gives to `block_on`.
     pub(crate) fn one_poll_a_turn(self) -> Self {
-        Self { turns: Turns::ShortWithNamedRoot, ..self }
+        Self { turn_length: TurnLength::ShortWithNamedRoot, ..self }
     }
 
     /// Sets the hooks on `builder`. Nothing is watched until the runtime has been built and given
     /// to [`TokioWatch::attach`].
     #[must_use = "nothing is watched until `attach` is called"]
     pub fn install(self, builder: &mut Builder) -> TokioWatch {
-        let installed = Arc::new(Installed { turns: self.turns, ..Installed::default() });
+        // A later call on the builder can replace our unpark hook, and a worker that was marked idle
+        // would then stay so. Until that hook has run, workers are watched as if there were none.
+        let has_unparked = Arc::new(AtomicBool::new(false));
         let is_on = self.watch.watch_group().is_some();
-        if is_on && self.turns != Turns::AnyLength {
+        if is_on && self.turn_length != TurnLength::Any {
             builder.event_interval(1);
         }
-        let (hooks, state) = (self.park, installed.clone());
+        let (hooks, may_mark_idle) = (self.park, has_unparked.clone());
         builder.on_thread_park(move || {
             hooks.iter().for_each(|hook| hook());
-            if is_on && state.has_unparked.load(Relaxed) {
-                seat::mark(Activity::IDLE);
+            if is_on && may_mark_idle.load(Relaxed) {
+                publish(Activity::IDLE);
             }
         });
-        let (hooks, state) = (self.unpark, installed.clone());
+        let hooks = self.unpark;
         builder.on_thread_unpark(move || {
             if is_on {
-                if !state.has_unparked.load(Relaxed) {
-                    state.has_unparked.store(true, Relaxed);
+                if !has_unparked.load(Relaxed) {
+                    has_unparked.store(true, Relaxed);
                 }
-                seat::mark(Activity::UNNAMED);
+                publish(Activity::UNNAMED);
             }
             hooks.iter().for_each(|hook| hook());
         });
@@ -159,18 +144,18 @@ impl Hooks {
             builder.on_before_task_poll(move |task| {
                 hooks.iter().for_each(|hook| hook(task));
                 if is_on {
-                    seat::mark(Activity::handler(crate::heartbeat::HandlerName::at(
+                    publish(Activity::handler(crate::heartbeat::HandlerName::at(
                         task.spawned_at(),
                     )));
                 }
             });
             let hooks = self.after_poll;
             builder.on_after_task_poll(move |task| {
-                seat::end_poll();
+                super::binding::end_poll();
                 hooks.iter().for_each(|hook| hook(task));
             });
         }
-        TokioWatch { watch: self.watch, installed }
+        TokioWatch { watch: self.watch, turn_length: self.turn_length }
     }
 }
 

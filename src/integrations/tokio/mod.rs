@@ -13,22 +13,19 @@
 //! is caught from outside, as the handler `(unnamed)`, and its stall is
 //! [`suspected`](crate::record::Stall::suspected) unless one poll is proved to have been too long.
 
-mod crew;
+mod binding;
 mod hooks;
-mod seat;
-mod tripwire;
-mod worker;
-
-use std::ops::Deref;
-use std::sync::Arc;
+mod runtime;
+mod scheduler;
+mod watch;
+mod yield_probe;
 
 use ::tokio::runtime::{Builder, Handle};
 
 pub use hooks::Hooks;
+pub use watch::TokioWatch;
 
 use crate::agent::{Error, Watch};
-use crew::Crew;
-use hooks::Installed;
 
 /// Starts a watch with the default settings, and any from the environment, for the runtime that
 /// `builder` will build. Use [`Hooks`] for other settings, or to keep park hooks of your own.
@@ -54,35 +51,4 @@ pub fn watch_current() -> Result<TokioWatch, Error> {
     let watch = TokioWatch::from(Watch::builder().build()?);
     watch.attach(&handle);
     Ok(watch)
-}
-
-/// A [`Watch`] for tokio runtimes. One made with `from` has no hooks, as for [`watch_current`].
-#[derive(Clone, Debug)]
-pub struct TokioWatch {
-    watch: Watch,
-    installed: Arc<Installed>,
-}
-
-impl TokioWatch {
-    /// Watches the runtime from now until it shuts down, whether or not this value is kept. A
-    /// runtime that is watched already is left as it is.
-    ///
-    /// It waits for each worker to report in, which takes a quarter of a second if one is stuck.
-    pub fn attach(&self, handle: &Handle) {
-        Crew::attach(handle, &self.watch, &self.installed);
-    }
-}
-
-impl From<Watch> for TokioWatch {
-    fn from(watch: Watch) -> Self {
-        Self { watch, installed: Arc::default() }
-    }
-}
-
-impl Deref for TokioWatch {
-    type Target = Watch;
-
-    fn deref(&self) -> &Watch {
-        &self.watch
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pool::meter::Split;
+use crate::pool::meter::JobTime;
 use crate::pool::report::Kind;
 
 const MIN_JOBS_PER_KIND: usize = 5;
@@ -17,8 +17,8 @@ const MIN_JOB_LENGTH: Duration = Duration::from_millis(1);
 /// kind.
 const MIN_TIME_SHARE: f64 = 0.25;
 
-pub fn two_kinds(samples: &[Split]) -> Option<[Kind; 2]> {
-    let length = |job: &Split| (job.cpu + job.wait).as_secs_f64().max(1e-6);
+pub fn two_kinds(samples: &[JobTime]) -> Option<[Kind; 2]> {
+    let length = |job: &JobTime| (job.cpu + job.wait).as_secs_f64().max(1e-6);
     let service_time = |kind: &Kind| kind.cpu_seconds + kind.wait_seconds;
     let time = |kind: &Kind| kind.share * service_time(kind);
     let is_long_enough = |kind: &Kind| service_time(kind) >= MIN_JOB_LENGTH.as_secs_f64();
@@ -35,8 +35,8 @@ pub fn two_kinds(samples: &[Split]) -> Option<[Kind; 2]> {
 /// Splits the samples where the variance between the two sides is greatest. Returns the sides if
 /// they are far enough apart, and large enough, to be separate groups.
 fn split_in_two(
-    samples: &[Split],
-    measure: impl Fn(&Split) -> f64,
+    samples: &[JobTime],
+    measure: impl Fn(&JobTime) -> f64,
     min_gap: f64,
 ) -> Option<[Kind; 2]> {
     let mut sorted = samples.to_vec();
@@ -52,7 +52,7 @@ fn split_in_two(
     let (low, high) = (mean_and_deviation(&values[..cut]), mean_and_deviation(&values[cut..]));
     let gap = high.0 - low.0;
     let distinct = gap >= min_gap && gap >= MIN_SEPARATION * (low.1 + high.1);
-    let kind = |jobs: &[Split]| Kind {
+    let kind = |jobs: &[JobTime]| Kind {
         share: jobs.len() as f64 / samples.len() as f64,
         cpu_seconds: mean(jobs.iter().map(|job| job.cpu.as_secs_f64())),
         wait_seconds: mean(jobs.iter().map(|job| job.wait.as_secs_f64())),

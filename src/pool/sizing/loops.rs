@@ -55,7 +55,7 @@ pub fn advise_on_loops() -> LoopAdvice {
         let index = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(heartbeat));
         let mut history = match index {
             Some(index) => known.swap_remove(index).1,
-            None => [Snapshot { at: heartbeat.born, ..Snapshot::default() }].into(),
+            None => [Snapshot { at: heartbeat.created, ..Snapshot::default() }].into(),
         };
         usage.push(measure(heartbeat, &mut history));
         snapshots.push((Arc::downgrade(heartbeat), history));
@@ -70,9 +70,9 @@ fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Snapshot>) -> Usage {
     }
     let (first, last) = (history[0], history[history.len() - 1]);
     let cpu = heartbeat.thread().and_then(|thread| thread.tid.cpu_time().ok());
-    let snapshot = match (heartbeat.lag(), cpu) {
-        (Some(lag), Some(cpu)) => {
-            Snapshot { at: now, busy: lag.at(now).busy().seconds(), cpu: cpu.as_secs_f64() }
+    let snapshot = match (heartbeat.busy_time(now), cpu) {
+        (Some(busy), Some(cpu)) => {
+            Snapshot { at: now, busy: busy.as_secs_f64(), cpu: cpu.as_secs_f64() }
         }
         _ => last,
     };

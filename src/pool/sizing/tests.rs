@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::loops::{self, Usage};
 use super::*;
-use crate::pool::meter::{Batch, Split};
+use crate::pool::meter::{Batch, JobTime};
 use crate::pool::stats::{Load, PoolStats};
 use crate::sys::clock::Stamp;
 use crate::sys::cpus::Allowance;
@@ -79,7 +79,7 @@ impl Model {
         }
         self.now = self.now + STEP.into();
         let [cpu, wait, run_queue] = [self.cpu, wait, run_queue].map(|it| ms(it * jobs as f64));
-        let batch = Batch { jobs, time: Split { cpu, wait, run_queue }, ..Batch::default() };
+        let batch = Batch { jobs, time: JobTime { cpu, wait, run_queue }, ..Batch::default() };
         self.stats.record_batch(self.now, &batch);
         let (counters, follow) = (self.stats.counters(self.now), follow.map(|it| it.0..=it.1));
         self.limits.size = self.tuner.review(self.now, counters, self.limits, follow);
@@ -220,7 +220,11 @@ fn splits(seed: u64, job: impl Fn(f64) -> (f64, f64)) -> bool {
     let mut random = fastrand::Rng::with_seed(seed);
     let samples = [(); 200].map(|()| {
         let ((cpu, wait), jitter) = (job(random.f64()), 0.7 + 0.6 * random.f64());
-        Split { cpu: ms(cpu * jitter), wait: ms(wait * jitter), run_queue: ms(random.f64() * 50.0) }
+        JobTime {
+            cpu: ms(cpu * jitter),
+            wait: ms(wait * jitter),
+            run_queue: ms(random.f64() * 50.0),
+        }
     });
     kinds::two_kinds(&samples).is_some()
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::heaviest;
-use crate::watch::record::{Frame, Site, Stack, Stall};
+use crate::watch::episode::MAX_STRETCH;
+use crate::watch::record::{Cause, Frame, Site, Stack, Stall};
 use crate::watch::symbols::{OwnCode, checksum};
 
-/// Stacks that a record keeps whole. Lighter ones are cut back to their own code and merged.
+/// How many stacks a record keeps whole. Lighter ones are cut back to their own code and merged.
 const WHOLE_STACKS: usize = 8;
 const MAX_STACKS: usize = 16;
-/// Sites whose ids are remembered.
+/// How many sites' ids are remembered.
 const MAX_IDS: usize = 4096;
 
 const NO_LINES: &str =
@@ -18,15 +19,15 @@ const NO_LINES: &str =
 const NOT_OWN: &str = "this is a library's line, since the stack holds none of the application's own code; LOOPWATCH_OWN_CODE says which that is";
 const NO_SYMBOLS: &str = "the binary has no symbols: save /api/stalls and run `loopwatch symbolize REPORT --binary FILE`";
 
-/// Keeps one id for one line, and one line for one id, where debug information is too thin to.
+/// Keeps one id for one line, and one line for one id, where debug information is too thin to do that.
 #[derive(Default)]
 pub struct SiteIds {
-    by_place: HashMap<Place, u32>,
+    by_line: HashMap<SourceLine, u32>,
     taken: std::collections::HashSet<u32>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Place(Option<Arc<str>>, Option<u32>, Arc<str>);
+struct SourceLine(Option<Arc<str>>, Option<u32>, Arc<str>);
 
 impl SiteIds {
     fn site(&mut self, frame: &Frame) -> Site {
@@ -34,13 +35,16 @@ impl SiteIds {
         // An inlined function has a shorter path than the same function called.
         let last_part =
             function.rsplit("::").next().filter(|_| frame.line.is_some()).map(Arc::from);
-        let place =
-            Place(frame.file.clone(), frame.line, last_part.unwrap_or_else(|| function.clone()));
-        let id = self.by_place.get(&place).copied().unwrap_or_else(|| {
+        let line = SourceLine(
+            frame.file.clone(),
+            frame.line,
+            last_part.unwrap_or_else(|| function.clone()),
+        );
+        let id = self.by_line.get(&line).copied().unwrap_or_else(|| {
             let unique = || checksum(&format!("{} {:?}", frame.identity, frame.line));
             let id = if self.taken.contains(&frame.identity) { unique() } else { frame.identity };
-            if self.by_place.len() < MAX_IDS {
-                self.by_place.insert(place, id);
+            if self.by_line.len() < MAX_IDS {
+                self.by_line.insert(line, id);
                 self.taken.insert(id);
             }
             id
@@ -49,18 +53,64 @@ impl SiteIds {
     }
 }
 
-/// Sets the stall's site, note and stacks. A stack with no frames is time whose place is unknown.
-pub fn explain(stall: &mut Stall, stacks: &[Stack], excuse: &str, ids: &mut SiteIds) {
+/// What a stack points to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Suspect {
+    /// It has no frames.
+    Unsampled,
+    /// None of its frames can be blamed.
+    Nobody,
+    Function {
+        file: Option<Arc<str>>,
+        name: Option<Arc<str>>,
+    },
+}
+
+impl Suspect {
+    fn of(stack: &Stack) -> Self {
+        match culprit(stack).map(|index| &stack.frames[index]) {
+            Some(frame) => {
+                Self::Function { file: frame.file.clone(), name: frame.function.clone() }
+            }
+            None if stack.frames.is_empty() => Self::Unsampled,
+            None => Self::Nobody,
+        }
+    }
+}
+
+fn heaviest_suspect(stacks: &[Stack], cause: Cause) -> Suspect {
+    let of_cause = stacks.iter().filter(|stack| stack.cause == cause);
+    heaviest(of_cause.map(|stack| (Suspect::of(stack), stack.seconds)))
+        .unwrap_or(Suspect::Unsampled)
+}
+
+/// Has `add_names` name the frames of a saved stall, and then finds its site again. A stall that
+/// most samples missed is left with no site, and with the note that says why they did.
+pub fn explain_again(stall: &mut Stall, add_names: impl FnOnce(&mut Stall), ids: &mut SiteIds) {
+    // A record leaves out the stacks with no frames, so their time is what the others lack.
+    let is_running = stall.cause == Cause::Cpu;
+    let of_kind = stall.stacks.iter().filter(|stack| (stack.cause == Cause::Cpu) == is_running);
+    let sampled: f64 = of_kind.map(|stack| stack.seconds).sum();
+    let whole = if is_running { stall.time.cpu } else { stall.time.blocked };
+    // A full record has also left out its lightest stacks, which were sampled.
+    let is_cut = stall.stacks.len() == MAX_STACKS && sampled * MAX_STRETCH >= whole;
+    let seconds = if is_cut { 0.0 } else { (whole - sampled).max(0.0) };
+    let unsampled = [Stack { cause: stall.cause, seconds, ..Stack::default() }];
+    let all_stacks = |stall: &Stall| [&stall.stacks[..], &unsampled].concat();
+    let was_missed = heaviest_suspect(&all_stacks(stall), stall.cause) == Suspect::Unsampled;
+    add_names(stall);
+    if !was_missed {
+        explain(stall, &all_stacks(stall), "most samples missed it", ids);
+    }
+}
+
+/// Sets the stall's site, note and stacks. A stack with no frames is time that no sample saw.
+pub fn explain(stall: &mut Stall, stacks: &[Stack], why_no_stack: &str, ids: &mut SiteIds) {
     let of_cause = || stacks.iter().filter(|stack| stack.cause == stall.cause);
-    // First the function, since a busy loop spreads its samples over several lines.
-    let function = |frame: &Frame| (frame.file.clone(), frame.function.clone());
-    let is_placed = |stack: &Stack| !stack.frames.is_empty();
-    let key = |stack: &Stack| {
-        (is_placed(stack), culprit(stack).map(|index| function(&stack.frames[index])))
-    };
-    let winner = heaviest(of_cause().map(|stack| (key(stack), stack.seconds)));
+    // The function is chosen first, since a busy loop spreads its samples over several lines.
+    let winner = heaviest_suspect(stacks, stall.cause);
     let in_winner = || {
-        let stacks = of_cause().filter(|stack| Some(key(stack)) == winner);
+        let stacks = of_cause().filter(|stack| Suspect::of(stack) == winner);
         stacks.filter_map(|stack| Some((&stack.frames[culprit(stack)?], stack.seconds)))
     };
     let line = heaviest(in_winner().filter_map(|(frame, seconds)| Some((frame.line?, seconds))));
@@ -73,7 +123,7 @@ pub fn explain(stall: &mut Stall, stacks: &[Stack], excuse: &str, ids: &mut Site
         _ if !stall.cause.blames_code() => None,
         (Some(frame), _) if frame.file.is_none() => Some(NO_LINES.to_owned()),
         (Some(frame), _) => (!frame.own).then(|| NOT_OWN.to_owned()),
-        (None, None | Some((false, _))) => Some(format!("no stack: {excuse}")),
+        (None, Suspect::Unsampled) => Some(format!("no stack: {why_no_stack}")),
         (None, _) if of_cause().all(|stack| stack.truncated) => {
             Some("the stack was cut short before the application's own code".to_owned())
         }
@@ -148,7 +198,6 @@ fn merged(stacks: impl Iterator<Item = Stack>) -> Vec<Stack> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::record::Cause;
 
     /// Functions under `app::` are own code.
     fn stack(seconds: f64, frames: &[(&str, u32)]) -> Stack {
@@ -212,6 +261,21 @@ mod tests {
     #[test]
     fn a_stray_sample_is_not_blamed_for_time_that_was_not_seen() {
         assert_eq!(site_line(&[stack(1.0, &[("app::a", 1)]), stack(99.0, &[])]), None);
+    }
+
+    #[test]
+    fn nor_is_it_once_a_saved_stall_has_its_names_whatever_its_note_says() {
+        for (cpu, line) in [(100.0, None), (1.5, Some(1))] {
+            let mut stall =
+                Stall { cause: Cause::Cpu, note: Some("saved".into()), ..Stall::default() };
+            (stall.time.cpu, stall.stacks) = (cpu, vec![stack(1.0, &[("", 0)])]);
+            let add_names = |stall: &mut Stall| stall.stacks = vec![stack(1.0, &[("app::a", 1)])];
+            explain_again(&mut stall, add_names, &mut SiteIds::default());
+            assert_eq!(
+                (stall.site.and_then(|it| it.line), stall.note.is_some()),
+                (line, line.is_none())
+            );
+        }
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::watch::capture::dump::DumpedThread;
 use crate::watch::record::{ThreadGroup, ThreadState};
+use crate::watch::sampler::dump::DumpedThread;
 use crate::watch::symbols::Symbolizer;
 
 /// Busy threads in the application's own code come first, since a lock's holder is one of them.

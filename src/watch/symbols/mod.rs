@@ -1,4 +1,4 @@
-//! From instructions to functions, files and lines.
+//! Gives each instruction on a stack its function, file and line.
 
 mod binary;
 mod declaration;
@@ -17,25 +17,27 @@ pub use names::checksum;
 pub use own_code::{OwnCode, WORKSPACE};
 
 use super::record::Frame;
-use super::unwind::{Module, Place, RawStack};
+use super::unwind::{CodeAddress, Module, RawStack};
 use crate::sys::memory::MappedFile;
+use crate::target::Target;
 
-/// Frames kept before the cache starts again: about 2 MB.
+/// The cache is emptied once it holds this many frames, which is about 2 MB.
 const MAX_CACHED: usize = 8192;
 /// A library may be unloaded and overwritten at any moment, which would kill a process that had its
 /// file mapped. So one of up to this size is copied, and a larger one has names only while loaded.
 const MAX_COPIED: u64 = 16 << 20;
 
 pub struct Symbolizer {
+    target: Arc<dyn Target>,
     executable: Option<Arc<Module>>,
-    /// Opened at the start, so that neither a new root nor a shortage of descriptors hides it.
+    /// This is opened at the start, so that neither a new root nor a shortage of descriptors hides it.
     executable_file: Option<File>,
     own_code_setting: Vec<String>,
     own_code: Option<OwnCode>,
-    /// By the module's key and the offset.
+    /// The frames at each module's key and offset.
     cache: HashMap<(ModuleKey, u64), Vec<Arc<Frame>>>,
     cached_frames: usize,
-    /// The same names and files come up in frame after frame.
+    /// Names and files are shared, since the same ones come up in frame after frame.
     texts: std::collections::HashSet<Arc<str>>,
 }
 
@@ -46,14 +48,14 @@ enum ModuleKey {
     Serial(u64),
 }
 
-fn key(place: &Place) -> (ModuleKey, u64) {
+fn key(address: &CodeAddress) -> (ModuleKey, u64) {
     (
-        place
+        address
             .module
             .build_id
             .clone()
-            .map_or(ModuleKey::Serial(place.module.serial), ModuleKey::Build),
-        place.offset,
+            .map_or(ModuleKey::Serial(address.module.serial), ModuleKey::Build),
+        address.offset,
     )
 }
 
@@ -67,10 +69,11 @@ fn blank(module: &Module) -> Frame {
 }
 
 impl Symbolizer {
-    pub fn new(executable: Option<Arc<Module>>) -> Self {
+    pub fn new(target: Arc<dyn Target>, executable: Option<Arc<Module>>) -> Self {
         Self {
             executable,
-            executable_file: File::open("/proc/self/exe").ok(),
+            executable_file: target.open_executable().ok(),
+            target,
             own_code_setting: Vec::new(),
             own_code: None,
             cache: HashMap::new(),
@@ -96,15 +99,15 @@ impl Symbolizer {
             self.forget();
         }
         let mut wanted = BTreeMap::<u64, (&Arc<Module>, Vec<u64>)>::new();
-        for place in stacks
-            .flat_map(|stack| &stack.places)
-            .filter(|place| !self.cache.contains_key(&key(place)))
+        for address in stacks
+            .flat_map(|stack| &stack.addresses)
+            .filter(|address| !self.cache.contains_key(&key(address)))
         {
             wanted
-                .entry(place.module.serial)
-                .or_insert((&place.module, Vec::new()))
+                .entry(address.module.serial)
+                .or_insert((&address.module, Vec::new()))
                 .1
-                .push(place.offset);
+                .push(address.offset);
         }
         for (module, mut offsets) in wanted.into_values() {
             offsets.sort_unstable();
@@ -114,7 +117,7 @@ impl Symbolizer {
             for (offset, frames) in found.ok().flatten().unwrap_or_default() {
                 self.cached_frames += frames.len();
                 let frames = frames.into_iter().map(|frame| self.share(frame)).collect();
-                self.cache.insert(key(&Place { module: module.clone(), offset }), frames);
+                self.cache.insert(key(&CodeAddress { module: module.clone(), offset }), frames);
             }
         }
     }
@@ -122,12 +125,11 @@ impl Symbolizer {
     /// The frames of a prepared stack, and how many of them are the handler's.
     pub fn frames(&self, stack: &RawStack) -> (Vec<Arc<Frame>>, usize) {
         let (mut frames, mut handler_frames) = (Vec::new(), 0);
-        for (depth, place) in stack.places.iter().enumerate() {
-            match self.cache.get(&key(place)) {
+        for (depth, address) in stack.addresses.iter().enumerate() {
+            match self.cache.get(&key(address)) {
                 Some(known) => frames.extend_from_slice(known),
-                None => {
-                    frames.push(Arc::new(Frame { offset: place.offset, ..blank(&place.module) }))
-                }
+                None => frames
+                    .push(Arc::new(Frame { offset: address.offset, ..blank(&address.module) })),
             }
             if depth < stack.handler_depth {
                 handler_frames = frames.len();
@@ -171,14 +173,14 @@ impl Symbolizer {
             let contents = if !is_kept && metadata.len() <= MAX_COPIED {
                 MappedFile::copy_of(file, metadata.len() as usize)
             } else {
-                module.is_loaded().then(|| MappedFile::new(file))?
+                module.is_loaded(&*self.target).then(|| MappedFile::new(file))?
             };
             let binary = contents.and_then(Binary::new).ok()?;
             (binary.build_id() == module.build_id).then_some(binary)
         };
         let kept = self.executable_file.as_ref().filter(|_| module.is_executable);
         kept.and_then(matching).or_else(|| {
-            matching(&File::open(Some(&module.path).filter(|path| path.is_absolute())?).ok()?)
+            matching(&self.target.open(Some(&module.path).filter(|path| path.is_absolute())?).ok()?)
         })
     }
 
@@ -206,9 +208,10 @@ mod tests {
         let copy = tempfile::NamedTempFile::new().unwrap();
         std::fs::copy(libc.rsplit(' ').next().unwrap(), &copy).unwrap();
         let inode = copy.as_file().metadata().unwrap().ino();
-        let module = Module::read(base, copy.path().into(), inode).unwrap();
+        let target = Arc::new(crate::target::ThisProcess::default());
+        let module = Module::read(&*target, base, copy.path().into(), inode).unwrap();
 
-        let binary = Symbolizer::new(None).open(&module).unwrap();
+        let binary = Symbolizer::new(target, None).open(&module).unwrap();
         copy.as_file().set_len(0).unwrap();
         let offset = (libc::getppid as *const ()).addr() as u64 - module.bias;
         let frames = binary.frames(&[offset], &Frame::default(), false, &OwnCode::default());

@@ -1,6 +1,5 @@
 //! Which module holds an address, kept up with `dlopen` and `dlclose`.
 
-use std::fs::File;
 use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,11 +11,12 @@ use super::mappings::code_mappings;
 use super::module::{Bytes, Module, Tables};
 use crate::sys::arch;
 use crate::sys::thread::Tid;
+use crate::target::Target;
 
 struct Entry {
     code: Range<u64>,
     module: Arc<Module>,
-    /// Read when a stack first passes through. The inner None means that it has none.
+    /// These are read when a stack first passes through. The inner None means that it has none.
     tables: Option<Option<Tables>>,
     /// The last walk that found it still loaded.
     checked_in: u64,
@@ -30,7 +30,8 @@ pub struct Located {
 }
 
 pub struct CodeMap {
-    /// In order of address.
+    pub target: Arc<dyn Target>,
+    /// These are in order of address.
     entries: Vec<Entry>,
     pub unwinder: arch::Unwinder<Bytes>,
     walk: u64,
@@ -38,8 +39,9 @@ pub struct CodeMap {
 }
 
 impl CodeMap {
-    pub fn new() -> Self {
+    pub fn new(target: Arc<dyn Target>) -> Self {
         let mut map = Self {
+            target,
             entries: Vec::new(),
             unwinder: arch::Unwinder::new(),
             walk: 0,
@@ -63,14 +65,14 @@ impl CodeMap {
         let index = self.entries.partition_point(|entry| entry.code.end <= address);
         let entry = self.entries.get_mut(index).filter(|entry| entry.code.contains(&address))?;
         if entry.checked_in != self.walk {
-            if !entry.module.is_loaded() {
+            if !entry.module.is_loaded(&*self.target) {
                 self.next_scan = Instant::now();
                 return None;
             }
             entry.checked_in = self.walk;
         }
         let tables = entry.tables.get_or_insert_with(|| {
-            let tables = entry.module.tables()?;
+            let tables = entry.module.tables(&*self.target)?;
             self.unwinder.remove_module(entry.module.base);
             self.unwinder.add_module(tables.for_unwinder(&entry.module));
             Some(tables)
@@ -91,16 +93,18 @@ impl CodeMap {
         }
         let cpu_time = || Tid::current().cpu_time().unwrap_or_default();
         let before = cpu_time();
-        let Ok(maps) = File::open("/proc/thread-self/maps") else { return false };
+        let Ok(maps) = self.target.maps() else { return false };
         let (mut old, mut changed) = (std::mem::take(&mut self.entries), false);
         for (code, first) in code_mappings(BufReader::new(maps)) {
             let is_same = |entry: &Entry| {
-                entry.code == code && entry.module.inode == first.inode && entry.module.is_loaded()
+                entry.code == code
+                    && entry.module.inode == first.inode
+                    && entry.module.is_loaded(&*self.target)
             };
             if let Some(index) = old.iter().position(is_same) {
                 self.entries.push(old.swap_remove(index));
             } else if let Some(module) =
-                Module::read(first.range.start, first.path.into(), first.inode)
+                Module::read(&*self.target, first.range.start, first.path.into(), first.inode)
             {
                 self.entries.push(Entry {
                     code,

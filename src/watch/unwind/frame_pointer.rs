@@ -3,16 +3,15 @@
 //! `/proc` gives only the stack pointer and the program counter, and Rust's standard library finds
 //! its frames through the frame pointer. The function's prologue says how far above the stack
 //! pointer that lies, at least. Realigned and growing frames put it higher, so each candidate from
-//! there up must earn belief: a return address beside it, a call that could have led to this
+//! there up is accepted only with three things: a return address beside it, a call that could have led to this
 //! function, and a walk that reaches the thread's root.
 
-use super::{End, Frames, Position, StackCopy, Step, Unwinder, call_before};
+use super::{End, Frames, Position, StackCopy, Step, Unwinder};
 use crate::sys::arch::{self, Call, Registers};
-use crate::sys::memory;
 
 /// How far past the prologue's figure to look.
 const SEARCH_BYTES: u64 = 128 << 10;
-/// Candidates that are walked before giving up.
+/// How many candidates are walked before giving up.
 const MAX_TRIALS: usize = 64;
 
 impl Unwinder {
@@ -24,7 +23,7 @@ impl Unwinder {
         stack: &mut StackCopy<'_>,
         frames: &mut Frames,
     ) -> End {
-        let prologue = memory::read_vec(function, arch::PROLOGUE_LENGTH);
+        let prologue = self.code.target.read_vec(function, arch::PROLOGUE_LENGTH);
         let least = at.registers.sp.saturating_add(arch::least_frame_size(&prologue));
         let (known, mut fallback) = (frames.len(), None);
         // Earlier, deeper calls leave chains that can reach the root too, so a call that is known
@@ -36,11 +35,11 @@ impl Unwinder {
                     break;
                 };
                 let call =
-                    self.code.locate(return_address).and_then(|_| call_before(return_address));
+                    self.code.locate(return_address).and_then(|_| self.call_before(return_address));
                 // A tail call or a linker's stub hides the callee, which only the prologue's own
                 // figure outweighs.
                 let is_likely = |call| match certain {
-                    true => fp == least || target_of(call) == Some(function),
+                    true => fp == least || self.callee(call) == Some(function),
                     false => fp != least && call == Call::Computed,
                 };
                 let candidate = Position { registers: Registers { fp, ..at.registers }, ..at };
@@ -64,12 +63,12 @@ impl Unwinder {
         frames.extend(fallback.into_iter().flatten());
         End::Lost
     }
-}
 
-fn target_of(call: Call) -> Option<u64> {
-    match call {
-        Call::To(target) => Some(target),
-        Call::Through(pointer) => memory::read_array(pointer).map(u64::from_ne_bytes),
-        Call::Computed => None,
+    fn callee(&self, call: Call) -> Option<u64> {
+        match call {
+            Call::To(function) => Some(function),
+            Call::Through(pointer) => self.code.target.read_array(pointer).map(u64::from_ne_bytes),
+            Call::Computed => None,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! From registers and a copy of a stack to the instructions on it. No frame pointers are needed.
+//! Finds the instructions on a stack, from registers and a copy of it. No frame pointers are needed.
 
 mod code_map;
 mod frame_pointer;
@@ -16,30 +16,30 @@ pub use module::{Module, hex};
 pub use stack_copy::StackCopy;
 
 use crate::sys::arch::{self, Registers};
-use crate::sys::memory;
+use crate::target::Target;
 use code_map::CodeMap;
 
 /// A deeper stack is cut, and marked so.
 const MAX_FRAMES: usize = 256;
-/// Stands for a frame pointer that is not known. No memory has this address.
+/// This stands for a frame pointer that is not known. No memory has this address.
 const UNKNOWN: u64 = 0xa << 60;
 
 /// An instruction, by its address in its module's file.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct CodeAddress {
     pub module: Arc<Module>,
     pub offset: u64,
 }
 
-impl PartialEq for Place {
+impl PartialEq for CodeAddress {
     fn eq(&self, other: &Self) -> bool {
         (self.module.serial, self.offset) == (other.module.serial, other.offset)
     }
 }
 
-impl Eq for Place {}
+impl Eq for CodeAddress {}
 
-impl Hash for Place {
+impl Hash for CodeAddress {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.module.serial, self.offset).hash(state);
     }
@@ -48,8 +48,8 @@ impl Hash for Place {
 /// A stack before it has names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RawStack {
-    /// Innermost first.
-    pub places: Vec<Place>,
+    /// The innermost comes first.
+    pub addresses: Vec<CodeAddress>,
     /// How many of them lie below the stack's floor.
     pub handler_depth: usize,
     pub truncated: bool,
@@ -78,7 +78,7 @@ struct Position {
 }
 
 /// Each frame, with its stack pointer.
-type Frames = Vec<(Place, u64)>;
+type Frames = Vec<(CodeAddress, u64)>;
 
 pub struct Unwinder {
     code: CodeMap,
@@ -86,8 +86,12 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    pub fn new() -> Self {
-        Self { code: CodeMap::new(), cache: arch::UnwindCache::new() }
+    pub fn new(target: Arc<dyn Target>) -> Self {
+        Self { code: CodeMap::new(target), cache: arch::UnwindCache::new() }
+    }
+
+    pub fn target(&self) -> &Arc<dyn Target> {
+        &self.code.target
     }
 
     pub fn executable(&self) -> Option<Arc<Module>> {
@@ -109,7 +113,7 @@ impl Unwinder {
         let crossing = frames.windows(2).position(|pair| pair[0].1 <= floor && floor < pair[1].1);
         RawStack {
             handler_depth: crossing.unwrap_or(frames.len()),
-            places: frames.into_iter().map(|frame| frame.0).collect(),
+            addresses: frames.into_iter().map(|frame| frame.0).collect(),
             truncated: end != End::Root,
         }
     }
@@ -133,15 +137,14 @@ impl Unwinder {
             let address = pc.wrapping_sub(at.returning.into());
             let located = self.code.locate(address);
             // Only the innermost frame may be in code that no module holds, such as a JIT's.
-            if (located.is_none() && at.returning) || (guessed && call_before(pc).is_none()) {
+            if (located.is_none() && at.returning) || (guessed && self.call_before(pc).is_none()) {
                 return End::Lost;
             }
             let function = located.as_ref().and_then(|located| located.function);
             let is_known = located.is_some();
-            frames.extend(
-                located
-                    .map(|it| (Place { offset: address - it.module.bias, module: it.module }, sp)),
-            );
+            frames.extend(located.map(|it| {
+                (CodeAddress { offset: address - it.module.bias, module: it.module }, sp)
+            }));
             if !is_known && self.code.rescan() {
                 continue;
             }
@@ -160,6 +163,12 @@ impl Unwinder {
             }
         }
         End::TooDeep
+    }
+
+    /// The call that `address` would be the return address of, if it follows one.
+    fn call_before(&self, address: u64) -> Option<arch::Call> {
+        let code = self.code.target.read_array(address.checked_sub(arch::CALL_LENGTH as u64)?)?;
+        arch::call_before(code, address)
     }
 
     fn step(&mut self, at: Position, stack: &mut StackCopy<'_>) -> Step {
@@ -190,18 +199,15 @@ enum Step {
     Lost,
 }
 
-/// The call that `address` would be the return address of, if it follows one.
-fn call_before(address: u64) -> Option<arch::Call> {
-    arch::call_before(memory::read_array(address.checked_sub(arch::CALL_LENGTH as u64)?)?, address)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::target::ThisProcess;
 
     #[test]
     fn a_stack_of_noise_is_cut_short_and_marked() {
-        let (mut unwinder, mut random) = (Unwinder::new(), fastrand::Rng::with_seed(7));
+        let (mut unwinder, mut random) =
+            (Unwinder::new(Arc::new(ThisProcess::default())), fastrand::Rng::with_seed(7));
         let code = [
             std::thread::sleep as *const (),
             Unwinder::new as *const (),
@@ -218,7 +224,7 @@ mod tests {
             let bytes: Vec<u8> = (0..256).flat_map(|_| word().to_ne_bytes()).collect();
             let registers = Registers { pc: word(), sp: start, fp: word() };
             let stack = unwinder.unwind(registers, &mut StackCopy::fixed(start, &bytes), u64::MAX);
-            assert!(stack.truncated && stack.places.len() <= MAX_FRAMES, "{stack:?}");
+            assert!(stack.truncated && stack.addresses.len() <= MAX_FRAMES, "{stack:?}");
         }
     }
 }

@@ -10,7 +10,7 @@ use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
-use crate::sys::memory;
+use crate::target::Target;
 
 type Header = FileHeader64<object::NativeEndian>;
 
@@ -22,7 +22,7 @@ const MAX_COPIED: u64 = 16 << 20;
 /// What a stack keeps of a module: enough to find its symbols later, even once it is unloaded.
 #[derive(Debug)]
 pub struct Module {
-    /// Unique in the process.
+    /// No other module that this watch has read has the same number.
     pub serial: u64,
     pub path: PathBuf,
     pub inode: u64,
@@ -74,9 +74,9 @@ pub fn hex(bytes: &[u8]) -> Arc<str> {
 
 impl Module {
     /// The module loaded at `base`, unless there is no ELF header there.
-    pub fn read(base: u64, path: PathBuf, inode: u64) -> Option<Self> {
+    pub fn read(target: &dyn Target, base: u64, path: PathBuf, inode: u64) -> Option<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let (head, endian) = (memory::read_vec(base, HEAD_BYTES), object::NativeEndian::default());
+        let (head, endian) = (target.read_vec(base, HEAD_BYTES), object::NativeEndian::default());
         let headers = Header::parse(&*head).ok()?.program_headers(endian, &*head).ok()?;
         let of_type = |kind| headers.iter().filter(move |header| header.p_type(endian) == kind);
         let extent = |header: &elf::ProgramHeader64<_>| {
@@ -85,7 +85,7 @@ impl Module {
         let bias = base.checked_sub(of_type(elf::PT_LOAD).next()?.p_vaddr(endian))?;
         let build_id = of_type(elf::PT_NOTE).find_map(|header| {
             let length = header.p_filesz(endian).min(4096) as usize;
-            let notes = memory::read_vec(bias.wrapping_add(header.p_vaddr(endian)), length);
+            let notes = target.read_vec(bias.wrapping_add(header.p_vaddr(endian)), length);
             let mut notes =
                 NoteIterator::<Header>::new(endian, header.p_align(endian), &notes).ok()?;
             let is_build_id = |note: &object::read::elf::Note<'_, Header>| {
@@ -95,7 +95,7 @@ impl Module {
         });
         Some(Self {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            is_executable: (base..base + HEAD_BYTES as u64).contains(&memory::executable_headers()),
+            is_executable: (base..base + HEAD_BYTES as u64).contains(&target.executable_headers()),
             segments: of_type(elf::PT_LOAD).map(extent).collect(),
             table_index: of_type(elf::PT_GNU_EH_FRAME).next().map(extent),
             path,
@@ -112,20 +112,19 @@ impl Module {
     }
 
     /// False once it is unloaded, even if another library has taken its place.
-    pub fn is_loaded(&self) -> bool {
-        self.is_executable || memory::read_vec(self.base, self.head.len()) == self.head
+    pub fn is_loaded(&self, target: &dyn Target) -> bool {
+        self.is_executable || target.read_vec(self.base, self.head.len()) == self.head
     }
 
-    fn bytes(&self, range: Range<u64>) -> (u64, Bytes) {
+    fn bytes(&self, target: &dyn Target, range: Range<u64>) -> (u64, Bytes) {
         let (start, length) = (self.bias.wrapping_add(range.start), range.end - range.start);
-        let copy =
-            || Bytes::Copied(memory::read_vec(start, length.min(MAX_COPIED) as usize).into());
-        let borrowed = memory::executable_bytes(start..start.saturating_add(length));
+        let copy = || Bytes::Copied(target.read_vec(start, length.min(MAX_COPIED) as usize).into());
+        let borrowed = target.borrow_memory(start..start.saturating_add(length));
         (range.start, borrowed.map_or_else(copy, Bytes::Executable))
     }
 
-    pub fn tables(&self) -> Option<Tables> {
-        let index = self.bytes(self.table_index.clone()?);
+    pub fn tables(&self, target: &dyn Target) -> Option<Tables> {
+        let index = self.bytes(target, self.table_index.clone()?);
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.0);
         let start = EhFrameHdr::new(&index.1, NativeEndian)
             .parse(&bases, 8)
@@ -135,7 +134,7 @@ impl Module {
             .ok()?;
         // Only the section headers, which are not loaded, say where it ends.
         let end = self.segments.iter().find(|segment| segment.contains(&start))?.end;
-        Some(Tables { frames: self.bytes(start..end), index })
+        Some(Tables { frames: self.bytes(target, start..end), index })
     }
 }
 

@@ -1,16 +1,11 @@
-//! The thread that watches the heartbeats, notices stalls and takes their stacks.
+//! The thread that drives the first stages: detector, sampler and episode.
 //!
-//! It waits for nothing that a stalled handler could hold: not the loader's lock, standard error
-//! or the user's callbacks. What it finds goes to the analyst through a queue.
+//! It waits for neither the loader's lock, standard error, the binary's file nor the user's
+//! callbacks. What it finds goes to the analyst through a queue.
 
-mod dormant;
-mod episode;
-mod proof;
-mod punctuality;
-mod samples;
-mod split;
-mod tools;
-mod watched;
+mod idle;
+mod monitor;
+mod outbox;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -18,112 +13,133 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::SyncSender;
 
 use super::analyst::Message;
-use super::shared::Shared;
+use super::detector::DetectorId;
+use super::episode::Output;
+use super::sampler::PauseDetector;
+use super::state::{Request, WatchState};
 use super::unwind::Unwinder;
-use crate::heartbeat::Activity;
-use crate::heartbeat::bell::BELL;
-use crate::heartbeat::registry::{self, Serial};
+use crate::heartbeat::waker::WATCHDOG;
 use crate::sys::clock::Stamp;
-use dormant::Dormant;
-use tools::Tools;
-use watched::{Visit, Watched};
+use idle::IdleThreads;
+use monitor::{Monitor, Tools, Visit};
+use outbox::Outbox;
 
-/// Rounds in which no loop stirs before the watchdog parks, and must be woken by a loop.
+/// The watchdog parks after this many rounds in a row in which every loop stayed idle.
 const QUIET_ROUNDS: u64 = 4;
 
-#[derive(Default)]
-struct Threads {
-    active: Vec<Watched>,
-    dormant: Dormant,
-    newest: Serial,
+pub struct Watchdog {
+    tools: Tools,
+    active: Vec<Monitor>,
+    idle: IdleThreads,
+    newest: DetectorId,
 }
 
-/// What a round found.
-struct Round {
-    next_loop: Option<Stamp>,
-    next_worker: Option<Stamp>,
-    /// Whether every loop has been idle since the last one.
-    quiet: bool,
+/// When the next round is due.
+pub struct Schedule {
+    /// A loop needs no visit while the watchdog is parked, since it wakes the watchdog itself.
+    pub for_loops: Option<Stamp>,
+    pub for_others: Option<Stamp>,
+    /// Whether every loop has been idle since the last round.
+    is_quiet: bool,
 }
 
-/// Runs until the watch is told to stop.
-pub fn run(watch: Arc<Shared>, unwinder: Unwinder, analyst: SyncSender<Message>) {
-    let mut tools = Tools::new(watch, unwinder, analyst);
-    let (mut threads, mut quiet_rounds) = (Threads::default(), 0u64);
-    while !tools.watch.stopping.load(Ordering::Acquire) {
-        let flushes = std::mem::take(&mut *tools.watch.flushes.lock());
-        let Round { next_loop, next_worker, quiet } = threads.go_round(&mut tools);
-        flushes.into_iter().for_each(|flush| tools.pass_on(flush));
-
-        quiet_rounds = if quiet { quiet_rounds + 1 } else { 0 };
-        let parked =
-            quiet_rounds >= QUIET_ROUNDS && BELL.parking.may_park(|| threads.are_at_rest());
-        if parked {
-            threads.active.iter_mut().for_each(Watched::rest);
+impl Watchdog {
+    pub fn new(
+        watch: Arc<WatchState>,
+        unwinder: Unwinder,
+        pauses: PauseDetector,
+        analyst: SyncSender<Message>,
+    ) -> Self {
+        let outbox = Outbox::new(watch.clone(), analyst);
+        let tools = Tools { watch, unwinder, pauses, output: Output::default(), outbox };
+        Self {
+            tools,
+            active: Vec::new(),
+            idle: IdleThreads::default(),
+            newest: DetectorId::default(),
         }
-        tools.follow_throttling();
-        let deadline = earliest(next_loop.filter(|_| !parked), next_worker);
-        tools.watch.due.store(deadline.map_or(u64::MAX, |deadline| deadline.0), Ordering::Relaxed);
-        tools.punctuality.sleep_until(deadline);
-        tools.watch.due.fetch_min(Stamp::now().0, Ordering::Relaxed);
-        BELL.parking.stay_up();
     }
-}
 
-impl Threads {
-    fn go_round(&mut self, tools: &mut Tools) -> Round {
-        let began = Stamp::now();
-        // A pool's thread may have served under an earlier watch, which reported its jobs.
-        let added = registry::added_since(&mut self.newest).into_iter().map(|heartbeat| {
-            let is_older = heartbeat.born < tools.watch.started;
-            if is_older { Watched::from_now_on(heartbeat) } else { Watched::new(heartbeat) }
-        });
-        self.active.extend(added);
-        self.active.extend(self.dormant.take_stirred());
-        let [next_loop, next_worker] = self.dormant.next_visits(began);
-        let mut round = Round { next_loop, next_worker, quiet: true };
+    /// Runs until the watch is told to stop.
+    pub fn run(mut self) {
+        let (watch, mut quiet_rounds) = (self.tools.watch.clone(), 0u64);
+        while !watch.is_stopping.load(Ordering::Acquire) {
+            let Schedule { for_loops, for_others, is_quiet } = self.round();
+            quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
+            let all_idle = || self.active.iter().all(Monitor::may_park) && self.idle.may_park();
+            let is_parked = quiet_rounds >= QUIET_ROUNDS && WATCHDOG.parking.may_park(all_idle);
+            if is_parked {
+                self.active.iter_mut().for_each(Monitor::park);
+            }
+            let deadline = earliest(for_loops.filter(|_| !is_parked), for_others);
+            watch.watchdog_due.store(deadline.map_or(u64::MAX, |it| it.0), Ordering::Relaxed);
+            self.pauses().sleep(|| {
+                match deadline {
+                    Some(deadline) => {
+                        std::thread::park_timeout((deadline - Stamp::now()).duration())
+                    }
+                    None => std::thread::park(),
+                }
+                earliest(deadline, WATCHDOG.take_needed_since())
+            });
+            watch.watchdog_due.fetch_min(Stamp::now().0, Ordering::Relaxed);
+            WATCHDOG.parking.cancel();
+        }
+    }
+
+    pub fn pauses(&mut self) -> &mut PauseDetector {
+        &mut self.tools.pauses
+    }
+
+    /// Visits every thread that may need it, and sends what it finds to the analyst.
+    pub fn round(&mut self) -> Schedule {
+        let (requests, mut flushes) =
+            (std::mem::take(&mut *self.tools.watch.requests.lock()), vec![]);
+        for request in requests {
+            match request {
+                Request::Dismiss(detector, start) => detector.dismiss(start),
+                Request::Flush(flush) => flushes.push(flush),
+            }
+        }
+        let mut schedule = self.visit_all();
+        schedule.for_others = earliest(schedule.for_others, self.tools.outbox.end_round(flushes));
+        schedule
+    }
+
+    fn visit_all(&mut self) -> Schedule {
+        let (tools, began) = (&mut self.tools, Stamp::now());
+        let added = tools.watch.detectors.added_since(&mut self.newest).into_iter();
+        self.active.extend(added.map(Monitor::new).chain(self.idle.take_changed()));
+        let [for_loops, for_others] = self.idle.next_visits(began);
+        let mut schedule = Schedule { for_loops, for_others, is_quiet: true };
+        // A pool's threads are registered even if the watch runs only to answer probes.
         let is_on = !tools.watch.policies.lock().is_empty();
         let mut index = 0;
-        while let Some(thread) = self.active.get_mut(index) {
-            let heartbeat = &thread.heartbeat;
-            let (mark, is_loop) = (heartbeat.mark(), heartbeat.role.loop_number().is_some());
-            let retired = heartbeat.is_retired() && heartbeat.beat().activity == Activity::IDLE;
-            let Visit { next, quiet } = visit(thread, tools, is_on);
-            if retired {
-                if is_loop {
-                    tools.watch.loops.close(&thread.heartbeat, thread.last_schedstat());
-                }
-                thread.start_afresh(tools);
-                registry::remove(&self.active.swap_remove(index).heartbeat);
+        while let Some(monitor) = self.active.get_mut(index) {
+            let is_loop = monitor.is_loop();
+            let visit = match is_on || is_loop {
+                // A fault of ours must cost one stall at most, and not the watch.
+                true => catch_unwind(AssertUnwindSafe(|| monitor.visit(tools))).ok(),
+                false => None,
+            };
+            let Visit { next, is_quiet, is_retired } = visit.unwrap_or_else(|| {
+                tools.watch.count_dropped((is_on || is_loop).into());
+                monitor.skip(tools)
+            });
+            if is_retired {
+                self.active.swap_remove(index).retire(tools);
                 continue;
             }
-            let soonest = if is_loop { &mut round.next_loop } else { &mut round.next_worker };
+            let soonest = if is_loop { &mut schedule.for_loops } else { &mut schedule.for_others };
             *soonest = earliest(*soonest, Some(next));
-            round.quiet &= quiet || !is_loop;
-            if quiet && thread.may_lie_dormant() {
-                self.dormant.add(self.active.swap_remove(index), mark);
-            } else {
-                index += 1;
+            schedule.is_quiet &= is_quiet || !is_loop;
+            match monitor.idle_mark().filter(|_| is_quiet) {
+                Some(mark) => self.idle.add(self.active.swap_remove(index), mark),
+                None => index += 1,
             }
         }
-        round
+        schedule
     }
-
-    fn are_at_rest(&self) -> bool {
-        self.active.iter().all(Watched::is_at_rest) && !self.dormant.has_a_loop_stirred()
-    }
-}
-
-fn visit(thread: &mut Watched, tools: &mut Tools, is_on: bool) -> Visit {
-    // A pool's threads are registered even if the watch runs only to answer probes.
-    if !is_on && thread.heartbeat.role.loop_number().is_none() {
-        return thread.start_afresh(tools);
-    }
-    // A fault of ours must cost one stall at most, and not the watch.
-    catch_unwind(AssertUnwindSafe(|| thread.visit(tools))).unwrap_or_else(|_| {
-        tools.watch.sources.count_dropped(1);
-        thread.start_afresh(tools)
-    })
 }
 
 fn earliest(a: Option<Stamp>, b: Option<Stamp>) -> Option<Stamp> {

@@ -1,0 +1,104 @@
+//! What a stable tokio tells of one worker, from outside it.
+
+use std::sync::{Arc, Weak};
+
+use ::tokio::runtime::RuntimeMetrics;
+
+use super::yield_probe::YieldProbe;
+use crate::heartbeat::scheduler::{FrameName, Progress, Scheduler, StackContext};
+
+/// A multi-thread worker follows a task with up to three from its LIFO slot.
+const POLLS_PER_TICK: u32 = 4;
+
+/// What is known of the polls in one of the scheduler's turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TurnLength {
+    #[default]
+    Any,
+    /// The event interval is 1.
+    Short,
+    /// The event interval is 1, and the future given to `block_on` is named.
+    ShortWithNamedRoot,
+}
+
+pub struct WorkerScheduler {
+    pub metrics: Weak<RuntimeMetrics>,
+    pub index: usize,
+    pub is_current_thread: bool,
+    pub turn_length: TurnLength,
+    pub yield_probe: Arc<YieldProbe>,
+    pub discover: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Scheduler for WorkerScheduler {
+    /// tokio publishes a worker's busy time when it parks, and every `event_interval` ticks.
+    fn progress(&self) -> Progress {
+        let Some(metrics) = self.metrics.upgrade() else {
+            return Progress { count: u64::MAX, parks: u64::MAX, ..Progress::default() };
+        };
+        let parks = metrics.worker_park_unpark_count(self.index);
+        let busy = metrics.worker_total_busy_duration(self.index);
+        Progress { count: busy.as_nanos() as u64 + parks + self.yield_probe.turns(), parks, busy }
+    }
+
+    fn expose_next_turn(&self) {
+        if !self.is_current_thread {
+            self.yield_probe.arm();
+        }
+    }
+
+    fn max_polls_per_turn(&self) -> Option<u32> {
+        match self.turn_length {
+            TurnLength::Any => None,
+            _ if !self.is_current_thread => Some(POLLS_PER_TICK),
+            // The turn holds one task, and the future that was given to `block_on`.
+            TurnLength::Short => Some(2),
+            TurnLength::ShortWithNamedRoot => Some(1),
+        }
+    }
+
+    fn discover_workers(&self) {
+        (self.discover)();
+    }
+
+    fn locate(&self, frames: &[FrameName<'_>]) -> StackContext {
+        locate(frames, self.is_current_thread)
+    }
+}
+
+fn locate(frames: &[FrameName<'_>], is_current_thread: bool) -> StackContext {
+    let outermost = |modules: &[&str]| frames.iter().rposition(|frame| is_in(frame, modules));
+    let hands_over = |frame: &FrameName<'_>| {
+        is_in(frame, &["runtime::context::runtime_mt"])
+            || (frame.function.contains("block_in_place")
+                && is_in(frame, &["runtime::scheduler", "task::blocking"]))
+    };
+    // The thread that takes a worker over may have been started from inside `block_in_place`.
+    let mut in_worker =
+        frames.iter().take_while(|it| !it.function.ends_with("worker::Context::run"));
+    let scheduler = if is_current_thread {
+        // An optimised build with no lines may have kept only some of these.
+        outermost(&["runtime::scheduler::current_thread"])
+            .or_else(|| outermost(&["runtime::runtime", "runtime::context", "runtime::task"]))
+    } else if in_worker.any(hands_over) {
+        return StackContext::HandedOver;
+    } else {
+        outermost(&["runtime::scheduler::multi_thread::worker"])
+    };
+    scheduler.map_or(StackContext::Outside, StackContext::Scheduled)
+}
+
+/// Whether the frame is in one of these modules of tokio. An inlined frame has a file and a short
+/// name, and a build without lines has only paths.
+fn is_in(frame: &FrameName<'_>, modules: &[&str]) -> bool {
+    let by_path = frame.function.trim_start_matches('<').strip_prefix("tokio::");
+    let by_file = frame.file.rsplit_once("/src/").filter(|parts| parts.0.contains("tokio"));
+    modules.iter().any(|module| {
+        let is_within = |path: &str, separator| {
+            let mut parts = path.trim_end_matches(".rs").split(separator);
+            module.split("::").all(|part| parts.next() == Some(part))
+        };
+        by_path.is_some_and(|path| is_within(path, "::"))
+            || by_file.is_some_and(|(_, file)| is_within(file, "/"))
+    })
+}

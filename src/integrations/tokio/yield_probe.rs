@@ -1,0 +1,40 @@
+//! Notices a look for I/O that tokio does not count.
+//!
+//! A multi-thread worker with only yielded tasks left looks for I/O and publishes nothing. It then
+//! wakes whatever has yielded, so a waker that has yielded too, with no task, is woken by it.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
+
+/// Counts those turns. Only the worker's own thread writes it.
+#[derive(Default)]
+pub struct YieldProbe {
+    is_armed: AtomicBool,
+    turns: AtomicU64,
+}
+
+impl YieldProbe {
+    /// Only the worker's own thread may call this. If it would have parked next, it first looks for
+    /// I/O once more.
+    pub fn arm(self: &Arc<Self>) {
+        if !self.is_armed.load(Relaxed) {
+            let waker = Waker::from(self.clone());
+            let _ = pin!(::tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
+            drop(waker);
+            // A thread that is no longer the worker has its waker woken at once, which is no turn.
+            self.is_armed.store(Arc::strong_count(self) > 1, Relaxed);
+        }
+    }
+
+    pub fn turns(&self) -> u64 {
+        self.turns.load(Relaxed)
+    }
+}
+
+impl Wake for YieldProbe {
+    fn wake(self: Arc<Self>) {
+        self.turns.fetch_add(self.is_armed.swap(false, Relaxed).into(), Relaxed);
+    }
+}

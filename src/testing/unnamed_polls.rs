@@ -1,0 +1,145 @@
+//! Times the polls of unnamed tasks on tokio, which does not say where one ends.
+//!
+//! The watchdog times them from outside too. This is for when the machine holds the watchdog up.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use ::tokio::time;
+
+use super::LongestPoll;
+use crate::heartbeat::{Activity, HeartbeatWriter};
+use crate::sys::usage::Usage;
+
+const TICK: Duration = Duration::from_millis(1);
+/// tokio rounds a deadline up to the millisecond, and the time now down.
+const MAX_TICK: Duration = Duration::from_millis(3);
+/// The watchdog cannot miss a poll of this many seconds, and only it can tell one from a debugger.
+const MAX_SECONDS: f64 = 1.0;
+
+thread_local! {
+    static LONGEST: Cell<LongestPoll> = Cell::default();
+}
+
+/// Runs `test`, and gives its longest unnamed poll.
+pub fn during<T>(test: impl FnOnce() -> T) -> (T, LongestPoll) {
+    LONGEST.take();
+    (test(), LONGEST.take())
+}
+
+/// Times the unnamed work since the thread's last checkpoint, and then takes another checkpoint.
+pub fn measure() {
+    HeartbeatWriter::with_current(|writer| {
+        let before =
+            writer.usage_at_checkpoint().filter(|_| writer.activity() == Activity::UNNAMED)?;
+        writer.begin(Activity::UNNAMED);
+        let poll = last_poll(&before, &writer.usage_at_checkpoint()?, keeps_real_time());
+        (LONGEST.get().seconds < poll.seconds && poll.seconds < MAX_SECONDS)
+            .then(|| LONGEST.set(poll))
+    });
+}
+
+/// The time that one poll between these two readings surely took of its own.
+fn last_poll(before: &Usage, after: &Usage, is_ticking: bool) -> LongestPoll {
+    let split = after.split_since(before);
+    let seconds = match is_ticking {
+        true => split.cpu + split.blocked - MAX_TICK.as_secs_f64(),
+        // One of the polls holds the longest of the blocks.
+        false => split.blocked / after.blocks_since(before).max(1) as f64,
+    };
+    LongestPoll { seconds, was_computing: split.cpu * 2.0 > seconds }
+}
+
+/// Runs the runtime's own future beside a timer. With one poll a turn, tokio looks at its timers
+/// after each poll, and comes here before the next. So a long poll is the last before a tick.
+pub async fn ticking<F: Future>(future: F) -> F::Output {
+    let runtime = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let own = Arc::new(OwnWaker { is_woken: true.into(), runtime });
+    let (mut future, mut tick) = (pin!(future), pin!(time::sleep(TICK)));
+    poll_fn(|cx| {
+        measure();
+        // A paused clock would advance by one tick at a time.
+        if keeps_real_time() {
+            tick.as_mut().reset(time::Instant::now() + TICK);
+            if tick.as_mut().poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+        }
+        if !own.is_woken.swap(false, Ordering::Acquire) {
+            return Poll::Pending;
+        }
+        future.as_mut().poll(&mut Context::from_waker(&own.clone().into()))
+    })
+    .await
+}
+
+/// Tells the future's own wake-ups from ticks, which would otherwise hide one that it has lost.
+struct OwnWaker {
+    is_woken: AtomicBool,
+    runtime: Waker,
+}
+
+impl Wake for OwnWaker {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, Ordering::Release);
+        self.runtime.wake_by_ref();
+    }
+}
+
+/// False once the test has paused tokio's clock.
+fn keeps_real_time() -> bool {
+    let (before, tokios) = (Instant::now(), time::Instant::now().into_std());
+    (before..=Instant::now()).contains(&tokios)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::heartbeat::{Heartbeat, Role, WatchGroup};
+    use crate::sys::clock::Stamp;
+    use crate::sys::thread::{Switches, Tid};
+
+    const LONG: Duration = Duration::from_millis(30);
+
+    /// The longest poll of so many tasks that each compute for `each`, with no watchdog at all.
+    fn longest_of(tasks: u32, each: Duration) -> f64 {
+        let compute = move || async move {
+            let cpu_time = || Tid::current().cpu_time().unwrap();
+            let end = cpu_time() + each;
+            while cpu_time() < end {}
+        };
+        let group = WatchGroup::new(LONG);
+        group.make_self_timed();
+        let writer = HeartbeatWriter::new(Heartbeat::new(Role::Loop(0), group).into());
+        let _entered = writer.enter(u64::MAX);
+        writer.wake(Activity::UNNAMED);
+        let mut builder = ::tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.event_interval(1).enable_all().build().unwrap();
+        let all = async {
+            let tasks: Vec<_> = (0..tasks).map(|_| ::tokio::spawn(compute())).collect();
+            // Only the last wakes this future.
+            tasks.into_iter().next_back().unwrap().await.unwrap();
+        };
+        during(|| runtime.block_on(ticking(all))).1.seconds
+    }
+
+    #[test]
+    fn one_long_poll_is_told_from_many_short_ones() {
+        assert!(longest_of(1, LONG) >= (LONG - MAX_TICK).as_secs_f64());
+        assert!(longest_of(100, LONG / 30) < LONG.as_secs_f64());
+    }
+
+    #[test]
+    fn with_no_ticks_many_short_blocks_prove_only_their_average() {
+        let switches = Switches { voluntary: 10, involuntary: 0 };
+        let after =
+            Usage { at: Stamp(0) + (LONG * 12).into(), cpu: LONG, run_queue: LONG, switches };
+        let poll = last_poll(&Usage::default(), &after, false);
+        assert!((poll.seconds - LONG.as_secs_f64()).abs() < 1e-6);
+    }
+}

@@ -1,0 +1,168 @@
+//! Stage 1: says of a thread whether it is idle or busy, since when, and in what.
+//!
+//! This is the only stage that reads heartbeats. [`heartbeat`] serves a thread that marks its own
+//! dispatches, and [`scheduler`] a worker of a scheduler such as tokio, which does not. A dispatch
+//! whose activity is [`UNNAMED`](crate::heartbeat::Activity::UNNAMED) may be many short polls.
+
+mod heartbeat;
+mod scheduler;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use heartbeat::IdleMark;
+
+use crate::heartbeat::lag::LagTotals;
+use crate::heartbeat::registry::{self, Serial};
+use crate::heartbeat::scheduler::Scheduler;
+use crate::heartbeat::{Beat, Heartbeat, Role, StallInterval, WatchGroup};
+use crate::sys::clock::Stamp;
+use crate::target::Thread;
+use heartbeat::HeartbeatDetector;
+use scheduler::SchedulerDetector;
+
+/// Follows one thread. Only the watchdog calls [`Self::poll`] and [`Self::dismiss`].
+pub trait Detector: Send + Sync {
+    fn identity(&self) -> &Identity;
+
+    /// Catches up with the thread. It adds to `finished` every stall that ended before the beat
+    /// that it returns, and no other.
+    fn poll(&self, finished: &mut Finished) -> State;
+
+    /// What the thread is doing now, for a reader such as a scrape.
+    fn state(&self) -> State;
+
+    /// The thread's lag up to `now`, unless it cannot be read just now.
+    fn lag(&self, now: Stamp) -> Option<LagTotals>;
+
+    /// How often the thread has stopped being idle, as far as is known.
+    fn wakes(&self) -> u64;
+
+    /// The thread that does the work, once there is one.
+    fn binding(&self) -> Option<Binding>;
+
+    /// A cheap test of whether the thread has left this idle beat. It is None if only a poll can tell.
+    fn idle_mark(&self, _beat: Beat) -> Option<IdleMark> {
+        None
+    }
+
+    /// The scheduler, if the thread may stop working for it without saying so.
+    fn scheduler(&self) -> Option<&dyn Scheduler> {
+        None
+    }
+
+    /// Treats the thread as idle for the rest of the dispatch that began at `start`.
+    fn dismiss(&self, _start: Stamp) {}
+}
+
+/// Tells watched threads apart, in the order in which they were found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DetectorId(u64);
+
+/// What never changes of a watched thread.
+pub struct Identity {
+    pub id: DetectorId,
+    pub role: Role,
+    pub watch_group: Arc<WatchGroup>,
+    pub created: Stamp,
+}
+
+/// The kernel's thread behind a detector.
+pub struct Binding {
+    pub thread: Arc<dyn Thread>,
+    /// Stack frames above this address belong to the loop's caller.
+    pub stack_floor: u64,
+    /// False while the thread does other things than this loop.
+    pub is_entered: bool,
+}
+
+/// A thread at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct State {
+    pub beat: Beat,
+    /// The backlog that keeps work waiting past the threshold, as far as it has gone.
+    pub backlog: Option<StallInterval>,
+    /// Whether the thread can start work without waking the watchdog.
+    pub needs_polling: bool,
+    /// Whether it is idle for good.
+    pub is_retired: bool,
+}
+
+/// Stalls that have ended, oldest first.
+#[derive(Debug, Default)]
+pub struct Finished {
+    pub stalls: Vec<StallInterval>,
+    /// How many more there were, of which nothing else is known.
+    pub lost: u64,
+}
+
+impl Finished {
+    pub fn is_empty(&self) -> bool {
+        self.stalls.is_empty() && self.lost == 0
+    }
+}
+
+/// The detectors of all watched threads.
+#[derive(Default)]
+pub struct Detectors(Mutex<List>);
+
+#[derive(Default)]
+struct List {
+    all: BTreeMap<DetectorId, Arc<dyn Detector>>,
+    last_id: DetectorId,
+    /// The newest heartbeat that was taken from the registry, if the registry is followed.
+    newest_registered: Option<Serial>,
+}
+
+impl Detectors {
+    /// Follows this process's registered threads. A pool's thread may have served under an earlier
+    /// watch, which has reported its jobs so far.
+    pub fn of_registry() -> Self {
+        let (mut list, mut newest) = (List::default(), Serial::default());
+        for heartbeat in registry::added_since(&mut newest) {
+            let reported = heartbeat.finished();
+            list.add(heartbeat, reported);
+        }
+        Self(Mutex::new(List { newest_registered: Some(newest), ..list }))
+    }
+
+    #[cfg(test)]
+    pub fn add(&self, heartbeat: Arc<Heartbeat>) {
+        self.0.lock().add(heartbeat, 0);
+    }
+
+    /// The detectors added after `seen`, oldest first. `seen` is moved past them.
+    pub fn added_since(&self, seen: &mut DetectorId) -> Vec<Arc<dyn Detector>> {
+        let mut list = self.0.lock();
+        for heartbeat in
+            list.newest_registered.as_mut().map(registry::added_since).into_iter().flatten()
+        {
+            list.add(heartbeat, 0);
+        }
+        let first = DetectorId(std::mem::replace(seen, list.last_id).0 + 1);
+        list.all.range(first..).map(|(_, detector)| detector.clone()).collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<dyn Detector>> {
+        self.added_since(&mut DetectorId::default())
+    }
+
+    pub fn remove(&self, id: DetectorId) {
+        let _dropped_outside_the_lock = self.0.lock().all.remove(&id);
+    }
+}
+
+impl List {
+    fn add(&mut self, heartbeat: Arc<Heartbeat>, reported: u64) {
+        self.last_id.0 += 1;
+        let is_foreign = heartbeat.foreign().is_some();
+        let detector = HeartbeatDetector::new(self.last_id, heartbeat, reported);
+        let detector: Arc<dyn Detector> = match is_foreign {
+            true => Arc::new(SchedulerDetector::new(detector)),
+            false => Arc::new(detector),
+        };
+        self.all.insert(self.last_id, detector);
+    }
+}

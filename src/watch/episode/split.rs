@@ -1,0 +1,446 @@
+//! Splits a stall's time into CPU, blocked, run-queue and paused.
+//!
+//! The watchdog reads a thread's clocks from outside, and [`Split::of`] shares out the interval
+//! between two readings. This adds what only an outside reader has to deal with: an interval that
+//! lies partly outside the stall, waits that the kernel reports late, and a process that stood still.
+
+use crate::heartbeat::OwnTime;
+use crate::sys::clock::Stamp;
+use crate::sys::usage::Split;
+use crate::watch::record::TimeSplit;
+use crate::watch::sampler::{Reading, RunStatus};
+
+/// A watchdog that loses fewer seconds than this was just as likely late as stopped.
+const CLEAR_PAUSE: f64 = 0.25;
+/// Time lost in fewer seconds at once than this is the hypervisor's doing, which is starvation.
+const MIN_PAUSE: f64 = 0.05;
+
+/// Whether the thread blocked during the part of an interval that lies in the stall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Blocking {
+    Seen,
+    Possible,
+    RuledOut,
+}
+
+/// The time between two readings, in seconds.
+struct Interval<'a> {
+    before: &'a Reading,
+    after: &'a Reading,
+    /// The status at each end, if it was read and lies in the stall.
+    first: Option<RunStatus>,
+    last: Option<RunStatus>,
+    whole: f64,
+    inside: f64,
+    /// The time spent in other handlers.
+    busy_outside: f64,
+    cpu: f64,
+    /// The waits for a CPU that ended in the interval, whenever they began.
+    queued: f64,
+    switches: u64,
+    wakes: u64,
+}
+
+impl<'a> Interval<'a> {
+    fn new(before: &'a Reading, after: &'a Reading, start: Stamp, end: Stamp) -> Self {
+        let whole = (after.at - before.at).seconds();
+        let inside = (after.at.min(end) - before.at.max(start)).seconds();
+        let busy =
+            after.busy.zip(before.busy).map_or(whole, |(after, before)| (after - before).seconds());
+        let [first, last] = [before, after]
+            .map(|reading| reading.status.filter(|_| (start..=end).contains(&reading.at)));
+        let (earlier, later) = (before.schedstat, after.schedstat);
+        Self {
+            before,
+            after,
+            first,
+            last,
+            whole,
+            inside,
+            busy_outside: (busy - inside).max(0.0),
+            cpu: after.cpu.saturating_sub(before.cpu).as_secs_f64(),
+            queued: later.run_queue.saturating_sub(earlier.run_queue).as_secs_f64(),
+            switches: later.switches.saturating_sub(earlier.switches),
+            wakes: after.wakes - before.wakes,
+        }
+    }
+
+    fn blocking(&self) -> Blocking {
+        if [self.first, self.last].iter().flatten().any(|status| status.is_blocked) {
+            return Blocking::Seen;
+        }
+        if let (Some(before), Some(after)) = (self.before.status, self.after.status) {
+            // Each spell of idleness is a block as a rule, and so is one after the stall's end.
+            let elsewhere = (self.wakes + u64::from(after.is_idle || after.is_blocked))
+                .saturating_sub(before.is_idle.into());
+            let blocks = after.voluntary_switches.saturating_sub(before.voluntary_switches);
+            return match self.first.and(self.last) {
+                _ if blocks <= elsewhere => Blocking::RuledOut,
+                Some(_) => Blocking::Seen,
+                None => Blocking::Possible,
+            };
+        }
+        // A thread is given a CPU when it comes back from a block, and as a rule from idleness.
+        let was_seen = self.first.or(self.last).is_some();
+        let is_explained = self.switches <= if was_seen { self.wakes } else { 0 };
+        if is_explained { Blocking::RuledOut } else { Blocking::Possible }
+    }
+
+    /// Whether the thread lay in one block from the first reading to the last.
+    fn is_one_block(&self) -> bool {
+        self.switches == 0
+            && [self.first, self.last].iter().all(|it| it.is_some_and(|it| it.is_blocked))
+    }
+
+    /// The most of `queued` that can lie before the stall's start or after its end.
+    fn queued_outside(&self, cpu_inside: f64) -> f64 {
+        match (self.first, self.last) {
+            // The thread had to be given a CPU to end the stall.
+            (Some(_), None) if self.switches <= 1 => 0.0,
+            // Each was a wait to come out of idleness, and may have begun before the interval.
+            (None, Some(_)) if (1..=self.wakes).contains(&self.switches) => self.queued,
+            _ => (self.whole - self.inside - (self.cpu - cpu_inside)).max(0.0),
+        }
+    }
+}
+
+/// A stall's time so far. The kernel reports a wait for a CPU only once it has ended, so some of
+/// the time is provisional, and a later report moves it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TimeAccount {
+    time: TimeSplit,
+    /// Run-queue time that the kernel has yet to report.
+    unreported: f64,
+    /// Blocked time that may be the start of the wait for a CPU that the thread is still in.
+    doubtful: f64,
+    /// Blocked time that no report takes back. Linux 6.18 now and then reports a whole sleep as a
+    /// wait for a CPU, if the machine is busy and the thread is free to move between CPUs.
+    certain: f64,
+    /// Paused time that a wait for a CPU may yet explain.
+    briefly_paused: f64,
+    was_seen_to_block: bool,
+    is_observed: bool,
+}
+
+impl TimeAccount {
+    /// Adds the part of the time between two readings that lies in `start..end`.
+    pub fn add(&mut self, before: &Reading, after: &Reading, start: Stamp, end: Stamp) {
+        let interval = Interval::new(before, after, start, end);
+        let blocking = interval.blocking();
+        self.is_observed |= interval.first.or(interval.last).is_some();
+
+        // A suspended machine can charge the whole gap to whichever thread was running.
+        let frozen = (after.absence.asleep - before.absence.asleep).seconds();
+        let suspended = if frozen > CLEAR_PAUSE { frozen.min(interval.inside) } else { 0.0 };
+        // Other handlers in the interval are taken to have computed throughout.
+        let cpu = (interval.cpu - interval.busy_outside).clamp(0.0, interval.inside - suspended);
+        self.time.paused += suspended;
+        let mut off_cpu = interval.inside - suspended - cpu;
+        if frozen <= CLEAR_PAUSE {
+            off_cpu -= self.add_lost_together(&interval, blocking, frozen, off_cpu);
+        }
+        if blocking != Blocking::Seen && !after.status.is_some_and(|status| status.is_blocked) {
+            // If those handlers were waiting for a CPU instead, this one computed for longer.
+            let unsure = (interval.cpu - cpu).clamp(0.0, off_cpu.max(0.0));
+            self.time.run_queue += unsure;
+            off_cpu -= unsure;
+        }
+
+        // A thread that was never seen to block is given the benefit of all the reported waiting.
+        self.was_seen_to_block |= blocking == Blocking::Seen;
+        let outside = if self.was_seen_to_block { interval.queued_outside(cpu) } else { 0.0 };
+        let mut reported = (interval.queued - outside).max(0.0);
+        reported -= take(&mut self.unreported, reported);
+        let split = Split::of(cpu + off_cpu, cpu, reported, blocking != Blocking::RuledOut);
+        self.unreported += (split.run_queue - reported).max(0.0);
+        self.move_to_run_queue((reported - split.run_queue).max(0.0));
+        self.time.cpu += split.cpu;
+        self.time.blocked += split.blocked;
+        self.time.run_queue += split.run_queue;
+        self.certain += if interval.is_one_block() { split.blocked } else { 0.0 };
+
+        if interval.cpu > 0.0 {
+            // It has run, so earlier waits have been reported, or were the hypervisor's doing.
+            (self.unreported, self.doubtful) = (self.unreported.min(off_cpu), 0.0);
+        }
+        if blocking != Blocking::RuledOut && interval.last.is_some_and(|it| !it.is_blocked) {
+            self.doubtful = split.blocked;
+        }
+    }
+
+    /// Takes from `off_cpu` the time that the watchdog lost too, and returns it.
+    fn add_lost_together(
+        &mut self,
+        interval: &Interval<'_>,
+        blocking: Blocking,
+        frozen: f64,
+        off_cpu: f64,
+    ) -> f64 {
+        // Awake, the watchdog can lose a short time to a lock, which says nothing of other threads.
+        let absent = (interval.after.absence.total - interval.before.absence.total).seconds();
+        let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
+        if blocking == Blocking::Seen && absent <= CLEAR_PAUSE {
+            return 0.0;
+        }
+        let lost = absent.min(off_cpu - interval.queued).max(0.0);
+        if absent < MIN_PAUSE {
+            self.time.run_queue += lost;
+        } else {
+            self.time.paused += lost;
+            self.briefly_paused += if absent > CLEAR_PAUSE { 0.0 } else { lost };
+        }
+        lost
+    }
+
+    /// Takes in reported waiting that lies in earlier intervals, where it passed for something else.
+    fn move_to_run_queue(&mut self, reported: f64) {
+        let unpaused = take(&mut self.briefly_paused, reported);
+        let unblocked = (self.time.blocked - self.certain).clamp(0.0, reported - unpaused);
+        self.time.paused -= unpaused;
+        self.time.blocked -= unblocked;
+        self.time.run_queue += unpaused + unblocked;
+    }
+
+    /// Whether the thread's status was ever read during the stall.
+    pub fn is_observed(&self) -> bool {
+        self.is_observed
+    }
+
+    /// The split as it stands. Time that is still in doubt is not held against the handler.
+    pub fn so_far(&self) -> TimeSplit {
+        let TimeSplit { blocked, run_queue, .. } = self.time;
+        let doubtful = self.doubtful.min(blocked);
+        TimeSplit { blocked: blocked - doubtful, run_queue: run_queue + doubtful, ..self.time }
+    }
+
+    /// The split, scaled to add up to `duration`. If no reading covers it at all, it is blocked.
+    pub fn over(&self, duration: f64) -> TimeSplit {
+        let TimeSplit { cpu, blocked, run_queue, paused } = self.so_far();
+        let total = cpu + blocked + run_queue + paused;
+        if total <= 0.0 {
+            return TimeSplit { blocked: duration, ..self.time };
+        }
+        let [cpu, blocked, run_queue, paused] =
+            [cpu, blocked, run_queue, paused].map(|part| part * duration / total);
+        TimeSplit { cpu, blocked, run_queue, paused }
+    }
+
+    /// The split of a dispatch that its thread has timed. The thread's clocks are exact, but they
+    /// take a pause for blocking or computing, and they believe a misreported sleep.
+    pub fn corrected_by(&self, own: OwnTime, duration: f64) -> TimeSplit {
+        let (mut left, paused) = (duration, self.over(duration).paused);
+        let parts = [paused, own.cpu.seconds(), (own.blocked.seconds() - paused).max(self.certain)];
+        let [paused, cpu, blocked] = parts.map(|part| take(&mut left, part));
+        TimeSplit { cpu, blocked, run_queue: left, paused }
+    }
+}
+
+/// Takes up to `wanted` out of `from`, and returns how much that was.
+fn take(from: &mut f64, wanted: f64) -> f64 {
+    let taken = wanted.min(*from);
+    *from -= taken;
+    taken
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::sys::clock::Ticks;
+    use crate::sys::procfs::Schedstat;
+    use crate::watch::sampler::Absence;
+
+    fn ticks(ms: u64) -> Ticks {
+        Duration::from_millis(ms).into()
+    }
+
+    /// Returns the CPU, blocked, run-queue and paused milliseconds of a stall.
+    ///
+    /// Each reading has five totals in milliseconds: time, CPU, run queue, busy and the watchdog's
+    /// absence. Its text starts with the status: `b`locked, `r`unnable or not read (`-`). Since the
+    /// last reading, the thread has blocked once for each `v`, got a CPU for each `s`, and stopped
+    /// being idle for each `w`. An `i` says that it is idle now.
+    fn split(stall: std::ops::Range<u64>, readings: &[([u64; 5], &str)]) -> [u64; 4] {
+        let mut events = String::new();
+        let reading = |&([at, cpu, run_queue, busy, absent], state): &([u64; 5], &str)| {
+            events += state;
+            let [voluntary_switches, switches, wakes] =
+                ['v', 's', 'w'].map(|event| events.matches(event).count() as u64);
+            Reading {
+                at: Stamp(0) + ticks(at),
+                cpu: Duration::from_micros(cpu * 1_000 + switches),
+                schedstat: Schedstat { run_queue: Duration::from_millis(run_queue), switches },
+                wakes,
+                busy: Some(ticks(busy)),
+                absence: Absence { total: ticks(absent), asleep: ticks(absent) },
+                status: (!state.starts_with('-')).then_some(RunStatus {
+                    is_blocked: state.starts_with('b'),
+                    is_idle: state.contains('i'),
+                    voluntary_switches,
+                }),
+            }
+        };
+        let mut account = TimeAccount::default();
+        for pair in readings.iter().map(reading).collect::<Vec<_>>().windows(2) {
+            let [start, end] = [stall.start, stall.end].map(|ms| Stamp(0) + ticks(ms));
+            account.add(&pair[0], &pair[1], start, end);
+        }
+        let time = account.over((stall.end - stall.start) as f64 / 1e3);
+        [time.cpu, time.blocked, time.run_queue, time.paused]
+            .map(|seconds| (seconds * 1e3).round() as u64)
+    }
+
+    const START: ([u64; 5], &str) = ([0; 5], "-");
+
+    #[test]
+    fn the_cpu_of_other_handlers_is_not_the_stalls() {
+        let readings = [START, ([9, 4, 0, 9, 0], "bv"), ([24, 6, 0, 24, 0], "-s")];
+        assert_eq!(split(4..22, &readings), [0, 18, 0, 0]);
+    }
+
+    #[test]
+    fn a_runnable_thread_whose_clock_stands_still_is_starved_before_the_kernel_says_so() {
+        let readings =
+            [START, ([5, 2, 0, 5, 0], "r"), ([40, 2, 0, 40, 0], "r"), ([51, 3, 47, 50, 0], "-s")];
+        assert_eq!(split(0..40, &readings[..3]), [2, 0, 38, 0]);
+        assert_eq!(split(0..50, &readings), [3, 0, 47, 0]);
+    }
+
+    #[test]
+    fn waiting_for_a_cpu_after_a_short_sleep_is_not_blocking() {
+        let readings =
+            [START, ([2, 0, 0, 2, 0], "bv"), ([30, 0, 0, 30, 0], "r"), ([41, 0, 37, 40, 0], "-s")];
+        assert_eq!(split(0..40, &readings), [0, 3, 37, 0]);
+    }
+
+    #[test]
+    fn a_sleep_that_was_seen_stays_one_though_the_kernel_reports_it_as_a_wait_for_a_cpu() {
+        let readings = [
+            START,
+            ([10, 0, 0, 10, 0], "bv"),
+            ([48, 0, 0, 48, 0], "b"),
+            ([58, 0, 52, 57, 0], "-s"),
+        ];
+        assert_eq!(split(0..57, &readings), [0, 38, 19, 0]);
+    }
+
+    #[test]
+    fn a_block_that_ended_before_the_first_look_is_told_from_the_hypervisor_and_the_queue() {
+        assert_eq!(
+            split(0..12, &[START, ([5, 1, 0, 5, 0], "rs"), ([12, 8, 0, 12, 0], "r")]),
+            [8, 4, 0, 0]
+        );
+        assert_eq!(
+            split(0..12, &[START, ([5, 1, 0, 5, 0], "r"), ([12, 8, 0, 12, 0], "r")]),
+            [8, 0, 4, 0]
+        );
+        assert_eq!(
+            split(0..12, &[START, ([5, 1, 0, 5, 0], "rs"), ([12, 8, 4, 12, 0], "rs")]),
+            [8, 0, 4, 0]
+        );
+    }
+
+    #[test]
+    fn a_sleep_that_a_starved_watchdog_missed_is_still_blocking() {
+        let readings = [START, ([10, 0, 0, 10, 0], "r"), ([62, 0, 12, 62, 0], "-ss")];
+        assert_eq!(split(0..62, &readings), [0, 50, 12, 0]);
+    }
+
+    #[test]
+    fn a_wait_that_was_presumed_is_not_taken_again_from_the_sleep_after_it() {
+        let readings = [
+            START,
+            ([30, 0, 0, 30, 0], "r"),
+            ([70, 0, 30, 70, 0], "bsv"),
+            ([80, 0, 30, 80, 0], "bsv"),
+        ];
+        assert_eq!(split(0..80, &readings), [0, 50, 30, 0]);
+    }
+
+    #[test]
+    fn a_long_wait_to_come_out_of_idleness_is_not_taken_from_the_sleep_after_it() {
+        let readings = [START, ([40, 0, 60, 35, 0], "bswv"), ([55, 0, 60, 50, 0], "-s")];
+        assert_eq!(split(5..55, &readings), [0, 50, 0, 0]);
+    }
+
+    #[test]
+    fn what_the_hypervisor_took_is_not_blocking() {
+        // Before the watchdog could look, from a thread that never left its CPU.
+        assert_eq!(split(0..24, &[START, ([24, 1, 0, 24, 0], "-")]), [1, 0, 23, 0]);
+        // From both threads, after which the watchdog took the loop's CPU for a moment.
+        let readings = [START, ([24, 0, 0, 24, 24], "rs"), ([25, 1, 0, 25, 24], "-")];
+        assert_eq!(split(0..25, &readings), [1, 0, 24, 0]);
+        // And then a neighbour had the CPU for as long again.
+        let readings =
+            [START, ([12, 0, 0, 12, 0], "r"), ([13, 1, 0, 13, 0], "r"), ([25, 1, 12, 25, 0], "-s")];
+        assert_eq!(split(0..25, &readings), [1, 0, 24, 0]);
+    }
+
+    #[test]
+    fn a_thread_that_was_only_preempted_did_not_block() {
+        // It is in a later wait, which the kernel has not reported, when the late watchdog looks.
+        let readings = [([0; 5], "r"), ([50, 12, 4, 50, 0], "rs")];
+        assert_eq!(split(0..16, &readings)[1], 0);
+    }
+
+    #[test]
+    fn a_late_watchdog_does_not_stretch_a_brief_block_over_the_wait_after_it() {
+        let seen = [START, ([5, 0, 5, 5, 0], "bsv")];
+        let ended = [&seen[..], &[([70, 0, 35, 36, 0], "bsv")]].concat();
+        assert_eq!(split(0..36, &ended), [0, 1, 35, 0]);
+        let going_on = [&seen[..], &[([35, 0, 5, 35, 0], "r")]].concat();
+        assert_eq!(split(0..35, &going_on), [0, 0, 35, 0]);
+    }
+
+    #[test]
+    fn the_blocks_of_idleness_around_a_starved_handler_are_not_its_own() {
+        // The hypervisor took half of it, and the loop slept once, afterwards.
+        let readings = [([0; 5], "bi"), ([55, 1, 17, 36, 0], "rsswvi")];
+        assert_eq!(split(10..46, &readings)[1], 0);
+        // With one block more than that, it is.
+        let readings = [([0; 5], "bi"), ([55, 1, 17, 36, 0], "rsswvvi")];
+        assert_eq!(split(10..46, &readings)[1], 18);
+        // Its own CPU time cannot be told from that of the handlers after it, which were starved too.
+        let readings = [([0; 5], "r"), ([50, 3, 30, 50, 0], "rsswvv")];
+        assert_eq!(split(0..33, &readings)[1], 0);
+        // Its wait is reported together with theirs.
+        let readings = [([0; 5], "r"), ([20, 0, 0, 20, 0], "rswvv"), ([60, 1, 32, 60, 0], "rss")];
+        assert_eq!(split(1..32, &readings)[1], 0);
+    }
+
+    #[test]
+    fn a_clock_that_jumps_is_a_pause_even_if_the_thread_is_charged_for_it() {
+        for cpu in [1, 300_001] {
+            let readings = [START, ([300_001, cpu, 0, 300_001, 300_000], "-")];
+            assert_eq!(split(0..300_001, &readings), [1, 0, 0, 300_000]);
+        }
+    }
+
+    #[test]
+    fn a_late_watchdog_does_not_turn_a_sleep_into_a_pause() {
+        let readings = [START, ([5, 0, 0, 5, 0], "bv"), ([31, 0, 0, 30, 25], "-s")];
+        assert_eq!(split(0..30, &readings), [0, 30, 0, 0]);
+    }
+
+    #[test]
+    fn a_watchdog_that_waits_for_a_lock_does_not_turn_a_sleep_into_a_pause() {
+        let absence = Absence { total: ticks(40), asleep: Ticks::ZERO };
+        let after = Reading { at: Stamp(0) + ticks(50), absence, ..Reading::default() };
+        let mut account = TimeAccount::default();
+        account.add(&Reading::default(), &after, Stamp(0), after.at);
+        assert_eq!(account.so_far().paused, 0.0);
+    }
+
+    #[test]
+    fn a_brief_loss_of_every_cpu_is_starvation_and_a_longer_one_a_pause() {
+        assert_eq!(split(0..14, &[START, ([14, 1, 0, 14, 13], "-")]), [1, 0, 13, 0]);
+        assert_eq!(split(0..101, &[START, ([101, 1, 0, 101, 100], "-")]), [1, 0, 0, 100]);
+    }
+
+    #[test]
+    fn a_quota_that_stops_the_watchdog_too_is_starvation() {
+        let readings = [START, ([94, 3, 90, 93, 88], "-")];
+        assert_eq!(split(0..93, &readings), [3, 0, 90, 0]);
+    }
+}

@@ -1,0 +1,32 @@
+//! Who is told of stalls once they are stored.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::store::Event;
+
+/// Is told of one group's stalls. It is called on the analyst's thread, which it must not hold up.
+pub trait Listener: Send + Sync {
+    fn on_stall(&self, event: &Event);
+
+    /// Is told of stalls that were counted and could not be described.
+    fn on_lost(&self, _count: u64) {}
+
+    /// Drops `flush` once it has dealt with all that it was told.
+    fn flush(&self, _flush: Flush) {}
+}
+
+/// How one group's stalls are treated.
+pub struct Policy {
+    /// A dispatch this long is a hang.
+    pub hang_after: Duration,
+    pub listeners: Vec<Arc<dyn Listener>>,
+}
+
+/// Follows the stalls found so far through the queues. Whoever waits for it goes on once every
+/// clone has been dropped.
+#[derive(Clone)]
+pub struct Flush {
+    pub(super) _waiter: mpsc::Sender<()>,
+    pub(super) reaches_listeners: bool,
+}

@@ -1,0 +1,188 @@
+//! Stage 2: takes a thread's readings and raw stacks, through a [`Target`](crate::target::Target).
+//!
+//! No signal is ever sent to a blocked thread, and no thread is stopped.
+
+mod blocked;
+pub mod dump;
+mod pause;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use pause::{Absence, PauseDetector};
+pub use wait::Wait;
+
+use super::detector::Detector;
+use super::unwind::{RawStack, StackCopy, Unwinder};
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::{Schedstat, Totals};
+use crate::target::{Profiler, Target, Thread};
+use blocked::{BlockedSample, sample_blocked};
+
+/// If reading a thread's totals takes longer than this, they are not of one moment.
+const MAX_READING_TIME: Duration = Duration::from_micros(400);
+/// A profiler and its buffers are released after this long without use.
+const KEEP_PROFILER: Duration = Duration::from_secs(2);
+
+/// A thread's running totals at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub at: Stamp,
+    pub cpu: Duration,
+    pub schedstat: Schedstat,
+    /// How often it has stopped being idle.
+    pub wakes: u64,
+    /// How long it has not been idle, if that could be read.
+    pub busy: Option<Ticks>,
+    /// The watchdog's own lost time.
+    pub absence: Absence,
+    /// This costs more than the rest, so it is read only when it may matter.
+    pub status: Option<RunStatus>,
+}
+
+/// Whether a thread is blocked, and how often it has been.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunStatus {
+    pub is_blocked: bool,
+    pub is_idle: bool,
+    pub voluntary_switches: u64,
+}
+
+/// The stack of a thread that was running.
+#[derive(Clone, Debug)]
+pub struct RunningStack {
+    pub at: Stamp,
+    pub stack: RawStack,
+    /// The CPU time that it stands for. None stands for all that other samples have missed.
+    pub period: Option<Duration>,
+}
+
+/// The stacks that one visit took.
+#[derive(Debug, Default)]
+pub struct Stacks {
+    /// Those that the profiler took since the last visit, oldest first.
+    pub running: Vec<RunningStack>,
+    /// Why the profiler may have taken none, if it was asked to.
+    pub why_no_running_stack: Option<String>,
+    /// Where the thread is blocked and on what, or why that cannot be read.
+    pub blocked: Option<Result<(RawStack, Wait), String>>,
+}
+
+/// Samples one thread.
+pub struct Sampler {
+    pub thread: Arc<dyn Thread>,
+    pub last_reading: Reading,
+    blocked_signals: u64,
+    /// The profiler, and when it was last asked for samples.
+    profiler: Option<(Box<dyn Profiler>, Stamp)>,
+    is_profiling: bool,
+    last_blocked: Option<BlockedSample>,
+}
+
+impl Sampler {
+    pub fn new(thread: Arc<dyn Thread>) -> Self {
+        let (last_reading, profiler, last_blocked) = Default::default();
+        Self {
+            thread,
+            last_reading,
+            blocked_signals: 0,
+            profiler,
+            is_profiling: false,
+            last_blocked,
+        }
+    }
+
+    /// The reading that the thread took itself, which covers a stall that comes before our first.
+    pub fn first_reading(&self, absence: Absence) -> Option<Reading> {
+        let Totals { at, cpu, schedstat } = self.thread.first_totals()?;
+        Some(Reading { at, cpu, schedstat, busy: Some(Ticks::ZERO), absence, ..Reading::default() })
+    }
+
+    /// Reads the thread's totals. A thread that has exited keeps its last ones.
+    pub fn read(
+        &mut self,
+        detector: &dyn Detector,
+        with_status: bool,
+        pauses: &mut PauseDetector,
+    ) -> Reading {
+        for _ in 0..3 {
+            let (began, last, thread) = (Stamp::now(), self.last_reading, &self.thread);
+            let status = with_status.then(|| thread.status().ok()).flatten();
+            // In this order, a thread that is found to have run has had its wait added up.
+            let cpu = thread.cpu_time().unwrap_or(last.cpu);
+            let schedstat = thread.schedstat().unwrap_or(last.schedstat);
+            let (wakes, at) = (detector.wakes(), Stamp::now());
+            let busy = detector.lag(at).map(|lag| lag.busy());
+            self.blocked_signals = status.as_ref().map_or(0, |status| status.blocked_signals);
+            let status = status.map(|status| RunStatus {
+                is_blocked: !status.runnable,
+                is_idle: detector.state().beat.is_idle(),
+                voluntary_switches: status.voluntary_switches,
+            });
+            self.last_reading = Reading { at, cpu, schedstat, wakes, busy, status, ..last };
+            if Stamp::now() - began < MAX_READING_TIME.into() {
+                break;
+            }
+        }
+        self.last_reading.absence = pauses.absence(self.last_reading.at);
+        self.last_reading
+    }
+
+    /// Unwinds what the profiler has taken into `stacks`, and returns how many samples it lost.
+    pub fn collect_running(
+        &mut self,
+        unwinder: &mut Unwinder,
+        floor: u64,
+        stacks: &mut Stacks,
+    ) -> u64 {
+        let Some((profiler, _)) = self.profiler.as_mut().filter(|_| self.is_profiling) else {
+            return 0;
+        };
+        let lost = profiler.drain(&mut |snapshot, period| {
+            let mut copy = StackCopy::fixed(snapshot.registers.sp, snapshot.stack);
+            let stack = unwinder.unwind(snapshot.registers, &mut copy, floor);
+            stacks.running.push(RunningStack { at: snapshot.at, stack, period });
+        });
+        stacks.running.sort_by_key(|sample| sample.at);
+        stacks.why_no_running_stack = Some(profiler.why_silent());
+        lost
+    }
+
+    /// Puts the thread's stack into `stacks`, unless the thread is runnable.
+    pub fn collect_blocked(&mut self, unwinder: &mut Unwinder, floor: u64, stacks: &mut Stacks) {
+        let sample = sample_blocked(&*self.thread, unwinder, floor, self.last_blocked.as_ref());
+        stacks.blocked = sample.transpose().map(|sample| {
+            let sample =
+                self.last_blocked.insert(sample.map_err(|it| blocked::why_unreadable(&it))?);
+            Ok((sample.stack.clone(), sample.wait.clone()))
+        });
+    }
+
+    /// Asks for a running stack about every `period`. The last reading must have had a status.
+    pub fn profile(&mut self, target: &dyn Target, period: Duration) {
+        let Reading { at, cpu, .. } = self.last_reading;
+        let new = || (target.profiler(self.thread.tid()), at);
+        let (profiler, last_used) = self.profiler.get_or_insert_with(new);
+        profiler.request(period, cpu, self.blocked_signals);
+        (*last_used, self.is_profiling) = (at, true);
+    }
+
+    /// Stops the profiler, and forgets the last stack. Call it when a dispatch ends.
+    pub fn stop(&mut self) {
+        (self.last_blocked, self.is_profiling) = (None, false);
+        if let Some((profiler, _)) = &mut self.profiler {
+            profiler.stop();
+        }
+    }
+
+    /// Releases a stopped profiler, if it will have been unused for long by `time`.
+    pub fn release_profiler_by(&mut self, time: Stamp) {
+        self.profiler
+            .take_if(|(_, used)| !self.is_profiling && time - *used > KEEP_PROFILER.into());
+    }
+
+    pub fn has_profiler(&self) -> bool {
+        self.profiler.is_some()
+    }
+}
