@@ -85,9 +85,9 @@ pub struct ManyTurns {
     pub last_count: u64,
 }
 
-/// What has happened to a worker between two of its checkpoints.
+/// What has happened to a worker since a checkpoint.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Change {
+pub struct Change {
     pub has_turned: bool,
     pub has_parked: bool,
 }
@@ -113,9 +113,10 @@ impl ForeignWorker {
         }
     }
 
-    /// The scheduler's count at the thread's last checkpoint.
-    pub fn count_at_checkpoint(&self) -> u64 {
-        self.count.load(Relaxed)
+    /// What has happened between the thread's last checkpoint and `progress`.
+    pub fn change_until(&self, progress: Progress) -> Change {
+        let has_turned = self.count.load(Relaxed) != progress.count;
+        Change { has_turned, has_parked: self.parks.load(Relaxed) != progress.parks }
     }
 
     /// The newest dispatch of its kind that has ended.
@@ -131,17 +132,14 @@ impl ForeignWorker {
 
     pub(super) fn note_progress(&self) -> Change {
         let progress = self.scheduler.progress();
-        let [has_turned, has_parked] =
-            [(&self.count, progress.count), (&self.parks, progress.parks)].map(|(word, value)| {
-                let has_moved = word.load(Relaxed) != value;
-                word.store(value, Relaxed);
-                has_moved
-            });
-        Change { has_turned, has_parked }
+        let change = self.change_until(progress);
+        self.count.store(progress.count, Relaxed);
+        self.parks.store(progress.parks, Relaxed);
+        change
     }
 
     pub(super) fn note_many_turns(&self, start: Stamp, end: Stamp) {
-        self.many_turns.write(&[start.0, end.0, self.count_at_checkpoint()]);
+        self.many_turns.write(&[start.0, end.0, self.count.load(Relaxed)]);
     }
 }
 

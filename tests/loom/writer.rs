@@ -78,7 +78,8 @@ fn whoever_sees_a_foreign_workers_later_dispatch_finds_the_end_of_the_long_one_b
             if beat.since != began {
                 let ended = worker.last_many_turns().unwrap();
                 assert_eq!((ended.start, ended.end, ended.last_count), (began, beat.since, 7));
-                assert_eq!((worker.count_at_checkpoint(), heartbeat.finished()), (7, 0));
+                let change = worker.change_until(Progress { count: 7, ..Progress::default() });
+                assert_eq!((change.has_turned, heartbeat.finished()), (false, 0));
             }
         });
         writer.begin(Activity::UNNAMED);

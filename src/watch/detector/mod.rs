@@ -104,45 +104,51 @@ impl Finished {
     }
 }
 
+/// The right detector for a heartbeat. The first `reported` stalls in its ring are passed over.
+pub fn of_heartbeat(id: DetectorId, heartbeat: Arc<Heartbeat>, reported: u64) -> Arc<dyn Detector> {
+    let detector = HeartbeatDetector::new(id, heartbeat, reported);
+    match detector.heartbeat.foreign() {
+        Some(_) => Arc::new(SchedulerDetector::new(detector)),
+        None => Arc::new(detector),
+    }
+}
+
 /// The detectors of all watched threads.
 #[derive(Default)]
-pub struct Detectors(Mutex<List>);
-
-#[derive(Default)]
-struct List {
-    all: BTreeMap<DetectorId, Arc<dyn Detector>>,
-    last_id: DetectorId,
+pub struct Detectors {
+    /// The detectors, and the last id that was given out.
+    list: Mutex<(BTreeMap<DetectorId, Arc<dyn Detector>>, DetectorId)>,
     /// The newest heartbeat that was taken from the registry, if the registry is followed.
-    newest_registered: Option<Serial>,
+    newest_registered: Option<Mutex<Serial>>,
 }
 
 impl Detectors {
     /// Follows this process's registered threads. A pool's thread may have served under an earlier
     /// watch, which has reported its jobs so far.
     pub fn of_registry() -> Self {
-        let (mut list, mut newest) = (List::default(), Serial::default());
+        let (detectors, mut newest) = (Self::default(), Serial::default());
         for heartbeat in registry::added_since(&mut newest) {
-            let reported = heartbeat.finished();
-            list.add(heartbeat, reported);
+            detectors.add(|id| of_heartbeat(id, heartbeat.clone(), heartbeat.finished()));
         }
-        Self(Mutex::new(List { newest_registered: Some(newest), ..list }))
+        Self { newest_registered: Some(newest.into()), ..detectors }
     }
 
-    #[cfg(test)]
-    pub fn add(&self, heartbeat: Arc<Heartbeat>) {
-        self.0.lock().add(heartbeat, 0);
+    pub fn add(&self, make: impl FnOnce(DetectorId) -> Arc<dyn Detector>) {
+        let (all, last_id) = &mut *self.list.lock();
+        last_id.0 += 1;
+        all.insert(*last_id, make(*last_id));
     }
 
     /// The detectors added after `seen`, oldest first. `seen` is moved past them.
     pub fn added_since(&self, seen: &mut DetectorId) -> Vec<Arc<dyn Detector>> {
-        let mut list = self.0.lock();
-        for heartbeat in
-            list.newest_registered.as_mut().map(registry::added_since).into_iter().flatten()
-        {
-            list.add(heartbeat, 0);
+        if let Some(mut newest) = self.newest_registered.as_ref().map(Mutex::lock) {
+            for heartbeat in registry::added_since(&mut newest) {
+                self.add(|id| of_heartbeat(id, heartbeat, 0));
+            }
         }
-        let first = DetectorId(std::mem::replace(seen, list.last_id).0 + 1);
-        list.all.range(first..).map(|(_, detector)| detector.clone()).collect()
+        let (all, last_id) = &*self.list.lock();
+        let first = DetectorId(std::mem::replace(seen, *last_id).0 + 1);
+        all.range(first..).map(|(_, detector)| detector.clone()).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<dyn Detector>> {
@@ -150,19 +156,6 @@ impl Detectors {
     }
 
     pub fn remove(&self, id: DetectorId) {
-        let _dropped_outside_the_lock = self.0.lock().all.remove(&id);
-    }
-}
-
-impl List {
-    fn add(&mut self, heartbeat: Arc<Heartbeat>, reported: u64) {
-        self.last_id.0 += 1;
-        let is_foreign = heartbeat.foreign().is_some();
-        let detector = HeartbeatDetector::new(self.last_id, heartbeat, reported);
-        let detector: Arc<dyn Detector> = match is_foreign {
-            true => Arc::new(SchedulerDetector::new(detector)),
-            false => Arc::new(detector),
-        };
-        self.all.insert(self.last_id, detector);
+        let _dropped_outside_the_lock = self.list.lock().0.remove(&id);
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::heartbeat::HeartbeatDetector;
 use super::{Binding, Detector, Finished, Identity, State};
 use crate::heartbeat::lag::LagTotals;
-use crate::heartbeat::scheduler::{ForeignWorker, Progress, Scheduler};
+use crate::heartbeat::scheduler::{Change, ForeignWorker, Progress, Scheduler};
 use crate::heartbeat::{Activity, Beat, StallInterval, StallKind};
 use crate::sys::clock::{Stamp, Ticks};
 
@@ -54,7 +54,7 @@ struct Dispatch {
 struct Snapshot {
     published: State,
     progress: Progress,
-    count_at_checkpoint: u64,
+    since_checkpoint: Change,
     now: Stamp,
     threshold: Ticks,
 }
@@ -76,10 +76,10 @@ impl SchedulerDetector {
         if is_retired {
             published.beat.activity = Activity::IDLE;
         }
-        let (progress, count_at_checkpoint) =
-            (worker.scheduler.progress(), worker.count_at_checkpoint());
+        let progress = worker.scheduler.progress();
+        let since_checkpoint = worker.change_until(progress);
         let threshold = self.identity().watch_group.threshold();
-        Snapshot { published, progress, count_at_checkpoint, now: Stamp::now(), threshold }
+        Snapshot { published, progress, since_checkpoint, now: Stamp::now(), threshold }
     }
 
     /// Adds the dispatches that ended before the snapshot to the lag, and to `finished` if they
@@ -214,7 +214,7 @@ impl Known {
     /// Since when an unnamed dispatch has been in this turn, unless nobody has seen the turn yet.
     fn turn_start(&self, snapshot: &Snapshot) -> Option<Stamp> {
         let (count, (seen, seen_at)) = (snapshot.progress.count, self.turn.unzip());
-        let is_known = seen == Some(count) || count == snapshot.count_at_checkpoint;
+        let is_known = seen == Some(count) || !snapshot.since_checkpoint.has_turned;
         is_known.then(|| snapshot.published.beat.since.max(seen_at.unwrap_or_default()))
     }
 
@@ -244,10 +244,11 @@ impl Known {
     /// poll as that poll found it.
     fn dispatch_lag(&self, snapshot: &Snapshot) -> LagTotals {
         let (since, beat) = (snapshot.published.beat.since, self.beat(snapshot));
+        let has_parked = beat.activity == Activity::UNNAMED && snapshot.since_checkpoint.has_parked;
         let is_followed = self.dispatch.since == since && self.dispatch.last_poll >= since;
         let mut lag = match is_followed {
             true => self.dispatch.lag,
-            false if beat.is_idle() || beat.since != since => LagTotals::default(),
+            false if beat.is_idle() || has_parked => LagTotals::default(),
             false => busy_from(since),
         };
         lag.advance(snapshot.now, (!beat.is_idle()).then_some(beat.since));

@@ -30,7 +30,6 @@ struct Interval<'a> {
     /// The status at each end, if it was read and lies in the stall.
     first: Option<RunStatus>,
     last: Option<RunStatus>,
-    whole: f64,
     inside: f64,
     /// The time spent in other handlers.
     busy_outside: f64,
@@ -55,7 +54,6 @@ impl<'a> Interval<'a> {
             after,
             first,
             last,
-            whole,
             inside,
             busy_outside: (busy - inside).max(0.0),
             cpu: after.cpu.saturating_sub(before.cpu).as_secs_f64(),
@@ -86,39 +84,31 @@ impl<'a> Interval<'a> {
         if is_explained { Blocking::RuledOut } else { Blocking::Possible }
     }
 
-    /// Whether the thread lay in one block from the first reading to the last.
-    fn is_one_block(&self) -> bool {
-        self.switches == 0
-            && [self.first, self.last].iter().all(|it| it.is_some_and(|it| it.is_blocked))
-    }
-
-    /// The most of `queued` that can lie before the stall's start or after its end.
-    fn queued_outside(&self, cpu_inside: f64) -> f64 {
-        match (self.first, self.last) {
-            // The thread had to be given a CPU to end the stall.
-            (Some(_), None) if self.switches <= 1 => 0.0,
-            // Each was a wait to come out of idleness, and may have begun before the interval.
-            (None, Some(_)) if (1..=self.wakes).contains(&self.switches) => self.queued,
-            _ => (self.whole - self.inside - (self.cpu - cpu_inside)).max(0.0),
-        }
+    /// The reported waiting that may lie in the stall. Where that cannot be told, it all does.
+    fn queued_inside(&self) -> f64 {
+        // The thread got a CPU only to come out of idleness, so all its waits came before the stall.
+        let has_only_woken = self.first.is_none()
+            && self.last.is_some_and(|status| status.is_blocked)
+            && (1..=self.wakes).contains(&self.switches);
+        if has_only_woken { 0.0 } else { self.queued }
     }
 }
 
 /// A stall's time so far. The kernel reports a wait for a CPU only once it has ended, so some of
-/// the time is provisional, and a later report moves it.
+/// the time is provisional, and a later report moves it. Time that may be either is never held
+/// against the handler.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TimeAccount {
     time: TimeSplit,
     /// Run-queue time that the kernel has yet to report.
     unreported: f64,
-    /// Blocked time that may be the start of the wait for a CPU that the thread is still in.
+    /// Blocked time that the wait for a CPU which the thread is still in may yet take back.
     doubtful: f64,
-    /// Blocked time that no report takes back. Linux 6.18 now and then reports a whole sleep as a
-    /// wait for a CPU, if the machine is busy and the thread is free to move between CPUs.
+    /// The blocked time up to the last reading that found the thread blocked. No later wait for a
+    /// CPU can reach back past that, though Linux 6.18 now and then reports a whole sleep as one.
     certain: f64,
     /// Paused time that a wait for a CPU may yet explain.
     briefly_paused: f64,
-    was_seen_to_block: bool,
     is_observed: bool,
 }
 
@@ -146,10 +136,7 @@ impl TimeAccount {
             off_cpu -= unsure;
         }
 
-        // A thread that was never seen to block is given the benefit of all the reported waiting.
-        self.was_seen_to_block |= blocking == Blocking::Seen;
-        let outside = if self.was_seen_to_block { interval.queued_outside(cpu) } else { 0.0 };
-        let mut reported = (interval.queued - outside).max(0.0);
+        let mut reported = interval.queued_inside();
         reported -= take(&mut self.unreported, reported);
         let split = Split::of(cpu + off_cpu, cpu, reported, blocking != Blocking::RuledOut);
         self.unreported += (split.run_queue - reported).max(0.0);
@@ -157,14 +144,18 @@ impl TimeAccount {
         self.time.cpu += split.cpu;
         self.time.blocked += split.blocked;
         self.time.run_queue += split.run_queue;
-        self.certain += if interval.is_one_block() { split.blocked } else { 0.0 };
+        if interval.last.is_some_and(|status| status.is_blocked) {
+            self.certain = self.time.blocked;
+        }
 
         if interval.cpu > 0.0 {
             // It has run, so earlier waits have been reported, or were the hypervisor's doing.
             (self.unreported, self.doubtful) = (self.unreported.min(off_cpu), 0.0);
         }
-        if blocking != Blocking::RuledOut && interval.last.is_some_and(|it| !it.is_blocked) {
-            self.doubtful = split.blocked;
+        if interval.last.is_some_and(|status| !status.is_blocked) {
+            // The wait that it may be in now can be as long as all its time off the CPU.
+            self.doubtful +=
+                if interval.cpu > 0.0 { off_cpu - self.unreported } else { split.blocked };
         }
     }
 
@@ -209,7 +200,7 @@ impl TimeAccount {
     /// The split as it stands. Time that is still in doubt is not held against the handler.
     pub fn so_far(&self) -> TimeSplit {
         let TimeSplit { blocked, run_queue, .. } = self.time;
-        let doubtful = self.doubtful.min(blocked);
+        let doubtful = self.doubtful.min(blocked - self.certain).max(0.0);
         TimeSplit { blocked: blocked - doubtful, run_queue: run_queue + doubtful, ..self.time }
     }
 
@@ -322,7 +313,7 @@ mod tests {
             ([48, 0, 0, 48, 0], "b"),
             ([58, 0, 52, 57, 0], "-s"),
         ];
-        assert_eq!(split(0..57, &readings), [0, 38, 19, 0]);
+        assert_eq!(split(0..57, &readings), [0, 48, 9, 0]);
     }
 
     #[test]

@@ -120,6 +120,10 @@ impl Tracker {
     }
 
     pub fn add_reading(&mut self, reading: Reading) {
+        // A thread that is blocked, and has not run since the last reading, was blocked then too.
+        if let Some(last) = self.readings.back_mut().filter(|last| last.cpu == reading.cpu) {
+            last.status = last.status.or(reading.status.filter(|status| status.is_blocked));
+        }
         if self.readings.len() == MAX_READINGS {
             self.readings.pop_front();
         }

@@ -145,3 +145,18 @@ impl Watchdog {
 fn earliest(a: Option<Stamp>, b: Option<Stamp>) -> Option<Stamp> {
     a.into_iter().chain(b).min()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::heartbeat::waker::WatchdogWaker;
+
+    #[test]
+    fn a_wake_up_dates_from_when_the_watchdog_was_first_needed() {
+        let waker = WatchdogWaker::default();
+        waker.set_thread(Some(std::thread::current()));
+        waker.wake_as_of(Stamp(7));
+        waker.wake_as_of(Stamp(1));
+        assert_eq!([waker.take_needed_since(), waker.take_needed_since()], [Some(Stamp(1)), None]);
+    }
+}
