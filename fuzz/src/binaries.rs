@@ -74,8 +74,9 @@ pub fn read_symbols(binary: &[u8]) {
 /// The subject's headers and tables are in its first segment, where file and memory agree.
 pub fn read_as_loaded(binary: &[u8]) {
     let base = binary.as_ptr().expose_provenance() as u64;
-    let Some(module) = Module::read(base, PathBuf::new(), 0) else { return };
-    let Some(tables) = module.tables() else { return };
+    let target = crate::stacks::this_process();
+    let Some(module) = Module::read(&*target, base, PathBuf::new(), 0) else { return };
+    let Some(tables) = module.tables(&*target) else { return };
     tables.for_unwinder(&module);
     for address in addresses_in(binary) {
         assert!(tables.function_at(address).is_none_or(|start| start <= address));

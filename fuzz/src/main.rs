@@ -15,6 +15,9 @@ mod stacks;
 #[path = "../../src/sys/mod.rs"]
 mod sys;
 #[allow(dead_code, unused_imports)]
+#[path = "../../src/target/mod.rs"]
+mod target;
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/watch/unwind/mod.rs"]
 mod unwind;
 #[path = "../../cli/src"]

@@ -2,18 +2,22 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::{LazyLock, Mutex, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::Duration;
 
 use crate::sys::arch::{self, Registers};
-use crate::sys::memory;
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::Tid;
+use crate::target::{Target, ThisProcess};
 use crate::unwind::{StackCopy, Unwinder};
 
 /// Where an input's stack is taken to lie.
 const STACK: u64 = 0x7000_0000;
 const STACK_BYTES: usize = 2048;
+
+pub fn this_process() -> Arc<dyn Target> {
+    Arc::new(ThisProcess::default())
+}
 
 /// Addresses differ from run to run. So in an input, a word whose top byte is `n + 1` is an offset
 /// into region `n`: the executable, libc or the stack.
@@ -21,8 +25,12 @@ fn regions(stack: u64) -> [Range<u64>; 3] {
     static MODULES: LazyLock<[Range<u64>; 2]> = LazyLock::new(|| {
         let extent_around = |code: *const ()| {
             let registers = Registers { pc: code.addr() as u64, sp: STACK, fp: 0 };
-            let stack = Unwinder::new().unwind(registers, &mut StackCopy::fixed(STACK, &[]), 0);
-            stack.places[0].module.extent()
+            let stack = Unwinder::new(this_process()).unwind(
+                registers,
+                &mut StackCopy::fixed(STACK, &[]),
+                0,
+            );
+            stack.addresses[0].module.extent()
         };
         [unwind as *const (), libc::getpid as *const ()].map(extent_around)
     });
@@ -35,7 +43,7 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 
 /// The program counter, the stack pointer, the frame pointer, and then the stack.
 pub fn unwind(input: &[u8]) {
-    thread_local!(static UNWINDER: RefCell<Unwinder> = RefCell::new(Unwinder::new()));
+    thread_local!(static UNWINDER: RefCell<Unwinder> = RefCell::new(Unwinder::new(this_process())));
     let regions = regions(STACK);
     let absolute = |word: u64| match regions.get(((word >> 56) as usize).wrapping_sub(1)) {
         Some(region) => region.start + (word << 8 >> 8) % (region.end - region.start),
@@ -47,7 +55,7 @@ pub fn unwind(input: &[u8]) {
     let stack = UNWINDER.with_borrow_mut(|unwinder| {
         unwinder.unwind(Registers { pc, sp, fp }, &mut StackCopy::fixed(sp, &bytes), STACK + 512)
     });
-    assert!(stack.handler_depth <= stack.places.len() && stack.places.len() <= 256);
+    assert!(stack.handler_depth <= stack.addresses.len() && stack.addresses.len() <= 256);
 }
 
 /// The stacks of threads that are blocked, whose frame pointers are not known.
@@ -69,7 +77,7 @@ pub fn real_stacks() -> Vec<Vec<u8>> {
             Some(index) => (index as u64 + 1) << 56 | (word - regions[index].start),
             None => word,
         };
-        let stack = memory::read_vec(blocked.sp, STACK_BYTES);
+        let stack = this_process().read_vec(blocked.sp, STACK_BYTES);
         let all = [blocked.pc, blocked.sp, 0].into_iter().chain(words(&stack));
         all.map(relative).flat_map(u64::to_le_bytes).collect()
     };
@@ -78,7 +86,7 @@ pub fn real_stacks() -> Vec<Vec<u8>> {
 
 pub fn prologues() -> Vec<Vec<u8>> {
     let functions = [std::thread::sleep as *const (), std::thread::park as *const (), unwind as _];
-    functions.map(|code| memory::read_vec(code.addr() as u64, arch::PROLOGUE_LENGTH)).into()
+    functions.map(|code| this_process().read_vec(code.addr() as u64, arch::PROLOGUE_LENGTH)).into()
 }
 
 pub fn read_prologue(code: &[u8]) {

@@ -255,15 +255,15 @@ impl Heartbeat {
     }
 
     /// Names the calling thread as the writer, and opens its files while the process still may.
-    pub fn claim(&self) {
+    pub fn claim(&self) -> Arc<ThreadFiles> {
         let tid = crate::sys::thread::Tid::current();
-        if self.thread().is_none_or(|thread| thread.tid != tid) {
+        self.thread().filter(|thread| thread.tid == tid).unwrap_or_else(|| {
             let files = match self.role {
                 Role::Loop(_) => ThreadFiles::keep_current(),
                 Role::Worker(_) => ThreadFiles::on_demand(tid),
             };
-            *self.thread.lock() = Some(Arc::new(files));
-        }
+            self.thread.lock().insert(Arc::new(files)).clone()
+        })
     }
 
     pub fn is_entered(&self) -> bool {

@@ -1,5 +1,7 @@
 //! A stall as the watched thread itself records it, and its form in the ring.
 
+use std::time::Duration;
+
 use super::name::{Activity, HandlerName};
 use crate::sys::clock::{Stamp, Ticks};
 
@@ -17,8 +19,15 @@ pub struct StallInterval {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StallKind {
-    /// One dispatch ran past the threshold. `own_time` is there if the thread times itself.
-    Dispatch { activity: Activity, own_time: Option<OwnTime> },
+    /// One dispatch ran past the threshold.
+    Dispatch {
+        activity: Activity,
+        /// The thread's total run-queue time at the end. It tells a late watchdog which waits for a
+        /// CPU came after the stall.
+        run_queue_at_end: Option<Duration>,
+        /// Only a self-timed thread gives this.
+        own_time: Option<OwnTime>,
+    },
     /// Lag passed the threshold with no such dispatch. The handler that took most time comes first.
     Backlog { worst_lag: Ticks, contributors: [Option<(HandlerName, Ticks)>; CONTRIBUTORS] },
 }
@@ -32,9 +41,10 @@ pub struct OwnTime {
 
 /// The first word holds one of these tags above the activity. Zero means that there is no stall.
 const DISPATCH: u64 = 1;
-const TIMED_DISPATCH: u64 = 2;
 /// The worst lag is added to this tag.
-const BACKLOG: u64 = 3;
+const BACKLOG: u64 = 2;
+/// A dispatch's word holds this in place of a time that was not read.
+const UNKNOWN: u64 = u64::MAX;
 
 fn pack(activity: Activity, number: u64) -> u64 {
     number << 16 | u64::from(activity.0)
@@ -45,9 +55,9 @@ fn unpack(word: u64) -> (Activity, u64) {
 }
 
 impl StallKind {
-    /// A dispatch that its thread has not timed.
+    /// A dispatch of which its thread has measured nothing.
     pub const fn dispatch(activity: Activity) -> Self {
-        Self::Dispatch { activity, own_time: None }
+        Self::Dispatch { activity, run_queue_at_end: None, own_time: None }
     }
 }
 
@@ -56,9 +66,10 @@ impl StallInterval {
         let mut words = [0; WORDS];
         (words[1], words[2]) = (self.start.0, self.end.0);
         match self.kind {
-            StallKind::Dispatch { activity, own_time: None } => words[0] = pack(activity, DISPATCH),
-            StallKind::Dispatch { activity, own_time: Some(OwnTime { cpu, blocked }) } => {
-                (words[0], words[3], words[4]) = (pack(activity, TIMED_DISPATCH), cpu.0, blocked.0);
+            StallKind::Dispatch { activity, run_queue_at_end, own_time } => {
+                words[0] = pack(activity, DISPATCH);
+                words[3] = run_queue_at_end.map_or(UNKNOWN, |time| time.as_nanos() as u64);
+                (words[4], words[5]) = own_time.map_or((UNKNOWN, 0), |it| (it.cpu.0, it.blocked.0));
             }
             StallKind::Backlog { worst_lag, contributors } => {
                 words[0] = pack(Activity::IDLE, BACKLOG + worst_lag.0);
@@ -74,10 +85,11 @@ impl StallInterval {
     /// Returns None if the first word is zero.
     pub(super) fn unpack(words: [u64; WORDS]) -> Option<Self> {
         let kind = match unpack(words[0]) {
-            (activity, DISPATCH) => StallKind::dispatch(activity),
-            (activity, TIMED_DISPATCH) => StallKind::Dispatch {
+            (activity, DISPATCH) => StallKind::Dispatch {
                 activity,
-                own_time: Some(OwnTime { cpu: Ticks(words[3]), blocked: Ticks(words[4]) }),
+                run_queue_at_end: (words[3] != UNKNOWN).then(|| Duration::from_nanos(words[3])),
+                own_time: (words[4] != UNKNOWN)
+                    .then_some(OwnTime { cpu: Ticks(words[4]), blocked: Ticks(words[5]) }),
             },
             (_, number @ BACKLOG..) => StallKind::Backlog {
                 worst_lag: Ticks(number - BACKLOG),

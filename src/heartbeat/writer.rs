@@ -15,6 +15,7 @@ use super::scheduler::ForeignWorker;
 use super::waker::WATCHDOG;
 use super::{Activity, Beat, Heartbeat, OwnTime, Role, StallInterval, StallKind};
 use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::ThreadFiles;
 use crate::sys::signal_stack::SignalStack;
 use crate::sys::usage::Usage;
 
@@ -29,6 +30,7 @@ thread_local! {
 /// Publishes the current thread's heartbeat. The thread is idle, or in exactly one dispatch.
 pub struct HeartbeatWriter {
     heartbeat: Arc<Heartbeat>,
+    files: Arc<ThreadFiles>,
     since: Cell<Stamp>,
     next_checkpoint: Cell<Stamp>,
     checkpoint_every: Ticks,
@@ -64,7 +66,7 @@ pub struct Entered {
 impl HeartbeatWriter {
     /// Makes the calling thread the writer of `heartbeat`, which must have no other.
     pub fn new(heartbeat: Arc<Heartbeat>) -> Rc<Self> {
-        heartbeat.claim();
+        let files = heartbeat.claim();
         let (now, lag) = (Stamp::now(), heartbeat.lag().unwrap_or_default());
         let renames =
             Renames { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
@@ -72,6 +74,7 @@ impl HeartbeatWriter {
             heartbeat.watch_group.is_self_timed.load(Ordering::Relaxed).then(Usage::default);
         Rc::new(Self {
             heartbeat,
+            files,
             since: Cell::new(now),
             next_checkpoint: Cell::new(now),
             checkpoint_every: CHECKPOINT_EVERY.into(),
@@ -253,7 +256,7 @@ impl HeartbeatWriter {
         let last = &mut *self.checkpoint.borrow_mut();
         let (threshold, activity) =
             (self.heartbeat.watch_group.threshold(), self.longest_name(now).1);
-        let own_time = last.usage.as_mut().and_then(|usage| self.time_since(usage));
+        let own_time = last.usage.as_mut().map(|usage| self.time_since(usage));
         let start = match self.heartbeat.foreign() {
             Some(worker) => self.follow_turns(worker, last, now),
             None => self.since.get(),
@@ -261,7 +264,8 @@ impl HeartbeatWriter {
         let elapsed = now - std::mem::replace(&mut last.at, now);
         if now - start > threshold {
             self.finish_backlog(last.backlog.close(now));
-            let kind = StallKind::Dispatch { activity, own_time };
+            let run_queue_at_end = self.files.run_queue_if_kept();
+            let kind = StallKind::Dispatch { activity, run_queue_at_end, own_time };
             self.heartbeat.push_finished(StallInterval { start, end: now, kind });
         } else if let Some(oldest) = last.lag.oldest().filter(|_| !activity.is_expected()) {
             // Charging the whole interval to the dispatch that ended it is fair on average.
@@ -305,12 +309,12 @@ impl HeartbeatWriter {
 
     /// Reads the thread's clocks into `usage`, and returns its own time since the last reading.
     #[cold]
-    fn time_since(&self, usage: &mut Usage) -> Option<OwnTime> {
-        let before = std::mem::replace(usage, usage.read_again(&*self.heartbeat.thread()?));
+    fn time_since(&self, usage: &mut Usage) -> OwnTime {
+        let before = std::mem::replace(usage, usage.read_again(&self.files));
         let split = usage.split_since(&before);
         let [cpu, blocked] =
             [split.cpu, split.blocked].map(|it| Duration::from_secs_f64(it).into());
-        Some(OwnTime { cpu, blocked })
+        OwnTime { cpu, blocked }
     }
 
     #[inline]

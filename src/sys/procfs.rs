@@ -113,6 +113,12 @@ impl ThreadFiles {
         self.read(Entry::Schedstat, &mut [0; 96], parse_schedstat)
     }
 
+    /// The run-queue time, if that takes only one read of an open file and no allocation.
+    pub fn run_queue_if_kept(&self) -> Option<Duration> {
+        self.kept.as_ref()?[Entry::Schedstat as usize].as_ref()?;
+        self.schedstat().ok().map(|stat| stat.run_queue)
+    }
+
     pub fn status(&self) -> io::Result<Status> {
         self.read(Entry::Status, &mut [0; 8192], parse_status)
     }

@@ -208,10 +208,8 @@ fn a_sleep_on_a_saturated_loop_is_blocked_from_its_start() {
         stalls.retain(|stall| stall.handler.as_deref() == Some("nap"));
         assert_eq!(stalls.len(), naps.len(), "{stalls:#?}");
         for (stall, (usage, waited)) in stalls.iter().zip(naps) {
-            // A look in a handler's first eighth of the threshold does not read the thread's state,
-            // so up to 5 ms can pass for a wait for a CPU. The look itself may take 1 ms. Real waits
-            // for a CPU are never held against a handler either.
-            let least = ms(44 - 5 - 1).saturating_sub(waited).as_secs_f64();
+            // Waits for a CPU that may have been the handler's are never held against it.
+            let least = (ms(44) * 9 / 10).saturating_sub(waited).as_secs_f64();
             assert!(stall.time.blocked >= least, "{:?}\n{usage:?}\n{waited:?}", stall.time);
         }
     });

@@ -56,6 +56,10 @@ mod sys {
                 Self { tid: Tid }
             }
 
+            pub fn run_queue_if_kept(&self) -> Option<std::time::Duration> {
+                None
+            }
+
             pub fn on_demand(tid: Tid) -> Self {
                 Self { tid }
             }

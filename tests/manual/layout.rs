@@ -49,6 +49,46 @@ fn the_two_wings_meet_only_in_the_heartbeat() {
 }
 
 #[test]
+fn each_stage_of_the_watch_imports_only_from_those_before_it() {
+    const ORDER: [&str; 15] = [
+        "record",
+        "text",
+        "detector",
+        "unwind",
+        "sampler",
+        "episode",
+        "symbols",
+        "diagnosis",
+        "offline",
+        "store",
+        "listener",
+        "state",
+        "handle",
+        "analyst",
+        "watchdog",
+    ];
+    let position = |name: &str| ORDER.iter().position(|it| *it == name);
+    let mut imports = 0;
+    for (path, text) in files("src/watch", "rs") {
+        let module = path.iter().nth(2).unwrap().to_str().unwrap().trim_end_matches(".rs");
+        if ["mod", "simulation"].contains(&module) {
+            continue;
+        }
+        let own = position(module).unwrap_or_else(|| panic!("{module} has no place in the order"));
+        for name in [words(&text, "crate::watch::", ""), words(&text, "super::", "")].concat() {
+            assert!(position(name).is_none_or(|it| it <= own), "{path:?} imports {name}");
+            imports += usize::from(position(name).is_some());
+        }
+        // The later stages must serve a thread that has no heartbeat, in another process too.
+        assert!(module == "detector" || !text.contains("Heartbeat"), "{path:?} reads a heartbeat");
+        assert!(module == "symbols" || !text.contains("\"/proc"), "{path:?} bypasses the target");
+        let uses = |name| module == "episode" && text.contains(name);
+        assert!(!["::now()", "Target", "Mutex"].into_iter().any(uses), "{path:?} is not pure");
+    }
+    assert!(imports > 50);
+}
+
+#[test]
 fn the_exports_know_the_runtime_only_through_its_collectors() {
     assert_never_imports(&["export"], &RUNTIME_WING);
 }

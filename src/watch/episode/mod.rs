@@ -117,7 +117,11 @@ impl Episode {
     fn account_for(&mut self, readings: &VecDeque<Reading>, until: Stamp) {
         for (before, after) in readings.iter().zip(readings.iter().skip(1)) {
             if after.at > self.accounted_until.max(self.start) && before.at <= until {
-                self.account.add(before, after, self.start, until);
+                let mut after = *after;
+                if let StallKind::Dispatch { run_queue_at_end: Some(total), .. } = self.kind {
+                    after.schedstat.run_queue = after.schedstat.run_queue.min(total);
+                }
+                self.account.add(before, &after, self.start, until);
                 self.accounted_until = after.at;
             }
         }
@@ -183,7 +187,7 @@ impl Episode {
         self.reported = self.duration();
         let (duration, mut kind) = (self.duration().seconds(), self.kind);
         let mut time = self.account.over(duration);
-        if let StallKind::Dispatch { activity, own_time } = &mut kind {
+        if let StallKind::Dispatch { activity, own_time, .. } = &mut kind {
             // The thread does not know of names that were too cheap to time. So the name that it
             // recorded decides only if the watchdog saw little of the dispatch.
             let longest = self.names.iter().max_by_key(|name| name.1);

@@ -69,8 +69,8 @@ impl<'a> Interval<'a> {
         }
         if let (Some(before), Some(after)) = (self.before.status, self.after.status) {
             // Each spell of idleness is a block as a rule, and so is one after the stall's end.
-            let elsewhere = (self.wakes + u64::from(after.is_idle || after.is_blocked))
-                .saturating_sub(before.is_idle.into());
+            let elsewhere = (self.wakes + u64::from(self.after.is_idle || after.is_blocked))
+                .saturating_sub(self.before.is_idle.into());
             let blocks = after.voluntary_switches.saturating_sub(before.voluntary_switches);
             return match self.first.and(self.last) {
                 _ if blocks <= elsewhere => Blocking::RuledOut,
@@ -86,10 +86,10 @@ impl<'a> Interval<'a> {
 
     /// The reported waiting that may lie in the stall. Where that cannot be told, it all does.
     fn queued_inside(&self) -> f64 {
-        // The thread got a CPU only to come out of idleness, so all its waits came before the stall.
-        let has_only_woken = self.first.is_none()
-            && self.last.is_some_and(|status| status.is_blocked)
-            && (1..=self.wakes).contains(&self.switches);
+        // The thread got a CPU just once, to come out of idleness, so it waited before the stall.
+        let has_only_woken = self.before.is_idle
+            && self.switches == 1
+            && self.last.is_some_and(|status| status.is_blocked);
         if has_only_woken { 0.0 } else { self.queued }
     }
 }
@@ -262,12 +262,12 @@ mod tests {
                 at: Stamp(0) + ticks(at),
                 cpu: Duration::from_micros(cpu * 1_000 + switches),
                 schedstat: Schedstat { run_queue: Duration::from_millis(run_queue), switches },
+                is_idle: state.contains('i'),
                 wakes,
                 busy: Some(ticks(busy)),
                 absence: Absence { total: ticks(absent), asleep: ticks(absent) },
                 status: (!state.starts_with('-')).then_some(RunStatus {
                     is_blocked: state.starts_with('b'),
-                    is_idle: state.contains('i'),
                     voluntary_switches,
                 }),
             }
@@ -351,7 +351,7 @@ mod tests {
 
     #[test]
     fn a_long_wait_to_come_out_of_idleness_is_not_taken_from_the_sleep_after_it() {
-        let readings = [START, ([40, 0, 60, 35, 0], "bswv"), ([55, 0, 60, 50, 0], "-s")];
+        let readings = [([0; 5], "-i"), ([40, 0, 60, 35, 0], "bswv"), ([55, 0, 60, 50, 0], "-s")];
         assert_eq!(split(5..55, &readings), [0, 50, 0, 0]);
     }
 

@@ -31,6 +31,7 @@ pub struct Reading {
     pub at: Stamp,
     pub cpu: Duration,
     pub schedstat: Schedstat,
+    pub is_idle: bool,
     /// How often it has stopped being idle.
     pub wakes: u64,
     /// How long it has not been idle, if that could be read.
@@ -45,7 +46,6 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunStatus {
     pub is_blocked: bool,
-    pub is_idle: bool,
     pub voluntary_switches: u64,
 }
 
@@ -112,15 +112,16 @@ impl Sampler {
             // In this order, a thread that is found to have run has had its wait added up.
             let cpu = thread.cpu_time().unwrap_or(last.cpu);
             let schedstat = thread.schedstat().unwrap_or(last.schedstat);
-            let (wakes, at) = (detector.wakes(), Stamp::now());
+            let (is_idle, wakes, at) =
+                (detector.state().beat.is_idle(), detector.wakes(), Stamp::now());
             let busy = detector.lag(at).map(|lag| lag.busy());
             self.blocked_signals = status.as_ref().map_or(0, |status| status.blocked_signals);
             let status = status.map(|status| RunStatus {
                 is_blocked: !status.runnable,
-                is_idle: detector.state().beat.is_idle(),
                 voluntary_switches: status.voluntary_switches,
             });
-            self.last_reading = Reading { at, cpu, schedstat, wakes, busy, status, ..last };
+            self.last_reading =
+                Reading { at, cpu, schedstat, is_idle, wakes, busy, status, ..last };
             if Stamp::now() - began < MAX_READING_TIME.into() {
                 break;
             }

@@ -94,6 +94,29 @@ fn the_machine_is_at_fault_only_if_the_handler_would_have_been_quick_without_it(
 }
 
 #[test]
+fn a_wait_for_a_cpu_after_the_stall_is_told_from_one_inside_it_by_a_watchdog_that_saw_neither() {
+    let after = [
+        Handler(1),
+        Sleep(30.0),
+        Handler(2),
+        Compute(1.0),
+        Preempted(5.0),
+        Idle(1.0),
+        Preempted(50.0),
+    ];
+    let inside = [Handler(1), Sleep(6.0), Preempted(24.0), Handler(2), Compute(1.0), Idle(55.0)];
+    for (script, cause) in [(&after[..], Cause::Sleep), (&inside, Cause::Starved)] {
+        // It sees the sleep once, and is then held up.
+        let mut lateness = [0.0, 0.0, 90.0].into_iter();
+        let lateness = Box::new(move || lateness.next().unwrap_or(0.0));
+        assert_eq!(
+            summary(&Simulation { lateness, ..Simulation::of(script) }.run()),
+            [(cause, 30)]
+        );
+    }
+}
+
+#[test]
 fn a_stop_is_a_pause_and_a_sleep_as_long_is_not() {
     for (step, cause) in [(Stopped(2_000.0), Cause::Paused), (Sleep(2_000.0), Cause::Sleep)] {
         assert_eq!(summary(&run([Handler(1), Compute(1.0), step, Compute(1.0)])), [(cause, 2_002)]);

@@ -1,5 +1,6 @@
 //! A simulated process, as the kernel would show it. This is the second [`Target`].
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -36,6 +37,8 @@ pub struct ThreadState {
     pub cpu: Duration,
     pub schedstat: Schedstat,
     pub blocks: u64,
+    /// The run-queue time at the start of each step, as the thread itself could read it.
+    pub run_queue_at: BTreeMap<Stamp, Duration>,
     pub is_blocked: bool,
     /// The thread's offset in the executable.
     pub offset: u64,

@@ -32,7 +32,8 @@ fn random_script(random: &mut Rng, first: u64, count: u64) -> (Vec<Step>, Vec<Tr
             );
             truth = Truth { own: truth.own + own + 0.01, wall: truth.wall + own + lost + 0.01 };
         }
-        script.extend(random.bool().then(|| Idle(0.01 + random.f64() * 20.0)));
+        // A loop that finds work at once is idle for no time, and does not block.
+        script.extend([Idle(0.0), Idle(0.01 + random.f64() * 20.0)].get(random.usize(..4)));
         truths.push(Truth { own: truth.own + 0.01, wall: truth.wall + 0.01 });
     }
     (script, truths)

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::kernel::KernelThread;
 use crate::heartbeat::lag::LagTotals;
 use crate::heartbeat::scheduler::{FrameName, Progress, Scheduler, StackContext};
-use crate::heartbeat::{Activity, Beat, HeartbeatWriter};
+use crate::heartbeat::{Activity, Beat, HeartbeatWriter, StallKind};
 use crate::sys::clock::Stamp;
 use crate::watch::detector::{Binding, Detector, Finished, Identity, IdleMark, State};
 
@@ -72,6 +72,8 @@ impl ScriptedThread {
                 kernel.schedstat.switches += 1;
                 kernel.cpu += Duration::from_micros(1);
             }
+            let run_queue = kernel.schedstat.run_queue;
+            kernel.run_queue_at.insert(now, run_queue);
             self.scheduler.advance(0, matches!(step, Step::Parked(_)).into());
         }
         while self.step.is_none() {
@@ -104,7 +106,7 @@ impl ScriptedThread {
                 (ms, false)
             }
             Step::Sleep(ms) | Step::MisreportedSleep(ms) | Step::Stopped(ms) => (ms, true),
-            Step::Idle(ms) | Step::Parked(ms) => (ms, true),
+            Step::Idle(ms) | Step::Parked(ms) if ms > 0.0 => (ms, true),
             _ => return None,
         };
         kernel.is_blocked = is_blocked;
@@ -157,7 +159,13 @@ impl Detector for Rebound {
     }
 
     fn poll(&self, finished: &mut Finished) -> State {
-        self.0.poll(finished)
+        let state = self.0.poll(finished);
+        for stall in &mut finished.stalls {
+            if let StallKind::Dispatch { run_queue_at_end, .. } = &mut stall.kind {
+                *run_queue_at_end = self.1.state.lock().run_queue_at.get(&stall.end).copied();
+            }
+        }
+        state
     }
 
     fn state(&self) -> State {
