@@ -52,6 +52,7 @@ mod metrics;
 pub mod net;
 #[cfg(feature = "runtime")]
 pub mod pool;
+pub mod record;
 #[cfg(feature = "runtime")]
 mod runtime;
 #[cfg_attr(
@@ -77,7 +78,6 @@ pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name
 pub use integrations::thread::WatchedThread;
 #[cfg(feature = "tokio")]
 pub use integrations::tokio;
-pub use watch::record;
 #[cfg(feature = "runtime")]
 pub use {
     builder::Runtime,
@@ -91,6 +91,6 @@ pub use {
 pub mod internal {
     pub use crate::agent::parse::{duration, is_off};
     pub use crate::agent::setting::variable;
+    pub use crate::record::text::Seconds;
     pub use crate::warning::Plain;
-    pub use crate::watch::text::Seconds;
 }

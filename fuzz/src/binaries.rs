@@ -9,7 +9,7 @@ use loopwatch::record::Report;
 use object::{Object, ObjectSection};
 use serde_json::json;
 
-use crate::unwind::Module;
+use crate::target::unwind::Module;
 
 const BUILD_ID: &str = "0123456789abcdef";
 

@@ -17,9 +17,6 @@ mod sys;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/target/mod.rs"]
 mod target;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/watch/unwind/mod.rs"]
-mod unwind;
 #[path = "../../cli/src"]
 mod cli {
     pub mod report {

@@ -1,7 +1,7 @@
 //! The text of `/proc` and of cgroups' files.
 
 #[allow(dead_code, clippy::duplicate_mod, reason = "the unwinder keeps its copy private")]
-#[path = "../../src/watch/unwind/mappings.rs"]
+#[path = "../../src/target/unwind/mappings.rs"]
 mod mappings;
 
 use crate::sys::{cgroup, procfs};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::sys::arch::{self, Registers};
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::Tid;
+use crate::target::unwind::{StackCopy, Unwinder};
 use crate::target::{Target, ThisProcess};
-use crate::unwind::{StackCopy, Unwinder};
 
 /// Where an input's stack is taken to lie.
 const STACK: u64 = 0x7000_0000;

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use crate::record::text;
 use crate::sys::foreign::RawStderr;
 use crate::sys::thread::{self, Priority};
-use crate::watch::text;
 use crate::watch::{Event, Listener};
 
 /// How long to wait for the last message. A blocked standard error must not keep the process alive.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::{fmt, io};
 
+use crate::record::Stall;
 use crate::sys::thread::{self, Priority};
-use crate::watch::record::Stall;
 use crate::watch::{Event, Flush, Listener, WatchHandle};
 
 /// How many calls may wait behind a slow callback. Further ones are dropped, and counted.

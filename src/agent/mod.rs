@@ -28,7 +28,7 @@ pub use error::Error;
 pub use settings::WatchOptions;
 
 use crate::heartbeat::WatchGroup;
-use crate::watch::record::{Report, SiteSummary};
+use crate::record::{Report, SiteSummary};
 use crate::watch::{Listener, Policy};
 use process::WatchdogGuard;
 use systemd::SystemdNotifier;

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use runtime::Runtime;
 
 use crate::agent::{Error, Watch, WatchOptions};
-use crate::watch::record::Stall;
+use crate::record::Stall;
 
 /// The settings of a [`Runtime`], or of a [`Watch`] over other threads.
 ///

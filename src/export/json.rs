@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::watch::record::{Cause, REPORT_VERSION, Stall};
+use crate::record::{Cause, REPORT_VERSION, Stall};
 use crate::watch::{LoopFigures, WatchHandle};
 
 /// The stalls of the whole run, by site.

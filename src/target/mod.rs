@@ -2,11 +2,12 @@
 //!
 //! All that the watch reads of a process goes through a [`Target`]: its memory, mappings,
 //! descriptors, files, threads and their clocks. [`ThisProcess`] is the one that runs in
-//! production, and the watch's own tests use a simulated one.
+//! production, and `tests/simulation` has another. [`unwind`] walks the stacks of any target.
 
 mod profiler;
 mod sources;
 mod this_process;
+pub mod unwind;
 
 use std::fs::File;
 use std::io;

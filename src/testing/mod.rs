@@ -32,9 +32,9 @@ use parking_lot::Mutex;
 
 use crate::agent::Watch;
 use crate::heartbeat::{HandlerName, HeartbeatWriter, MIN_THRESHOLD, named};
+use crate::record::text::{self, Seconds};
+use crate::record::{Cause, Stall};
 use crate::sys::foreign::RawStderr;
-use crate::watch::record::{Cause, Stall};
-use crate::watch::text::{self, Seconds};
 use crate::watch::{Event, Listener};
 
 /// How many stalls a failure describes. The rest are counted.

@@ -11,11 +11,11 @@ use super::detector::Detector;
 use super::diagnosis::{self, SiteIds, StallFilter, Verdict};
 use super::episode::Update;
 use super::listener::{Flush, Policy};
-use super::record::{Cause, Stack, Stall};
 use super::sampler::dump::DumpedThread;
 use super::state::{Request, WatchState};
 use super::store::{Event, Lost};
 use crate::heartbeat::WatchGroup;
+use crate::record::{Cause, Stack, Stall};
 
 /// How many messages may wait while symbols are read.
 pub const QUEUE_SIZE: usize = 4096;

@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 
 use super::diagnosis::group_threads;
 use super::listener::{Flush, Policy};
-use super::record::{Cause, Report, SiteSummary, ThreadGroup};
 use super::sampler::dump::dump;
 use super::state::{Request, WatchState};
 use super::store::{LoopFigures, LoopTotals, ProfileKey, SiteRow};
-use super::unwind::Module;
 use crate::heartbeat::WatchGroup;
 use crate::heartbeat::waker::WATCHDOG;
+use crate::record::{Cause, Report, SiteSummary, ThreadGroup};
 use crate::sys::clock::Stamp;
+use crate::target::unwind::Module;
 
 /// How long to wait for symbols, and for listeners, which may be stuck for good.
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,7 +1,7 @@
 //! The watch, which turns a heartbeat that is overdue into a stall with its cause and its line.
 //!
 //! A stall flows one way, and each stage imports only from those before it:
-//! [`detector`], [`sampler`] (with [`unwind`]), [`episode`], [`symbols`], [`diagnosis`], [`store`].
+//! [`detector`], [`sampler`], [`episode`], [`symbols`], [`diagnosis`], [`store`].
 //! The [`watchdog`] thread drives the first three, and the [`analyst`] thread the rest.
 
 mod analyst;
@@ -11,15 +11,13 @@ mod episode;
 mod handle;
 mod listener;
 mod offline;
-pub mod record;
 mod sampler;
 #[cfg(test)]
+#[path = "../../tests/simulation/mod.rs"]
 mod simulation;
 mod state;
 mod store;
 mod symbols;
-pub mod text;
-mod unwind;
 mod watchdog;
 
 use std::io;
@@ -38,11 +36,11 @@ use crate::sys::perf::WarmEvent;
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::thread::{self, Priority};
 use crate::target::ThisProcess;
+use crate::target::unwind::Unwinder;
 use analyst::Analyst;
 use detector::Detectors;
 use sampler::PauseDetector;
 use state::WatchState;
-use unwind::Unwinder;
 use watchdog::Watchdog;
 
 /// The threads of the process's one watch. Dropping this stops them.

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::diagnosis::{SiteIds, explain_again};
-use super::record::{Frame, REPORT_VERSION, Report, Stall};
 use super::symbols::Binary;
+use crate::record::{Frame, REPORT_VERSION, Report, Stall};
 
 /// How much of a wrong file an error quotes.
 const SHOWN_BYTES: usize = 60;

@@ -9,11 +9,11 @@ use super::detector::{Detector, Detectors};
 use super::listener::{Flush, Policy};
 use super::store::{LoopHistory, Store};
 use super::symbols::Symbolizer;
-use super::unwind::Unwinder;
 use crate::heartbeat::WatchGroup;
 use crate::heartbeat::waker::WATCHDOG;
 use crate::sys::clock::Stamp;
 use crate::target::Target;
+use crate::target::unwind::Unwinder;
 
 /// A message to the watchdog. This is the only way in which anything reaches an earlier stage.
 pub enum Request {

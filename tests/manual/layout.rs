@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{files, words};
 
 const ARCHITECTURE: &str = include_str!("../../docs/architecture.md");
-const WATCH_WING: [&str; 2] = ["watch", "target"];
+const WATCH_WING: [&str; 3] = ["record", "watch", "target"];
 const RUNTIME_WING: [&str; 5] = ["channel", "http", "net", "pool", "runtime"];
 
 /// Maps each module of the crate to its row in the picture.
@@ -50,11 +50,8 @@ fn the_two_wings_meet_only_in_the_heartbeat() {
 
 #[test]
 fn each_stage_of_the_watch_imports_only_from_those_before_it() {
-    const ORDER: [&str; 15] = [
-        "record",
-        "text",
+    const ORDER: [&str; 12] = [
         "detector",
-        "unwind",
         "sampler",
         "episode",
         "symbols",
@@ -71,7 +68,7 @@ fn each_stage_of_the_watch_imports_only_from_those_before_it() {
     let mut imports = 0;
     for (path, text) in files("src/watch", "rs") {
         let module = path.iter().nth(2).unwrap().to_str().unwrap().trim_end_matches(".rs");
-        if ["mod", "simulation"].contains(&module) {
+        if module == "mod" {
             continue;
         }
         let own = position(module).unwrap_or_else(|| panic!("{module} has no place in the order"));
@@ -79,13 +76,14 @@ fn each_stage_of_the_watch_imports_only_from_those_before_it() {
             assert!(position(name).is_none_or(|it| it <= own), "{path:?} imports {name}");
             imports += usize::from(position(name).is_some());
         }
+        let code = text.split("#[cfg(test)]").next().unwrap();
         // The later stages must serve a thread that has no heartbeat, in another process too.
-        assert!(module == "detector" || !text.contains("Heartbeat"), "{path:?} reads a heartbeat");
-        assert!(module == "symbols" || !text.contains("\"/proc"), "{path:?} bypasses the target");
-        let uses = |name| module == "episode" && text.contains(name);
+        assert!(module == "detector" || !code.contains("Heartbeat"), "{path:?} reads a heartbeat");
+        assert!(!code.contains("\"/proc"), "{path:?} bypasses the target");
+        let uses = |name| module == "episode" && code.contains(name);
         assert!(!["::now()", "Target", "Mutex"].into_iter().any(uses), "{path:?} is not pure");
     }
-    assert!(imports > 50);
+    assert!(imports > 40);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::watch::record::Stall;
-use crate::watch::text::News;
+use crate::record::Stall;
+use crate::record::text::News;
 
 const WINDOW: Duration = Duration::from_secs(10);
 /// The most records in one window, for one site and for all sites together.
@@ -110,7 +110,7 @@ impl Limiter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::record::Site;
+    use crate::record::Site;
 
     fn stall(id: u64, site: u64, seconds: f64, ongoing: bool) -> Stall {
         let site = Some(Site { id: site.to_string(), ..Site::default() });

@@ -12,10 +12,10 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tracing::Dispatch;
 
+use crate::record::Stall;
+use crate::record::text::{self, News};
 use crate::sys::thread::{self, Priority};
 use crate::warning::{self, Plain, current_subscriber};
-use crate::watch::record::Stall;
-use crate::watch::text::{self, News};
 use crate::watch::{Event, Flush, Listener};
 use limiter::Limiter;
 

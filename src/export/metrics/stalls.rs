@@ -1,7 +1,7 @@
 //! Stalled time by cause and by site, and the health of the watch itself.
 
 use crate::metrics::{Families, Labels};
-use crate::watch::record::Cause;
+use crate::record::Cause;
 use crate::watch::{SiteRow, WatchHandle};
 
 const SITE_LABELS: [&str; 6] = ["cause", "function", "handler", "location", "site", "suspected"];

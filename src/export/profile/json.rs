@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::{Sample, root_of};
-use crate::watch::record::{Cause, Frame};
+use crate::record::{Cause, Frame};
 
 /// Stacks share most of their frames, so each is given once.
 #[derive(Default, Serialize)]

@@ -36,7 +36,7 @@ fn root_of(key: &ProfileKey) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::record::Cause;
+    use crate::record::Cause;
 
     #[test]
     fn a_root_marks_a_suspected_stall_and_names_no_innocent_handler() {

@@ -2,8 +2,8 @@
 
 use super::heaviest;
 use crate::heartbeat::StallKind;
+use crate::record::{Cause, Stall, TimeSplit};
 use crate::watch::episode::{Sample, Update};
-use crate::watch::record::{Cause, Stall, TimeSplit};
 use crate::watch::sampler::Wait;
 
 /// A handler whose own time is less than this share of the threshold is not to blame.

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 
 use crate::heartbeat::Activity;
 use crate::heartbeat::scheduler::{FrameName, Scheduler, StackContext};
+use crate::record::Stack;
 use crate::watch::episode::{Update, seconds_in};
-use crate::watch::record::Stack;
 
 #[derive(Default)]
 pub struct StallFilter {

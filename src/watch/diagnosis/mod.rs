@@ -15,8 +15,8 @@ pub use site::{SiteIds, explain, explain_again};
 pub use threads::group_threads;
 
 use super::episode::{Update, is_one_call};
-use super::record::{Cause, Contributor, Stack, Stall};
 use crate::heartbeat::{Activity, Role, StallKind};
+use crate::record::{Cause, Contributor, Stack, Stall};
 
 /// The `resource` of a stall that a quota starved.
 const QUOTA: &str = "cgroup CPU quota";

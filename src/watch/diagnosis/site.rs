@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::heaviest;
+use crate::record::{Cause, Frame, Site, Stack, Stall};
 use crate::watch::episode::MAX_STRETCH;
-use crate::watch::record::{Cause, Frame, Site, Stack, Stall};
 use crate::watch::symbols::{OwnCode, checksum};
 
 /// How many stacks a record keeps whole. Lighter ones are cut back to their own code and merged.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::watch::record::{ThreadGroup, ThreadState};
+use crate::record::{ThreadGroup, ThreadState};
 use crate::watch::sampler::dump::DumpedThread;
 use crate::watch::symbols::Symbolizer;
 

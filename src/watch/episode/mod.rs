@@ -16,11 +16,11 @@ pub use proof::is_one_call;
 pub use samples::{MAX_STRETCH, Sample, seconds_in};
 pub use tracker::{Limits, Observation, Output, Plan, Tracker, overdue_after};
 
-use super::record::{Cause, TimeSplit};
 use super::sampler::{Reading, Stacks, Wait};
-use super::unwind::RawStack;
 use crate::heartbeat::{Activity, StallKind};
+use crate::record::{Cause, TimeSplit};
 use crate::sys::clock::{Stamp, Ticks};
+use crate::target::unwind::RawStack;
 use proof::LongCalls;
 use samples::Samples;
 use split::TimeAccount;

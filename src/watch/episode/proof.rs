@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::record::TimeSplit;
 use crate::sys::clock::{Stamp, Ticks};
-use crate::watch::record::TimeSplit;
 use crate::watch::sampler::Reading;
 
 /// The time that a thread is known to have spent in single calls, each longer than the threshold.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::watch::record::{Cause, TimeSplit};
+use crate::record::{Cause, TimeSplit};
+use crate::target::unwind::RawStack;
 use crate::watch::sampler::{RunningStack, Wait};
-use crate::watch::unwind::RawStack;
 
 /// How many different stacks one stall keeps. Past this, the lightest joins the one most like it.
 const MAX_STACKS: usize = 128;

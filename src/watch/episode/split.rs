@@ -5,9 +5,9 @@
 //! lies partly outside the stall, waits that the kernel reports late, and a process that stood still.
 
 use crate::heartbeat::OwnTime;
+use crate::record::TimeSplit;
 use crate::sys::clock::Stamp;
 use crate::sys::usage::Split;
-use crate::watch::record::TimeSplit;
 use crate::watch::sampler::{Reading, RunStatus};
 
 /// A watchdog that loses fewer seconds than this was just as likely late as stopped.

@@ -6,7 +6,7 @@ use super::Wait;
 use crate::sys::arch::Registers;
 use crate::sys::procfs::Blocked;
 use crate::target::Thread;
-use crate::watch::unwind::{RawStack, StackCopy, Unwinder};
+use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 
 /// A thread that makes many short waits often moves while its stack is copied.
 const MAX_TRIES: usize = 4;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::{Sampler, Stacks};
 use crate::heartbeat::Beat;
+use crate::record::{Thread, ThreadState};
 use crate::sys::thread::{OUR_PREFIX, Tid};
 use crate::target::Target;
+use crate::target::unwind::{RawStack, Unwinder};
 use crate::watch::detector::Detectors;
-use crate::watch::record::{Thread, ThreadState};
-use crate::watch::unwind::{RawStack, Unwinder};
 
 /// How many threads one dump holds.
 const MAX_THREADS: usize = 16_384;

@@ -14,9 +14,9 @@ pub use pause::{Absence, PauseDetector};
 pub use wait::Wait;
 
 use super::detector::Detector;
-use super::unwind::{RawStack, StackCopy, Unwinder};
 use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::procfs::{Schedstat, Totals};
+use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
 use blocked::{BlockedSample, sample_blocked};
 

@@ -3,11 +3,11 @@
 use socket2::SockAddr;
 use syscalls::Sysno;
 
+use crate::record::Cause;
 use crate::sys::foreign;
 use crate::sys::procfs::{Blocked, Syscall};
 use crate::sys::thread::Tid;
 use crate::target::{Descriptor, Target};
-use crate::watch::record::Cause;
 
 /// Longer paths are cut.
 const MAX_PATH: usize = 512;

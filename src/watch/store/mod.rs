@@ -11,7 +11,7 @@ pub use loops::{LoopFigures, LoopHistory, LoopTotals};
 pub use profile::ProfileKey;
 pub use sites::SiteRow;
 
-use super::record::{Cause, Stack, Stall};
+use crate::record::{Cause, Stack, Stall};
 use profile::{Profile, StackSeconds};
 use sites::Sites;
 
@@ -128,7 +128,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::record::Site;
+    use crate::record::Site;
 
     fn stall(id: u64, site: u64, seconds: f64, ongoing: bool) -> Arc<Stall> {
         let site = Some(Site { id: site.to_string(), ..Site::default() });

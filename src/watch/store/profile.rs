@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::watch::record::{Cause, Frame, Stack, Stall};
+use crate::record::{Cause, Frame, Stack, Stall};
 
 /// How many stacks are kept. Near this limit a new one is cut back to its site, and then to nothing.
 pub const MAX_STACKS: usize = 2048;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::watch::record::{Cause, SiteSummary, Stall};
+use crate::record::{Cause, SiteSummary, Stall};
 
 /// How many sites are summarised. Past this, the one that has lost least time makes room.
 const MAX_SITES: usize = 1024;

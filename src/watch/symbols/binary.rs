@@ -13,9 +13,9 @@ use super::declaration::find_enclosing_closures;
 use super::dwarf::{self, Dwarf, SourceFrame};
 use super::names;
 use super::own_code::OwnCode;
+use crate::record::Frame;
 use crate::sys::memory::MappedFile;
-use crate::watch::record::Frame;
-use crate::watch::unwind::hex;
+use crate::target::unwind::hex;
 
 type Elf<'a> = ElfFile64<'a, NativeEndian>;
 

@@ -16,10 +16,10 @@ pub use binary::Binary;
 pub use names::checksum;
 pub use own_code::{OwnCode, WORKSPACE};
 
-use super::record::Frame;
-use super::unwind::{CodeAddress, Module, RawStack};
+use crate::record::Frame;
 use crate::sys::memory::MappedFile;
 use crate::target::Target;
+use crate::target::unwind::{CodeAddress, Module, RawStack};
 
 /// The cache is emptied once it holds this many frames, which is about 2 MB.
 const MAX_CACHED: usize = 8192;

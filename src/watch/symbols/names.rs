@@ -4,7 +4,7 @@
 
 use super::dwarf::SourceFrame;
 use super::own_code::OwnCode;
-use crate::watch::record::Frame;
+use crate::record::Frame;
 
 /// Longer names are cut, because generic arguments can make a name several kilobytes long.
 const MAX_NAME_BYTES: usize = 240;

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering;
 use super::outbox::Outbox;
 use crate::heartbeat::Beat;
 use crate::sys::clock::Stamp;
+use crate::target::unwind::Unwinder;
 use crate::watch::detector::{Detector, Finished, IdleMark};
 use crate::watch::episode::{Limits, Observation, Output, Plan, Tracker};
 use crate::watch::sampler::{PauseDetector, Reading, Sampler, Stacks};
 use crate::watch::state::WatchState;
-use crate::watch::unwind::Unwinder;
 
 /// What all visits share.
 pub struct Tools {

@@ -6,6 +6,7 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::{Duration, SystemTime};
 
 use crate::heartbeat::WatchGroup;
+use crate::record::Cause;
 use crate::sys::clock::Stamp;
 use crate::sys::thread::{self, Priority};
 use crate::watch::analyst::{Circumstances, Message, PendingDump};
@@ -13,7 +14,6 @@ use crate::watch::detector::Detector;
 use crate::watch::diagnosis::cause_of;
 use crate::watch::episode::Update;
 use crate::watch::listener::Flush;
-use crate::watch::record::Cause;
 use crate::watch::sampler::dump::dump;
 use crate::watch::state::WatchState;
 use crate::watch::store::Lost;

@@ -1,7 +1,8 @@
 //! The whole watch, from heartbeat to store, on simulated threads and a virtual clock.
 //!
 //! Only the kernel and the passing of time are simulated. Each test is exact, and the same on
-//! every machine.
+//! every machine. They need the library's private parts, so they are among its unit tests:
+//! `cargo test --lib simulation`.
 
 mod cases;
 mod kernel;
@@ -16,15 +17,15 @@ use parking_lot::Mutex;
 
 use super::analyst::{Analyst, QUEUE_SIZE};
 use super::detector::{self, Detectors};
-use super::record::Stall;
 use super::sampler::PauseDetector;
 use super::state::WatchState;
-use super::unwind::Unwinder;
 use super::watchdog::Watchdog;
 use super::{Event, Listener, Policy, WatchHandle};
 use crate::heartbeat::{Heartbeat, HeartbeatWriter, Role, WatchGroup};
+use crate::record::Stall;
 use crate::sys::clock::{Stamp, VIRTUAL_TIME};
 use crate::sys::thread::Tid;
+use crate::target::unwind::Unwinder;
 use kernel::{KernelThread, Process};
 use thread::{Rebound, ScriptedScheduler, ScriptedThread, Step, millis};
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::Step::*;
 use super::{Outcome, Simulation, Step, THRESHOLD};
-use crate::watch::record::Cause;
+use crate::record::Cause;
 
 const SEEDS: u64 = 150;
 

@@ -1,5 +1,7 @@
 //! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
 
+pub(crate) mod text;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use super::Step::*;
 use super::{Outcome, Simulation, Step};
-use crate::watch::record::{Cause, Stall};
+use crate::record::{Cause, Stall};
 
 fn run(script: impl Into<Vec<Step>>) -> Outcome {
     Simulation::of(script).run()

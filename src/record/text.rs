@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::record::{Cause, Frame, Stall};
 use crate::warning::Plain;
-use crate::watch::record::{Cause, Frame, Stall};
 
 /// Seconds, to the precision that a reader wants.
 pub struct Seconds(pub f64);
@@ -130,7 +130,7 @@ impl fmt::Display for Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::record::Site;
+    use crate::record::Site;
 
     #[test]
     fn a_record_reads_well_and_users_text_stays_text() {
