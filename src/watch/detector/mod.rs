@@ -116,10 +116,15 @@ pub fn of_heartbeat(id: DetectorId, heartbeat: Arc<Heartbeat>, reported: u64) ->
 /// The detectors of all watched threads.
 #[derive(Default)]
 pub struct Detectors {
-    /// The detectors, and the last id that was given out.
-    list: Mutex<(BTreeMap<DetectorId, Arc<dyn Detector>>, DetectorId)>,
+    list: Mutex<List>,
     /// The newest heartbeat that was taken from the registry, if the registry is followed.
     newest_registered: Option<Mutex<Serial>>,
+}
+
+#[derive(Default)]
+struct List {
+    all: BTreeMap<DetectorId, Arc<dyn Detector>>,
+    last_id: DetectorId,
 }
 
 impl Detectors {
@@ -134,7 +139,7 @@ impl Detectors {
     }
 
     pub fn add(&self, make: impl FnOnce(DetectorId) -> Arc<dyn Detector>) {
-        let (all, last_id) = &mut *self.list.lock();
+        let List { all, last_id } = &mut *self.list.lock();
         last_id.0 += 1;
         all.insert(*last_id, make(*last_id));
     }
@@ -146,7 +151,7 @@ impl Detectors {
                 self.add(|id| of_heartbeat(id, heartbeat, 0));
             }
         }
-        let (all, last_id) = &*self.list.lock();
+        let List { all, last_id } = &*self.list.lock();
         let first = DetectorId(std::mem::replace(seen, *last_id).0 + 1);
         all.range(first..).map(|(_, detector)| detector.clone()).collect()
     }
@@ -156,6 +161,6 @@ impl Detectors {
     }
 
     pub fn remove(&self, id: DetectorId) {
-        let _dropped_outside_the_lock = self.list.lock().0.remove(&id);
+        let _dropped_outside_the_lock = self.list.lock().all.remove(&id);
     }
 }
