@@ -181,6 +181,7 @@ impl Heartbeat {
     }
 
     /// Says that the thread is a worker of another scheduler than ours.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "tokio is the only one"))]
     pub fn scheduled_by(self, scheduler: Box<dyn Scheduler>) -> Self {
         Self { foreign: Some(Box::new(ForeignWorker::new(scheduler))), ..self }
     }

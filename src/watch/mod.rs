@@ -27,7 +27,11 @@ use std::thread::JoinHandle;
 
 pub use handle::WatchHandle;
 pub use listener::{Flush, Listener, Policy};
-pub use store::{Event, LoopFigures, LoopTotals, ProfileKey, SiteRow};
+pub use store::Event;
+#[cfg(feature = "endpoint")]
+pub use store::ProfileKey;
+#[cfg(feature = "prometheus")]
+pub use store::{LoopFigures, LoopTotals, SiteRow};
 pub use symbols::WORKSPACE;
 
 use crate::heartbeat::registry;

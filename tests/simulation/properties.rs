@@ -47,7 +47,7 @@ fn random_simulation(seed: u64, handlers_a_loop: u64) -> (Simulation, Vec<Truth>
     let most_late = [0.0, 3.0, 30.0, 400.0][seed as usize % 4];
     let lateness = Box::new(move || random.f64().powi(2) * most_late);
     (
-        Simulation { scripts, lateness, is_foreign: seed % 3 == 0, ..Simulation::of([]) },
+        Simulation { scripts, lateness, is_foreign: seed.is_multiple_of(3), ..Simulation::of([]) },
         truths.concat(),
     )
 }
@@ -150,7 +150,7 @@ fn a_handler_well_under_the_threshold_is_never_blamed_however_late_the_watchdog_
 #[test]
 fn a_handler_over_the_threshold_is_always_blamed_by_a_watchdog_that_is_on_time() {
     for_each_seed(|seed, outcome, truths| {
-        for stall in outcome.stalls().into_iter().filter(|_| seed % 4 == 0) {
+        for stall in outcome.stalls().into_iter().filter(|_| seed.is_multiple_of(4)) {
             let Some(truth) = handler_number(&stall.handler).map(|number| truths[number]) else {
                 continue;
             };

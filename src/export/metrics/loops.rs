@@ -45,7 +45,7 @@ pub fn collect(watch: &WatchHandle, loops: &[LoopFigures], families: &mut Famili
     let others = stalls.remove_entry(&None);
     families.counter(
         "loopwatch_stalls_total",
-        "Stalls, counted when detected.",
+        "Stalls, each counted once, without waiting for its end.",
         stalls.into_iter().chain(others).map(|(number, count)| (loop_label(number), count as f64)),
     );
     families.counter(
