@@ -71,7 +71,8 @@ pub fn read_symbols(binary: &[u8]) {
     }
 }
 
-/// The subject's headers and tables are in its first segment, where file and memory agree.
+/// Treats the file's bytes as a loaded module. That works since the subject's headers and tables
+/// are in its first segment, where file offsets and addresses agree.
 pub fn read_as_loaded(binary: &[u8]) {
     let base = binary.as_ptr().expose_provenance() as u64;
     let target = crate::stacks::this_process();

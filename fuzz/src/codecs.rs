@@ -12,7 +12,7 @@ type Split = [u8; 4];
 type Decoded = Vec<std::result::Result<Vec<u8>, ErrorKind>>;
 
 fn codec([kind, width, offset, adjustment, strip, limit]: Layout) -> Handler {
-    // The ends of each range stand for the ends of the setting's own.
+    // A byte's extreme values stand for the setting's extreme values, to provoke overflows.
     let size = |byte: u8| if byte == u8::MAX { usize::MAX } else { byte.into() };
     let adjustment = match adjustment as i8 {
         i8::MIN => i64::MIN,
@@ -33,7 +33,7 @@ struct Keeper(Rc<RefCell<Decoded>>);
 impl InboundHandler for Keeper {
     fn read(&mut self, ctx: &Context<'_>, frame: Message<'_>) -> Result {
         self.0.borrow_mut().push(Ok(frame.bytes()?.to_vec()));
-        // The encoder may refuse it, which its promise takes.
+        // The encoder may refuse the frame. That error goes to the write's promise, and is ignored.
         ctx.send(frame);
         Ok(())
     }

@@ -31,7 +31,7 @@ use std::sync::LazyLock;
 
 type CommandResult = Result<(), Box<dyn std::error::Error>>;
 
-/// Stands in for the command's.
+/// Stands in for the command's `print`, and discards the output.
 fn print(_: &str) -> CommandResult {
     Ok(())
 }

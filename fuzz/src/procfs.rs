@@ -16,7 +16,7 @@ pub fn own_files() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// Every parser gets every input. A zero byte parts the list of cgroups from that of mounts.
+/// Every parser gets every input. A zero byte separates the list of cgroups from that of mounts.
 pub fn parse(input: &[u8]) {
     let text = &*String::from_utf8_lossy(input);
     procfs::parse_syscall(text);

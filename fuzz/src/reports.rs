@@ -23,7 +23,7 @@ pub fn real_reports() -> Vec<Vec<u8>> {
             task.await.unwrap();
         }
     });
-    // One stall and a few frames to a seed, so that a change is likely to fall on structure.
+    // Each seed has one stall and a few frames, so that a mutation is likely to hit the structure.
     let report = serde_json::to_value(runtime.watch().report()).unwrap();
     let alone = |stall: &serde_json::Value| {
         let mut stall = stall.clone();
@@ -59,7 +59,7 @@ pub fn size_arguments() -> Vec<Vec<u8>> {
         .into()
 }
 
-/// One argument to a line.
+/// Runs `loopwatch size` with each line of the input as one argument.
 pub fn size(input: &[u8]) {
     #[derive(Parser)]
     struct Size {

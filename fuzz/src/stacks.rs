@@ -41,7 +41,8 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
 }
 
-/// The program counter, the stack pointer, the frame pointer, and then the stack.
+/// Unwinds an input, whose words are the program counter, the stack pointer, the frame pointer, and
+/// then the stack.
 pub fn unwind(input: &[u8]) {
     thread_local!(static UNWINDER: RefCell<Unwinder> = RefCell::new(Unwinder::new(this_process())));
     let regions = regions(STACK);

@@ -68,7 +68,7 @@ impl Backlog {
         if std::mem::take(&mut self.late_this_turn) { None } else { self.close(Stamp(0)) }
     }
 
-    /// Ends the backlog in progress, and starts none before `until`.
+    /// Ends the backlog in progress. Waiting before `until` will not count towards the next one.
     #[inline]
     pub fn close(&mut self, until: Stamp) -> Option<StallInterval> {
         let stall = self.open.and_then(|_| self.stall());

@@ -44,8 +44,8 @@ impl LagTotals {
         (self.0[1] != 0).then_some(Stamp(self.0[1]))
     }
 
-    /// Adds the time up to `now`, from which the oldest work is `oldest`. Returns the leading
-    /// words, as far as any has changed.
+    /// Adds the time up to `now`, and notes that from then on the oldest work dates from `oldest`.
+    /// Returns the words up to the last one that changed, so that only those need be published.
     #[inline]
     pub fn advance(&mut self, now: Stamp, oldest: Option<Stamp>) -> &[u64] {
         let last = Stamp(self.0[0]);

@@ -1,7 +1,8 @@
 //! What a watched thread publishes. This is all that the watch knows of any runtime.
 //!
 //! A thread writes its [`Heartbeat`] through a [`HeartbeatWriter`], and any thread may read it.
-//! Writing allocates nothing, locks nothing and never waits for a reader. The watch only reads.
+//! Writing allocates nothing and never waits for a reader. It takes a lock only to wake a parked
+//! watchdog. The watch only reads.
 //!
 //! # Invariant
 //! A stall is in the ring before the beat after it is published. So a reader that has seen a beat
@@ -124,7 +125,7 @@ impl Beat {
         self.since.0 << 16 | u64::from(self.activity.0)
     }
 
-    /// `near` supplies the high bits of the time, which the word has no room for.
+    /// The word has no room for the time's high bits, so they are taken from `near`, a recent time.
     fn unpack(word: u64, near: Stamp) -> Self {
         let ahead = (word & !0xffff).wrapping_sub(near.0 << 16) as i64 >> 16;
         Self { since: Stamp(near.0.wrapping_add_signed(ahead)), activity: Activity(word as u16) }
@@ -206,7 +207,7 @@ impl Heartbeat {
         self.beat().overrun(Stamp::now(), self.watch_group.threshold()).is_some()
     }
 
-    /// Returns None if the thread was descheduled in the middle of writing them.
+    /// The lag totals, or None if the thread was descheduled in the middle of writing them.
     pub fn lag(&self) -> Option<LagTotals> {
         self.lag.read().map(LagTotals::unpack)
     }
@@ -255,7 +256,8 @@ impl Heartbeat {
         self.thread.lock().clone()
     }
 
-    /// Names the calling thread as the writer, and opens its files while the process still may.
+    /// Records the calling thread as the writer. Its `/proc` files are opened now if it is a loop,
+    /// since the process may later drop the privilege to open them.
     pub fn claim(&self) -> Arc<ThreadFiles> {
         let tid = crate::sys::thread::Tid::current();
         self.thread().filter(|thread| thread.tid == tid).unwrap_or_else(|| {

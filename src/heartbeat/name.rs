@@ -11,7 +11,8 @@ use parking_lot::RwLock;
 
 /// How many different names users may give. Past this, a handler is named by its file and line.
 const MAX_USER_NAMES: usize = 8192;
-/// How many names there may be in all. Files and lines, which the program's size bounds, have the rest.
+/// How many names there may be in all. Those beyond [`MAX_USER_NAMES`] are kept for `file:line`
+/// names, whose number the program's size bounds.
 const MAX_NAMES: usize = 1 << 15;
 /// Longer names are cut to this many bytes.
 const MAX_LENGTH: usize = 128;
@@ -97,7 +98,7 @@ impl HandlerName {
     #[cold]
     fn of_location(location: &Location<'_>) -> Self {
         let text = format!("{}:{}", location.file(), location.line());
-        // The end of a long path says the most.
+        // A long path is cut at the front, since its end identifies the file.
         let text = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_LENGTH))..];
         intern(text, false).map_or(Self::OTHER, |(_, name)| name)
     }

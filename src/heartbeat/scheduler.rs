@@ -119,7 +119,7 @@ impl ForeignWorker {
         Change { has_turned, has_parked: self.parks.load(Relaxed) != progress.parks }
     }
 
-    /// The newest dispatch of its kind that has ended.
+    /// The last long unnamed dispatch that held more than one turn, if any has ended.
     pub fn last_many_turns(&self) -> Option<ManyTurns> {
         let [start, end, last_count] = self.many_turns.read().filter(|words| words[1] != 0)?;
         Some(ManyTurns { start: Stamp(start), end: Stamp(end), last_count })

@@ -107,7 +107,8 @@ fn with_handler<R>(action: impl FnOnce(&HeartbeatWriter) -> R) -> Option<R> {
 pub fn set_handler_name(name: impl Into<HandlerName>) {
     let activity = Activity::handler(name.into());
     with_handler(|writer| {
-        // With no end marked, the name would fall on whatever the thread runs next.
+        // An unnamed dispatch has no marked end, so the name would stick to the thread's next
+        // tasks.
         if writer.activity() != Activity::UNNAMED {
             writer.rename(activity);
         }
@@ -117,8 +118,8 @@ pub fn set_handler_name(name: impl Into<HandlerName>) {
 /// Names the running dispatch until it is dropped. See [`label`].
 pub struct Label<'a>(&'a HeartbeatWriter, Activity);
 
-/// Sets a name with two stores and no clock reading, for calls too short to time. A stall has
-/// this name if the watchdog sampled it, and otherwise the enclosing one.
+/// Names a call that is too short to time, with two stores and no clock reading. A stall gets this
+/// name only if the watchdog sampled it, and otherwise gets the enclosing name.
 #[inline]
 pub fn label(writer: &HeartbeatWriter, name: HandlerName) -> Option<Label<'_>> {
     let outer = writer.activity();

@@ -41,7 +41,7 @@ pub struct OwnTime {
 
 /// The first word holds one of these tags above the activity. Zero means that there is no stall.
 const DISPATCH: u64 = 1;
-/// The worst lag is added to this tag.
+/// A backlog stores this tag plus its worst lag, so any value from here up means a backlog.
 const BACKLOG: u64 = 2;
 /// A dispatch's word holds this in place of a time that was not read.
 const UNKNOWN: u64 = u64::MAX;

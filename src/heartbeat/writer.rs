@@ -20,7 +20,8 @@ use crate::sys::signal_stack::SignalStack;
 use crate::sys::usage::Usage;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
-/// The end of a foreign worker's turn is worth seeing once this many like it would be a stall.
+/// A foreign worker is asked to expose the end of its turn once the turn has lasted the threshold
+/// divided by this. Shorter turns are not worth the cost.
 const LONG_TURNS_PER_THRESHOLD: u64 = 8;
 
 thread_local! {
@@ -130,7 +131,8 @@ impl HeartbeatWriter {
         self.since.get()
     }
 
-    /// Ends idleness. The one system call, to wake a parked watchdog, is made before any handler.
+    /// Ends idleness and begins a dispatch. A parked watchdog is woken here, before any handler
+    /// runs.
     #[inline]
     pub fn wake(&self, activity: Activity) {
         let mut last = self.checkpoint.borrow_mut();
@@ -277,7 +279,8 @@ impl HeartbeatWriter {
     }
 
     /// Brings the lag and the backlog up to date with the turns that a foreign worker has made
-    /// since the last checkpoint. Returns since when the ending dispatch is known to be one piece.
+    /// since the last checkpoint. Returns the start of the dispatch that is ending, or `now` if it
+    /// held several turns or the worker is retired, so that it is not recorded as a stall.
     fn follow_turns(&self, worker: &ForeignWorker, last: &mut Checkpoint, now: Stamp) -> Stamp {
         let (since, threshold) = (self.since.get(), self.heartbeat.watch_group.threshold());
         let (change, is_retired) = (worker.note_progress(), self.heartbeat.is_retired());

@@ -10,8 +10,10 @@ use crate::heartbeat::{Activity, Entered, HandlerName, HeartbeatWriter};
 
 /// A thread that is watched as a loop until this is dropped. It starts idle.
 ///
-/// No mark allocates or locks. [`named`](crate::named), [`set_handler_name`](crate::set_handler_name)
-/// and [`expect_blocking`](crate::expect_blocking) work inside a handler.
+/// A mark allocates only for a name that is new. It locks only to look up a name that the thread
+/// has not cached, or to wake a parked watchdog. [`named`](crate::named),
+/// [`set_handler_name`](crate::set_handler_name) and [`expect_blocking`](crate::expect_blocking)
+/// work inside a handler.
 ///
 /// ```
 /// let watch = loopwatch::Watch::builder().build()?;

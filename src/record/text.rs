@@ -18,7 +18,7 @@ impl fmt::Display for Seconds {
     }
 }
 
-/// Which news of a stall a record gives.
+/// Whether a log record is a stall's first, or a later one about the same stall.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {
     First,

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-/// A host can have thousands of mounts, and those of cgroups do not change.
+/// The cgroup lines of `mountinfo`. They are read once, since a host can have thousands of mounts
+/// and those of cgroups do not change.
 static MOUNTS: LazyLock<String> = LazyLock::new(|| {
     let all = String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo").unwrap_or_default())
         .into_owned();
@@ -73,7 +74,7 @@ fn quota_of(group: &Path, unified: bool) -> Option<f64> {
     })
 }
 
-/// A quota and its period. No quota is written `max` or `-1`.
+/// Turns a quota and its period into cores. Returns None for no quota, which is `max` or `-1`.
 pub fn parse_quota(text: &str) -> Option<f64> {
     let mut numbers = text.split_whitespace().map(|it| it.parse::<std::num::NonZeroU64>().ok());
     Some(numbers.next()??.get() as f64 / numbers.next()??.get() as f64)

@@ -36,7 +36,7 @@ pub fn parse_address(bytes: &[u8]) -> Option<SockAddr> {
     })
 }
 
-/// Unlike `fstat`, this never waits for a file system.
+/// Whether `fd` is a pipe. Unlike `fstat`, this never waits for a file system.
 pub fn is_pipe(fd: i32) -> bool {
     // SAFETY: the request takes no argument and changes nothing.
     unsafe { libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0 }

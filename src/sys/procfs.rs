@@ -74,7 +74,7 @@ pub struct Status {
     pub runnable: bool,
     /// Bit `n - 1` is set while signal `n` is blocked.
     pub blocked_signals: u64,
-    /// Whether a seccomp filter is in force. What it does to a call cannot be asked.
+    /// Whether a seccomp filter is in force. The kernel does not say which calls it allows.
     pub filtered: bool,
     pub voluntary_switches: u64,
     pub involuntary_switches: u64,

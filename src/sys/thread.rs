@@ -97,7 +97,7 @@ pub fn stack_position() -> u64 {
 /// How often a thread has left its CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Switches {
-    /// These are the times that it blocked.
+    /// How often it blocked.
     pub voluntary: u64,
     pub involuntary: u64,
 }

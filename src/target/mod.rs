@@ -91,7 +91,7 @@ impl dyn Target + '_ {
 pub trait Thread: Send + Sync {
     fn tid(&self) -> Tid;
 
-    /// Its totals from when it was first watched, if it read them itself.
+    /// The thread's totals when it was first watched, if it read them itself.
     fn first_totals(&self) -> Option<Totals>;
 
     fn cpu_time(&self) -> io::Result<Duration>;
@@ -111,7 +111,7 @@ pub trait Profiler {
     fn request(&mut self, period: Duration, cpu: Duration, blocked_signals: u64);
 
     /// Hands over the snapshots taken since the last call, and returns how many were lost. Each
-    /// comes with the CPU time that it stands for, or None if it stands for all that was missed.
+    /// comes with the CPU time that it stands for. None means all that other snapshots missed.
     fn drain(&mut self, read: &mut dyn FnMut(Snapshot<'_>, Option<Duration>)) -> u64;
 
     fn stop(&mut self);

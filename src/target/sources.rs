@@ -24,7 +24,8 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Tries each source on the calling thread. Holding the result keeps perf quick to open.
+    /// Tries each source on the calling thread. While the returned event is held, other perf events
+    /// are quick to open.
     pub fn probe(&self) -> Option<WarmEvent> {
         let (readable, files) = (memory::prepare(), ThreadFiles::on_demand(Tid::current()));
         self.blocked.store(readable && files.blocked().is_ok(), Relaxed);

@@ -71,11 +71,13 @@ pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
 #[track_caller]
 pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = unnamed_polls::ticking(named(HandlerName::here(), future));
-    // A task that is timed from outside reads short, by a part of the threshold.
+    // The watchdog underestimates an unnamed poll by a part of the threshold, so the threshold is
+    // set well under the limit.
     judge(limit, limit / 3, |watch| {
         let mut builder = ::tokio::runtime::Builder::new_current_thread();
         let hooks = crate::integrations::tokio::Hooks::new(watch.clone()).one_poll_a_turn();
-        // Parked time is no poll's, and a worker's first park is not marked as idleness.
+        // The poll is measured before the worker parks, since its first park is not marked as idle
+        // and would count as part of that poll.
         let watch = hooks.on_thread_park(unnamed_polls::measure).install(&mut builder);
         let runtime = builder.enable_all().build()?;
         watch.attach(runtime.handle());

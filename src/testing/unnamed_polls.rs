@@ -17,9 +17,11 @@ use crate::heartbeat::{Activity, HeartbeatWriter};
 use crate::sys::usage::Usage;
 
 const TICK: Duration = Duration::from_millis(1);
-/// tokio rounds a deadline up to the millisecond, and the time now down.
+/// The longest that a tick can take, since tokio rounds a deadline up to the millisecond and the
+/// present time down.
 const MAX_TICK: Duration = Duration::from_millis(3);
-/// The watchdog cannot miss a poll of this many seconds, and only it can tell one from a debugger.
+/// A poll of this many seconds is left to the watchdog. It cannot miss one so long, and only it can
+/// tell such a poll from a stop in a debugger.
 const MAX_SECONDS: f64 = 1.0;
 
 thread_local! {
@@ -44,26 +46,27 @@ pub fn measure() {
     });
 }
 
-/// The time that one poll between these two readings surely took of its own.
+/// A lower bound on the CPU and blocked time of the longest poll between these two readings.
 fn last_poll(before: &Usage, after: &Usage, is_ticking: bool) -> LongestPoll {
     let split = after.split_since(before);
     let seconds = match is_ticking {
         true => split.cpu + split.blocked - MAX_TICK.as_secs_f64(),
-        // One of the polls holds the longest of the blocks.
+        // The longest block is at least as long as the mean, and lies within one poll.
         false => split.blocked / after.blocks_since(before).max(1) as f64,
     };
     LongestPoll { seconds, was_computing: split.cpu * 2.0 > seconds }
 }
 
-/// Runs the runtime's own future beside a timer. With one poll a turn, tokio looks at its timers
-/// after each poll, and comes here before the next. So a long poll is the last before a tick.
+/// Runs the test's future beside a timer that ticks each millisecond. With one poll a turn, tokio
+/// checks its timers after each poll, and polls this future next if a tick is due. So a long poll
+/// is always the last one before a call of [`measure`].
 pub async fn ticking<F: Future>(future: F) -> F::Output {
     let runtime = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let own = Arc::new(OwnWaker { is_woken: true.into(), runtime });
     let (mut future, mut tick) = (pin!(future), pin!(time::sleep(TICK)));
     poll_fn(|cx| {
         measure();
-        // A paused clock would advance by one tick at a time.
+        // A paused clock jumps to the next timer, so ticks would make it crawl.
         if keeps_real_time() {
             tick.as_mut().reset(time::Instant::now() + TICK);
             if tick.as_mut().poll(cx).is_ready() {
@@ -78,7 +81,7 @@ pub async fn ticking<F: Future>(future: F) -> F::Output {
     .await
 }
 
-/// Tells the future's own wake-ups from ticks, which would otherwise hide one that it has lost.
+/// Notes the future's own wake-ups. If ticks polled it too, they would hide a lost wake-up.
 struct OwnWaker {
     is_woken: AtomicBool,
     runtime: Waker,

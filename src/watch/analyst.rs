@@ -84,7 +84,7 @@ impl Analyst {
         for message in batch {
             match message {
                 Message::Stall(update, circumstances) => {
-                    // A fault of ours must cost one record at most, and not the watch.
+                    // A panic here must lose one record at most, and not stop the watch.
                     let analysis = AssertUnwindSafe(|| self.analyse(*update, &circumstances));
                     if catch_unwind(analysis).is_err() {
                         self.watch.count_dropped(1);

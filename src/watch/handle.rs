@@ -27,7 +27,8 @@ const LISTENER_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct WatchHandle {
     state: Arc<WatchState>,
     build_id: Option<Arc<str>>,
-    /// The symbolizer has this too, but can be busy for long.
+    /// A copy of the symbolizer's setting, so that a report need not wait for the symbolizer's
+    /// lock.
     own_code: Arc<Mutex<Vec<String>>>,
 }
 
@@ -148,7 +149,7 @@ impl WatchHandle {
         self.state.dropped.load(Ordering::Relaxed)
     }
 
-    /// How long the watchdog is overdue. That is next to nothing while it is alive.
+    /// How long the watchdog is overdue. This is near zero while it is healthy.
     pub fn watchdog_age(&self) -> Duration {
         (Stamp::now() - Stamp(self.state.watchdog_due.load(Ordering::Relaxed))).duration()
     }

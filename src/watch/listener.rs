@@ -1,15 +1,15 @@
-//! Who is told of stalls once they are stored.
+//! The listeners that are told of stalls once they are stored.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::store::Event;
 
-/// Is told of one group's stalls. It is called on the analyst's thread, which it must not hold up.
+/// Receives one group's stalls. It is called on the analyst's thread, which it must not hold up.
 pub trait Listener: Send + Sync {
     fn on_stall(&self, event: &Event);
 
-    /// Is told of stalls that were counted and could not be described.
+    /// Receives the number of stalls that were counted but have no record.
     fn on_lost(&self, _count: u64) {}
 
     /// Drops `flush` once it has dealt with all that it was told.
@@ -23,8 +23,8 @@ pub struct Policy {
     pub listeners: Vec<Arc<dyn Listener>>,
 }
 
-/// Follows the stalls found so far through the queues. Whoever waits for it goes on once every
-/// clone has been dropped.
+/// A marker that is queued behind the stalls found so far. The caller that waits for it goes on
+/// once every clone has been dropped.
 #[derive(Clone)]
 pub struct Flush {
     pub(super) _waiter: mpsc::Sender<()>,

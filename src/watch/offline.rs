@@ -28,7 +28,8 @@ impl Report {
             version: u32,
         }
         let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
-        // The start tells an error page, a head that `curl -i` kept, or another route's body.
+        // Quoting the start lets the user recognise an error page, the headers that `curl -i` kept,
+        // or another route's body.
         let not_a_report = |error| {
             let start = String::from_utf8_lossy(&json[..json.len().min(SHOWN_BYTES)]);
             invalid(match start.trim() {

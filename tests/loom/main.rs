@@ -96,7 +96,8 @@ mod sys {
     }
 }
 
-/// For a model with a loop in it, which would take many seconds in full.
+/// Bounds the preemptions of a model that has a loop in it, which would otherwise take many
+/// seconds.
 fn with_preemptions(most: usize) -> loom::model::Builder {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(most);

@@ -24,7 +24,8 @@ impl future_cell::Failure for Cancelled {
     }
 }
 
-/// loom does not see memory being freed, but does see this being dropped with it.
+/// Shows loom when a task's memory is freed. loom cannot see that itself, but sees this drop's
+/// write.
 struct Touched(UnsafeCell<()>);
 
 impl Drop for Touched {

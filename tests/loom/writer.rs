@@ -18,7 +18,8 @@ const START: u64 = 1_000_000;
 /// How long the dispatch has run when the race begins. This is ten times the threshold.
 const LONG: u64 = 100_000;
 
-/// This is a pool thread's, since a loop's would use the watchdog's waker, which outlives a model.
+/// Makes a pool thread's heartbeat. A loop's would use the watchdog's waker, which outlives a
+/// model.
 fn heartbeat() -> Heartbeat {
     clock::set(START);
     Heartbeat::new(Role::Worker("".into()), WatchGroup::new(Duration::from_millis(10)))

@@ -65,7 +65,7 @@ pub fn publish(index: usize, activity: Activity) -> bool {
     with_binding(|binding| binding.is_for(index).then(|| binding.publish(activity)).is_some())
 }
 
-/// After a poll the thread may no longer be the worker, so this never binds it.
+/// Marks the end of a poll. It never binds the thread, which may have handed its worker over.
 #[cfg(tokio_unstable)]
 #[inline]
 pub fn end_poll() {

@@ -113,7 +113,8 @@ impl WatchedRuntime {
         binding::bind(self.this.clone(), index, borrowed_by, activity);
     }
 
-    /// A thread that has taken a worker over runs no hook until it parks, but it does run tasks.
+    /// Spawns a task that binds whichever thread runs it. A thread that has taken a worker over
+    /// runs no hook until it parks, but it does run tasks.
     fn discover_workers(self: Arc<Self>) {
         if !self.is_discovering.swap(true, Relaxed) {
             self.handle.clone().spawn(async move {

@@ -77,7 +77,8 @@ fn locate(frames: &[FrameName<'_>], is_current_thread: bool) -> StackContext {
     let mut in_worker =
         frames.iter().take_while(|it| !it.function.ends_with("worker::Context::run"));
     let scheduler = if is_current_thread {
-        // An optimised build with no lines may have kept only some of these.
+        // An optimised build with no line tables may have inlined the scheduler's frames away, so
+        // its callers' modules count too.
         outermost(&["runtime::scheduler::current_thread"])
             .or_else(|| outermost(&["runtime::runtime", "runtime::context", "runtime::task"]))
     } else if in_worker.any(hands_over) {

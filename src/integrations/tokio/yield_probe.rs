@@ -1,7 +1,8 @@
 //! Notices a look for I/O that tokio does not count.
 //!
-//! A multi-thread worker with only yielded tasks left looks for I/O and publishes nothing. It then
-//! wakes whatever has yielded, so a waker that has yielded too, with no task, is woken by it.
+//! When a multi-thread worker has only yielded tasks left, it looks for I/O without moving any
+//! counter, and then wakes those tasks. The probe yields with a waker of its own, so it is woken
+//! with them and can count the turn.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,8 +17,8 @@ pub struct YieldProbe {
 }
 
 impl YieldProbe {
-    /// Only the worker's own thread may call this. If it would have parked next, it first looks for
-    /// I/O once more.
+    /// Asks to be woken at the end of this turn. Only the worker's own thread may call this. A
+    /// worker that would have parked next then looks for I/O once more first.
     pub fn arm(self: &Arc<Self>) {
         if !self.is_armed.load(Relaxed) {
             let waker = Waker::from(self.clone());

@@ -1,4 +1,4 @@
-//! Which module holds an address, kept up with `dlopen` and `dlclose`.
+//! Finds the module that holds an address, and follows `dlopen` and `dlclose`.
 
 use std::io::BufReader;
 use std::ops::Range;
@@ -56,7 +56,7 @@ impl CodeMap {
         self.entries.iter().map(|entry| &entry.module).find(|module| module.is_executable).cloned()
     }
 
-    /// From here on, each library is checked again before it is trusted.
+    /// Starts a walk. A library may have been unloaded since the last, so each is checked again.
     pub fn begin_walk(&mut self) {
         self.walk += 1;
     }
@@ -85,8 +85,8 @@ impl CodeMap {
         })
     }
 
-    /// Reads the process's mappings again, unless that has lately taken a tenth of the time.
-    /// Returns whether any code is new.
+    /// Reads the process's mappings again, and returns whether any code is new. It does nothing too
+    /// soon after the last scan, so that scanning takes about a tenth of the time at most.
     pub fn rescan(&mut self) -> bool {
         if Instant::now() < self.next_scan {
             return false;

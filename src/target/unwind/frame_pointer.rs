@@ -1,15 +1,15 @@
 //! Recovers the frame pointer of a blocked thread.
 //!
-//! `/proc` gives only the stack pointer and the program counter, and Rust's standard library finds
-//! its frames through the frame pointer. The function's prologue says how far above the stack
-//! pointer that lies, at least. Realigned and growing frames put it higher, so each candidate from
-//! there up is accepted only with three things: a return address beside it, a call that could have led to this
-//! function, and a walk that reaches the thread's root.
+//! `/proc` gives only the stack pointer and the program counter, but Rust's standard library finds
+//! its frames through the frame pointer. The function's prologue gives the least distance between
+//! the two pointers. Realigned and growing frames add to it, so the search goes up from there. A
+//! candidate is accepted if it has a return address beside it, that address follows a call that
+//! could have led to this function, and the walk from it reaches the thread's root.
 
 use super::{End, Frames, Position, StackCopy, Step, Unwinder};
 use crate::sys::arch::{self, Call, Registers};
 
-/// How far past the prologue's figure to look.
+/// How far the search goes beyond the frame size that the prologue gives.
 const SEARCH_BYTES: u64 = 128 << 10;
 /// How many candidates are walked before giving up.
 const MAX_TRIALS: usize = 64;
@@ -36,8 +36,8 @@ impl Unwinder {
                 };
                 let call =
                     self.code.locate(return_address).and_then(|_| self.call_before(return_address));
-                // A tail call or a linker's stub hides the callee, which only the prologue's own
-                // figure outweighs.
+                // A tail call or a linker's stub hides the callee. So the candidate that the
+                // prologue points to is tried whatever its call's target is.
                 let is_likely = |call| match certain {
                     true => fp == least || self.callee(call) == Some(function),
                     false => fp != least && call == Call::Computed,
@@ -50,7 +50,7 @@ impl Unwinder {
                 };
                 match self.walk(Position { registers, returning: true }, stack, frames) {
                     end @ (End::Root | End::TooDeep) => return end,
-                    // On a switched stack no walk reaches a root.
+                    // No walk reaches a root on a switched stack, so this one is a fallback.
                     _ if fp == least => fallback = Some(frames.split_off(known)),
                     _ => frames.truncate(known),
                 }

@@ -14,7 +14,8 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// None also for a mapping that cannot be part of a module: anonymous, or shared.
+    /// Returns None for a malformed line, and for an anonymous or shared mapping, which is no
+    /// module.
     fn parse(line: &str) -> Option<Self> {
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let mut fields = line.splitn(6, ' ');

@@ -50,7 +50,7 @@ impl Hash for CodeAddress {
 pub struct RawStack {
     /// The innermost comes first.
     pub addresses: Vec<CodeAddress>,
-    /// How many of them lie below the stack's floor.
+    /// How many of them are the handler's. The rest called the loop.
     pub handler_depth: usize,
     pub truncated: bool,
 }
@@ -109,7 +109,8 @@ impl Unwinder {
         if end == End::Lost && self.code.rescan() {
             (frames, end) = self.walk_all(registers, stack);
         }
-        // A switched stack may lie anywhere, so only a walk that crosses the floor has met it.
+        // A switched stack may lie at any address, so being above the floor proves nothing. The
+        // handler's frames end only where the walk crosses the floor.
         let crossing = frames.windows(2).position(|pair| pair[0].1 <= floor && floor < pair[1].1);
         RawStack {
             handler_depth: crossing.unwrap_or(frames.len()),
@@ -151,7 +152,8 @@ impl Unwinder {
             if function.is_none() && at.returning {
                 return End::Lost;
             }
-            // For an innermost frame with no tables framehop guesses, and the next must prove it right.
+            // framehop guesses the caller of an innermost frame that has no tables. The next step
+            // checks that the guessed return address follows a call.
             guessed = function.is_none();
             match (self.step(at, stack), function) {
                 (Step::Caller(caller), _) => at = Position { registers: caller, returning: true },
@@ -180,7 +182,7 @@ impl Unwinder {
         };
         let mut last_read = None;
         let mut read = |address| stack.word(*last_read.insert(address)).ok_or(());
-        // The stack may hold anything, and framehop does arithmetic on what it holds.
+        // framehop does arithmetic on the stack's words, which may be garbage and make it panic.
         let step =
             || self.code.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
         match (catch_unwind(AssertUnwindSafe(step)), last_read) {

@@ -132,7 +132,8 @@ impl Module {
             .eh_frame_ptr()
             .direct()
             .ok()?;
-        // Only the section headers, which are not loaded, say where it ends.
+        // The end of `.eh_frame` is only in the section headers, which are not loaded. The end of
+        // its segment stands in.
         let end = self.segments.iter().find(|segment| segment.contains(&start))?.end;
         Some(Tables { frames: self.bytes(target, start..end), index })
     }

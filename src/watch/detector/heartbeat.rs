@@ -1,4 +1,4 @@
-//! The detector of a thread that marks each of its dispatches. It takes the thread's word.
+//! The detector of a thread that marks each of its dispatches, so its heartbeat is exact.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -86,7 +86,7 @@ pub struct State {
     pub backlog: Option<StallInterval>,
     /// Whether the thread can start work without waking the watchdog.
     pub needs_polling: bool,
-    /// Whether it is idle for good.
+    /// Whether the thread is no longer to be watched, and has ended its last dispatch.
     pub is_retired: bool,
 }
 

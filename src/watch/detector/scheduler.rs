@@ -30,7 +30,8 @@ pub struct SchedulerDetector {
 struct Known {
     /// The published dispatch that the last poll fell in.
     dispatch: Dispatch,
-    /// A count that the thread had not seen, and when a poll first did.
+    /// The scheduler's count in the newest turn that the thread's checkpoints had not seen, and
+    /// when a poll first saw it.
     turn: Option<(u64, Stamp)>,
     /// The start of a dispatch or turn in which the thread was not working for the scheduler.
     dismissed: Option<Stamp>,
@@ -211,14 +212,15 @@ impl Known {
         }
     }
 
-    /// Since when an unnamed dispatch has been in this turn, unless nobody has seen the turn yet.
+    /// When the unnamed dispatch's current turn began, or None if neither the thread nor a poll has
+    /// seen that turn yet.
     fn turn_start(&self, snapshot: &Snapshot) -> Option<Stamp> {
         let (count, (seen, seen_at)) = (snapshot.progress.count, self.turn.unzip());
         let is_known = seen == Some(count) || !snapshot.since_checkpoint.has_turned;
         is_known.then(|| snapshot.published.beat.since.max(seen_at.unwrap_or_default()))
     }
 
-    /// What the thread is really doing.
+    /// The published beat, corrected for turns, parking and dismissal.
     fn beat(&self, snapshot: &Snapshot) -> Beat {
         let Beat { mut since, activity } = snapshot.published.beat;
         let is_unnamed = activity == Activity::UNNAMED;

@@ -23,7 +23,8 @@ pub fn cause_of(update: &Update) -> Wait {
 /// Code is at fault if it would have stalled with a CPU to itself. So a busy machine neither gets
 /// a short handler blamed nor lets a long one off.
 pub fn machine_cause(update: &Update) -> Option<Cause> {
-    // A backlog may span many waits, and it is the worst that must be the handlers' own doing.
+    // A backlog may last several times its worst lag. The limit is scaled to match, so that the
+    // handlers are blamed only if their own time explains a lag that long.
     let waits = match update.kind {
         StallKind::Backlog { worst_lag, .. } => (update.duration / worst_lag.seconds()).max(1.0),
         StallKind::Dispatch { .. } => 1.0,
@@ -39,7 +40,7 @@ fn handler_cause(time: TimeSplit, samples: &[Sample]) -> Wait {
     let waits = || samples.iter().filter_map(|it| Some((it.wait.as_ref()?, it.seconds)));
     let cause =
         heaviest(waits().map(|(wait, seconds)| (wait.cause, seconds))).unwrap_or(Cause::Wait);
-    // CPU time is set against one kind of wait, as each kind is against the others.
+    // CPU time is compared with the heaviest kind of wait alone, and not with all waits together.
     let others: f64 = waits().filter(|it| it.0.cause != cause).map(|it| it.1).sum();
     if time.cpu >= time.blocked - others {
         return Wait { cause: Cause::Cpu, ..Wait::default() };

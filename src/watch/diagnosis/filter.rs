@@ -27,7 +27,8 @@ pub enum Verdict {
 }
 
 impl StallFilter {
-    /// `stacks` are the update's samples with their names. Both lose what was no part of the stall.
+    /// `stacks` are the update's samples with their names. Those taken outside the scheduler are
+    /// removed from both.
     pub fn check(
         &mut self,
         scheduler: &dyn Scheduler,
@@ -61,7 +62,8 @@ impl StallFilter {
     }
 }
 
-/// Returns None if the stack cannot tell. The scheduler's callers stop being the handler's frames.
+/// Whether the stack shows work for the scheduler, or None if it cannot tell. If it does,
+/// `handler_frames` is cut to leave out the scheduler's callers.
 fn is_scheduled(scheduler: &dyn Scheduler, stack: &mut Stack, is_named: bool) -> Option<bool> {
     let names = stack.frames.iter().map(|frame| FrameName {
         function: frame.function.as_deref().unwrap_or_default(),

@@ -32,7 +32,7 @@ pub fn diagnose(
 ) -> Stall {
     let (wait, activity, time) = (cause_of(update), update.activity(), update.time);
     let (cause, handler) = (wait.cause, activity.map(|it| it.name().as_str().to_owned()));
-    // If a turn of so few polls took this long, one of them passed the threshold.
+    // A turn of at most `polls` polls that took `polls` thresholds must hold one that is too long.
     let passes =
         |polls| time.cpu + time.blocked > update.limits.threshold.seconds() * f64::from(polls);
     let is_proved = (cause != Cause::Cpu && is_one_call(update.in_long_calls, time))

@@ -84,8 +84,8 @@ fn heaviest_suspect(stacks: &[Stack], cause: Cause) -> Suspect {
         .unwrap_or(Suspect::Unsampled)
 }
 
-/// Has `add_names` name the frames of a saved stall, and then finds its site again. A stall that
-/// most samples missed is left with no site, and with the note that says why they did.
+/// Calls `add_names` to name a saved stall's frames, and then finds its site again. If most samples
+/// missed the stall, it keeps its note that says why, and gets no site.
 pub fn explain_again(stall: &mut Stall, add_names: impl FnOnce(&mut Stall), ids: &mut SiteIds) {
     // A record leaves out the stacks with no frames, so their time is what the others lack.
     let is_running = stall.cause == Cause::Cpu;

@@ -64,7 +64,7 @@ impl Update {
 /// One overdue dispatch or one backlog, from when it is first seen until it ends.
 struct Episode {
     start: Stamp,
-    /// This is as far as it is known to have gone.
+    /// The last moment at which it is known to have been going on.
     end: Stamp,
     kind: StallKind,
     /// It gets an id when it becomes a stall.
@@ -112,8 +112,8 @@ impl Episode {
         matches!(self.kind, StallKind::Dispatch { activity: Activity::UNNAMED, .. })
     }
 
-    /// Takes in the readings that are new to it, as far as `until`. The first reading after that
-    /// shows any wait for a CPU that was going on then.
+    /// Adds the new readings to the time split, as far as `until`. The first reading after `until`
+    /// is used too, since the kernel reports a wait for a CPU only once it has ended.
     fn account_for(&mut self, readings: &VecDeque<Reading>, until: Stamp) {
         for (before, after) in readings.iter().zip(readings.iter().skip(1)) {
             if after.at > self.accounted_until.max(self.start) && before.at <= until {
@@ -169,7 +169,8 @@ impl Episode {
     fn is_update_due(&self, threshold: Ticks) -> bool {
         let gap = Ticks(self.reported.0 / 2).clamp(UPDATE_GAP[0].into(), UPDATE_GAP[1].into());
         let due = if self.id.is_some() { self.reported + gap } else { threshold };
-        // An update now would have to say "suspected" of a call that is about to be proved.
+        // An unnamed stall waits up to twice the threshold for proof that it is one call. An
+        // earlier update would report it as suspected.
         let awaits_proof = self.is_unnamed()
             && self.duration() < threshold + threshold
             && !proof::is_one_call(self.long_calls.seconds(), self.account.so_far());
@@ -188,8 +189,8 @@ impl Episode {
         let (duration, mut kind) = (self.duration().seconds(), self.kind);
         let mut time = self.account.over(duration);
         if let StallKind::Dispatch { activity, own_time, .. } = &mut kind {
-            // The thread does not know of names that were too cheap to time. So the name that it
-            // recorded decides only if the watchdog saw little of the dispatch.
+            // The thread does not time the names that `label` sets. So the name that the watchdog
+            // saw for longest wins, unless it was seen for no more than a quarter of the dispatch.
             let longest = self.names.iter().max_by_key(|name| name.1);
             let longest = longest.filter(|name| name.1.0 * 4 > self.duration().0);
             *activity = longest.map_or(*activity, |name| name.0);

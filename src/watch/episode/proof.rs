@@ -40,7 +40,7 @@ impl LongCalls {
     }
 }
 
-/// Whether long calls took most of the blocked time, so that the site of a wait is one of theirs.
+/// Whether long calls took most of the blocked time, which proves that one of them is to blame.
 pub fn is_one_call(in_long_calls: f64, time: TimeSplit) -> bool {
     in_long_calls > time.blocked / 2.0
 }

@@ -122,7 +122,8 @@ impl Samples {
         let (mut with_stack, without_stack): (Vec<_>, Vec<_>) =
             scaled.partition(|sample| !sample.stack.addresses.is_empty());
         for sample in without_stack {
-            // A wait that was too short to copy goes with the same wait where it was caught.
+            // A wait that ended before its stack was copied joins a sample of the same wait that
+            // has one.
             let same = with_stack
                 .iter_mut()
                 .filter(|other| other.wait.is_some() && other.wait == sample.wait);

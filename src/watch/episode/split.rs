@@ -10,9 +10,10 @@ use crate::sys::clock::Stamp;
 use crate::sys::usage::Split;
 use crate::watch::sampler::{Reading, RunStatus};
 
-/// A watchdog that loses fewer seconds than this was just as likely late as stopped.
+/// If the watchdog loses more seconds than this, the process was stopped. A shorter loss may only
+/// mean that the watchdog was late.
 const CLEAR_PAUSE: f64 = 0.25;
-/// Time lost in fewer seconds at once than this is the hypervisor's doing, which is starvation.
+/// A loss of fewer seconds than this is put down to the hypervisor, and counts as run-queue time.
 const MIN_PAUSE: f64 = 0.05;
 
 /// Whether the thread blocked during the part of an interval that lies in the stall.
@@ -68,7 +69,8 @@ impl<'a> Interval<'a> {
             return Blocking::Seen;
         }
         if let (Some(before), Some(after)) = (self.before.status, self.after.status) {
-            // Each spell of idleness is a block as a rule, and so is one after the stall's end.
+            // Blocks outside the stall do not count. Each idle spell is usually one, and the thread
+            // may be in another at the second reading.
             let elsewhere = (self.wakes + u64::from(self.after.is_idle || after.is_blocked))
                 .saturating_sub(self.before.is_idle.into());
             let blocks = after.voluntary_switches.saturating_sub(before.voluntary_switches);
@@ -78,13 +80,14 @@ impl<'a> Interval<'a> {
                 None => Blocking::Possible,
             };
         }
-        // A thread is given a CPU when it comes back from a block, and as a rule from idleness.
+        // Without both statuses, only the count of times that it got a CPU is left. Waking from
+        // idleness usually explains one, and any more may be returns from a block.
         let was_seen = self.first.or(self.last).is_some();
         let is_explained = self.switches <= if was_seen { self.wakes } else { 0 };
         if is_explained { Blocking::RuledOut } else { Blocking::Possible }
     }
 
-    /// The reported waiting that may lie in the stall. Where that cannot be told, it all does.
+    /// The reported run-queue time that may lie in the stall. If that is unclear, all of it counts.
     fn queued_inside(&self) -> f64 {
         // The thread got a CPU just once, to come out of idleness, so it waited before the stall.
         let has_only_woken = self.before.is_idle
@@ -102,7 +105,7 @@ pub struct TimeAccount {
     time: TimeSplit,
     /// Run-queue time that the kernel has yet to report.
     unreported: f64,
-    /// Blocked time that the wait for a CPU which the thread is still in may yet take back.
+    /// Time counted as blocked that may turn out to be a wait for a CPU which has not ended yet.
     doubtful: f64,
     /// The blocked time up to the last reading that found the thread blocked. No later wait for a
     /// CPU can reach back past that, though Linux 6.18 now and then reports a whole sleep as one.
@@ -167,7 +170,8 @@ impl TimeAccount {
         frozen: f64,
         off_cpu: f64,
     ) -> f64 {
-        // Awake, the watchdog can lose a short time to a lock, which says nothing of other threads.
+        // While awake, the watchdog may lose a short time to a lock, which does not show a pause.
+        // So a short absence counts only as far as the watchdog overslept.
         let absent = (interval.after.absence.total - interval.before.absence.total).seconds();
         let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
         if blocking == Blocking::Seen && absent <= CLEAR_PAUSE {
@@ -183,7 +187,8 @@ impl TimeAccount {
         lost
     }
 
-    /// Takes in reported waiting that lies in earlier intervals, where it passed for something else.
+    /// Moves time that earlier intervals counted as paused or blocked to the run queue, now that
+    /// the kernel has reported it as a wait for a CPU.
     fn move_to_run_queue(&mut self, reported: f64) {
         let unpaused = take(&mut self.briefly_paused, reported);
         let unblocked = (self.time.blocked - self.certain).clamp(0.0, reported - unpaused);
@@ -217,7 +222,8 @@ impl TimeAccount {
     }
 
     /// The split of a dispatch that its thread has timed. The thread's clocks are exact, but they
-    /// take a pause for blocking or computing, and they believe a misreported sleep.
+    /// count a pause as blocking or computing, and a misreported sleep as run-queue time. The
+    /// watchdog's readings correct both.
     pub fn corrected_by(&self, own: OwnTime, duration: f64) -> TimeSplit {
         let (mut left, paused) = (duration, self.over(duration).paused);
         let parts = [paused, own.cpu.seconds(), (own.blocked.seconds() - paused).max(self.certain)];

@@ -19,7 +19,7 @@ pub fn overdue_after(threshold: Ticks) -> Ticks {
     Ticks(threshold.0 / 2)
 }
 
-/// What a thread is held to.
+/// The settings by which a thread's dispatches are judged.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub threshold: Ticks,
@@ -37,7 +37,8 @@ pub struct Plan {
     pub overdue: Option<Beat>,
 }
 
-/// What a visit found. The state was read last, which shows whose the stacks are.
+/// What a visit found. `state` was read after the stacks, so it shows whether they still belong to
+/// the overdue dispatch.
 pub struct Observation {
     pub overdue: Option<Beat>,
     pub stacks: Stacks,
@@ -79,7 +80,8 @@ impl Tracker {
         limits: Limits,
     ) -> Option<Plan> {
         let (age, brief) = (now - beat.since, Ticks(limits.threshold.0 / 8));
-        // A stall goes on as one, even if the threshold is raised meanwhile.
+        // A dispatch that is being followed stays overdue, even if the threshold is raised
+        // meanwhile.
         let is_followed =
             !beat.is_idle() && self.dispatch.as_ref().is_some_and(|it| it.start == beat.since);
         if is_followed && now < self.next_sample && finished.is_empty() {
@@ -87,7 +89,8 @@ impl Tracker {
         }
         let is_overdue = is_followed || (!beat.is_idle() && age >= overdue_after(limits.threshold));
         let is_eventful = is_overdue || !finished.is_empty() || self.open().next().is_some();
-        // Other threads bring the watchdog round far more often than a pool's long limit needs.
+        // Other threads wake the watchdog far more often than a pool's long limit needs, so a
+        // recent reading is not repeated.
         let is_fresh = self.readings.back().is_some_and(|last| now - last.at < brief);
         if !is_eventful && (is_fresh || self.is_at_rest(beat)) {
             return None;
@@ -166,7 +169,8 @@ impl Tracker {
         })
     }
 
-    /// An open episode whose end is among the lost stalls must not be counted as one of them too.
+    /// Counts the stalls that the ring lost, less any that has been reported as an open episode, so
+    /// that none is counted twice.
     fn note_lost(
         &mut self,
         finished: &Finished,
@@ -186,7 +190,8 @@ impl Tracker {
         }
     }
 
-    /// Ends the episode of a stall whose end is known, which may be the first that is heard of it.
+    /// Ends the episode of a stall whose end is known. If the watchdog missed the whole stall, the
+    /// episode is made here.
     fn finish(
         &mut self,
         stall: StallInterval,
@@ -261,7 +266,8 @@ impl Tracker {
         }
     }
 
-    /// Time after `until` belongs to an overdue dispatch, which may yet be a stall of its own.
+    /// Follows a backlog up to `until`. Later time belongs to an overdue dispatch, which may yet be
+    /// a stall of its own.
     fn follow_backlog(
         &mut self,
         backlog: StallInterval,

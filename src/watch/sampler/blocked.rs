@@ -8,7 +8,7 @@ use crate::sys::procfs::Blocked;
 use crate::target::Thread;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 
-/// A thread that makes many short waits often moves while its stack is copied.
+/// How often a copy is tried. A thread that makes many short waits often moves during one.
 const MAX_TRIES: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ pub fn sample_blocked(
         // One call may sleep many times over, and then the stack itself shows that it has not moved.
         let copied_still = is_there() && (switches() == before || copy.is_current());
         let wait = match same_position {
-            // After a stop, the kernel resumes a sleep under another name.
+            // After a stop, the kernel resumes a sleep as `restart_syscall`, which hides the call.
             Some(previous) if Wait::is_restart(&position) => previous.wait.clone(),
             _ => Wait::of(&*target, thread.tid(), &position),
         };

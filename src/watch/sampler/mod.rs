@@ -109,7 +109,8 @@ impl Sampler {
         for _ in 0..3 {
             let (began, last, thread) = (Stamp::now(), self.last_reading, &self.thread);
             let status = with_status.then(|| thread.status().ok()).flatten();
-            // In this order, a thread that is found to have run has had its wait added up.
+            // The CPU clock is read first. If it shows that the thread has run, the run-queue time
+            // then includes the wait before that run.
             let cpu = thread.cpu_time().unwrap_or(last.cpu);
             let schedstat = thread.schedstat().unwrap_or(last.schedstat);
             let (is_idle, wakes, at) =

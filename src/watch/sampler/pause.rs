@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::sys::clock::{Stamp, Ticks};
 use crate::target::Thread;
 
-/// Being later than this needs an explanation.
+/// If the watchdog is later than this, it reads its own clocks to find out why.
 const SLACK: Duration = Duration::from_micros(500);
 
 /// The total time in which the watchdog neither ran, waited for a CPU, nor meant to sleep.

@@ -65,7 +65,7 @@ fn classify(target: &dyn Target, thread: Tid, call: &str, args: [u64; 6]) -> Fou
         | "sync_file_range" | "flock" | "fcntl" | "ioctl" | "fallocate" | "ftruncate" | "fstat"
         | "fstatfs" | "fchmod" | "fchown" | "getdents" | "getdents64" | "copy_file_range"
         | "lseek" | "readahead" | "fadvise64" | "fgetxattr" | "fsetxattr" => descriptor(target, fd),
-        // Its number is already free, and may be another's by now.
+        // The descriptor's number is already free and may have been reused, so it is not looked up.
         "close" => (Cause::File, None),
         "open" | "creat" | "stat" | "lstat" | "statfs" | "access" | "mkdir" | "rmdir"
         | "unlink" | "rename" | "link" | "symlink" | "readlink" | "chmod" | "chown"

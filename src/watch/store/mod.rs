@@ -17,7 +17,8 @@ use sites::Sites;
 
 /// How many finished stalls are kept. As many expected ones and slow jobs are kept beside them.
 const MAX_RECORDS: usize = 256;
-/// Counters cannot take time back, so a stall's cause and site get this long to settle first.
+/// Counters cannot fall, so an ongoing stall adds no time to them until it is this old. By then its
+/// cause and site have usually settled.
 const SETTLING_SECONDS: f64 = 0.2;
 
 /// A stall that has just been stored, for the first time or again.
@@ -111,7 +112,7 @@ impl Store {
         *self.counts.entry(loops::label_of(loop_number)).or_default() += stalls;
     }
 
-    /// Adds to every total what the stall has lasted beyond its credit.
+    /// Adds to every total the time that the stall has lasted since it was last added.
     fn credit_growth(&mut self, stall: &Stall, stacks: &[Stack], credit: &mut Credit) {
         let growth = (stall.duration_seconds - credit.seconds).max(0.0);
         let site = stall.site.as_ref().map(|site| site.id.clone());

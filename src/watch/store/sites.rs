@@ -30,7 +30,8 @@ struct SiteEntry {
     cause: Majority,
 }
 
-/// Boyer and Moore's majority vote, weighted by seconds. A value with more than half of them leads.
+/// Boyer and Moore's majority vote, weighted by seconds. A value that has more than half of the
+/// seconds always ends up as the leader.
 #[derive(Default)]
 struct Majority {
     lead: f64,

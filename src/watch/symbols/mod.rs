@@ -161,10 +161,11 @@ impl Symbolizer {
         let matching = |file: &File| {
             let metadata = file.metadata().ok()?;
             let same_file = module.build_id.is_some() || metadata.ino() == module.inode;
-            // The executable's link cannot lead to a replacement, whatever inode it shows.
+            // `/proc/self/exe` always opens the file that is running, so its inode is not checked.
             let is_kept =
                 self.executable_file.as_ref().is_some_and(|kept| std::ptr::eq(kept, file));
-            // A library that was upgraded is met again in report after report, so it is not copied.
+            // The header is compared first, so that a library that was replaced on disk is not
+            // copied in vain for every report.
             let mut start = [0; 64];
             file.read_exact_at(&mut start, 0).ok()?;
             if module.head.get(..64) != Some(&start) || !(same_file || is_kept) {

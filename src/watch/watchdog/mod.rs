@@ -112,13 +112,14 @@ impl Watchdog {
         self.active.extend(added.map(Monitor::new).chain(self.idle.take_changed()));
         let [for_loops, for_others] = self.idle.next_visits(began);
         let mut schedule = Schedule { for_loops, for_others, is_quiet: true };
-        // A pool's threads are registered even if the watch runs only to answer probes.
+        // Pool threads always register. They are skipped if no group has a policy, as when the
+        // watch runs only to answer health checks.
         let is_on = !tools.watch.policies.lock().is_empty();
         let mut index = 0;
         while let Some(monitor) = self.active.get_mut(index) {
             let is_loop = monitor.is_loop();
             let visit = match is_on || is_loop {
-                // A fault of ours must cost one stall at most, and not the watch.
+                // A panic here must lose one stall at most, and not stop the watch.
                 true => catch_unwind(AssertUnwindSafe(|| monitor.visit(tools))).ok(),
                 false => None,
             };

@@ -54,7 +54,7 @@ impl Monitor {
         let is_unchanged = self.last_beat.replace(first.beat) == Some(first.beat);
         if let Some(plan) = self.tracker.plan(now, first.beat, &finished, limits) {
             let stacks = self.sample(plan, tools);
-            // Only if the thread is still in the same dispatch are the stacks known to be its own.
+            // Poll again: the stacks belong to the dispatch only if the thread is still in it.
             let state = self.detector.poll(&mut finished);
             let read_at = self.sampler.as_ref().map(|sampler| sampler.last_reading.at);
             if finished.stalls.iter().any(|stall| Some(stall.end) > read_at) {
@@ -72,7 +72,8 @@ impl Monitor {
         }
     }
 
-    /// Stands in for a visit. It forgets all that is in progress, and has its records ended.
+    /// Replaces a visit that panicked or was not wanted. It forgets the thread's open episodes, and
+    /// asks the analyst to end their records.
     pub fn skip(&mut self, tools: &mut Tools) -> Visit {
         *self = Self::new(self.detector.clone());
         self.act_on_output(tools);

@@ -84,7 +84,7 @@ impl Outbox {
         }
     }
 
-    /// Has the thread's ongoing records ended as they stand, since no more updates will come.
+    /// Asks the analyst to end the thread's ongoing records, since no more updates will come.
     pub fn abandon(&mut self, detector: &Arc<dyn Detector>) {
         let is_its = |_: &u64, it: &mut (Circumstances, _)| Arc::ptr_eq(&it.0.detector, detector);
         let ids: Vec<_> = self.ongoing.extract_if(is_its).map(|(id, _)| id).collect();
@@ -93,7 +93,8 @@ impl Outbox {
         }
     }
 
-    /// Sends what is still owed, and then `flushes`. Returns when to try again if the queue is full.
+    /// Sends the summaries of lost stalls, and then `flushes`. If the queue is full, it returns
+    /// when to try again.
     pub fn end_round(&mut self, flushes: Vec<Flush>) -> Option<Stamp> {
         let now = Stamp::now();
         if now - self.throttled[1].0 > THROTTLING_GAP.into() {
