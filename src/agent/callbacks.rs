@@ -20,13 +20,13 @@ pub struct Callbacks {
     pub on_end: Vec<Callback>,
 }
 
-enum Call {
+enum CallbackJob {
     Stall { stall: Arc<Stall>, is_new: bool },
     Flush(#[expect(dead_code, reason = "dropping it is its use")] Flush),
 }
 
 struct CallbackQueue {
-    calls: SyncSender<Call>,
+    calls: SyncSender<CallbackJob>,
     watch: WatchHandle,
     wants_starts: bool,
     wants_ends: bool,
@@ -43,7 +43,7 @@ impl Callbacks {
         let (calls, waiting) = mpsc::sync_channel(QUEUE_SIZE);
         thread::spawn("callbacks", Priority::Background, move || {
             for call in waiting {
-                let Call::Stall { stall, is_new } = call else { continue };
+                let CallbackJob::Stall { stall, is_new } = call else { continue };
                 let starts = self.on_start.iter().filter(|_| is_new);
                 for callback in starts.chain(self.on_end.iter().filter(|_| !stall.ongoing)) {
                     // The panic hook has reported a panic. The thread must survive it, for later
@@ -62,14 +62,17 @@ impl Listener for CallbackQueue {
         let is_wanted = stall.pool.is_none()
             && ((*is_new && self.wants_starts) || (!stall.ongoing && self.wants_ends));
         if is_wanted
-            && self.calls.try_send(Call::Stall { stall: stall.clone(), is_new: *is_new }).is_err()
+            && self
+                .calls
+                .try_send(CallbackJob::Stall { stall: stall.clone(), is_new: *is_new })
+                .is_err()
         {
             self.watch.count_dropped();
         }
     }
 
     fn flush(&self, flush: Flush) {
-        let _ = self.calls.try_send(Call::Flush(flush));
+        let _ = self.calls.try_send(CallbackJob::Flush(flush));
     }
 }
 

@@ -31,21 +31,22 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a response may take to be made and read.
 const RESPONSE_TIMEOUT: Duration = MAX_WINDOW.saturating_add(Duration::from_secs(60));
 
-struct Usage {
+struct ConnectionUsage {
     last_request: Cell<Instant>,
     last_response_bytes: Cell<u64>,
 }
 
-struct Server {
+struct EndpointServer {
     routes: Routes,
-    open: RefCell<Vec<(Rc<Usage>, JoinHandle<()>)>>,
+    open: RefCell<Vec<(Rc<ConnectionUsage>, JoinHandle<()>)>>,
 }
 
 /// Serves until it is dropped, or the listener fails.
 pub async fn serve(listener: TcpListener, routes: Routes) {
-    let server = Rc::new(Server { routes, open: RefCell::default() });
+    let server = Rc::new(EndpointServer { routes, open: RefCell::default() });
     while let Ok((stream, _)) = listener.accept().await {
-        let usage = Usage { last_request: Instant::now().into(), last_response_bytes: 0.into() };
+        let usage =
+            ConnectionUsage { last_request: Instant::now().into(), last_response_bytes: 0.into() };
         let usage = Rc::new(usage);
         let task = spawn(server.clone().serve_connection(stream, usage.clone()));
         server.open.borrow_mut().push((usage.clone(), task));
@@ -55,8 +56,8 @@ pub async fn serve(listener: TcpListener, routes: Routes) {
     }
 }
 
-impl Server {
-    fn make_room_for(&self, kept: &Rc<Usage>) {
+impl EndpointServer {
+    fn make_room_for(&self, kept: &Rc<ConnectionUsage>) {
         let mut open = self.open.borrow_mut();
         open.retain(|(_, task)| !task.is_finished());
         open.sort_by_key(|(usage, _)| Reverse(usage.last_request.get()));
@@ -76,7 +77,7 @@ impl Server {
         });
     }
 
-    async fn serve_connection(self: Rc<Self>, stream: TcpStream, usage: Rc<Usage>) {
+    async fn serve_connection(self: Rc<Self>, stream: TcpStream, usage: Rc<ConnectionUsage>) {
         let respond = service_fn(|request| async {
             usage.last_request.set(Instant::now());
             let response = self.routes.respond(request).await;

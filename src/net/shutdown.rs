@@ -69,7 +69,7 @@ struct Subscribers {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum WaiterRole {
     /// The shutdown waits for it.
     Guard,
     /// It only waits for the shutdown.
@@ -78,7 +78,7 @@ enum Role {
 
 struct Subscription {
     state: Arc<ShutdownState>,
-    role: Role,
+    role: WaiterRole,
     expired: bool,
     slot: u32,
     /// A copy of the waker in the slot, so that polling again takes no lock.
@@ -116,15 +116,15 @@ impl Shutdown {
 
     /// Waits until the shutdown begins.
     pub async fn begun(&self) {
-        let mut subscription = Subscription::new(self, Role::Observer);
+        let mut subscription = Subscription::new(self, WaiterRole::Observer);
         poll_fn(|cx| subscription.deadline(cx).map_or(Poll::Pending, |_| Poll::Ready(()))).await;
     }
 
     /// Waits until the shutdown has begun and every guard is gone, and returns how many were cut
     /// off by the deadline. Guards on a hung loop are given up on a second after the deadline.
     pub async fn finished(&self) -> usize {
-        let mut subscription = Subscription::new(self, Role::Observer);
-        let drained = || self.0.subscribers.lock().wakers[Role::Guard as usize].is_empty();
+        let mut subscription = Subscription::new(self, WaiterRole::Observer);
+        let drained = || self.0.subscribers.lock().wakers[WaiterRole::Guard as usize].is_empty();
         let ready_if = |done| if done { Poll::Ready(()) } else { Poll::Pending };
         poll_fn(|cx| match subscription.phase(cx) {
             Phase::Running => Poll::Pending,
@@ -139,14 +139,14 @@ impl Shutdown {
         });
         let _ = timeout(HUNG_GUARD_TIMEOUT, noticed).await;
         let mut subscribers = self.0.subscribers.lock();
-        let left = subscribers.wakers[Role::Guard as usize].len();
+        let left = subscribers.wakers[WaiterRole::Guard as usize].len();
         subscribers.has_given_up |= left > 0;
         subscribers.cut_off + left
     }
 
     /// Makes the shutdown wait for the guard's holder. Servers take one for each connection.
     pub fn guard(&self) -> ShutdownGuard {
-        ShutdownGuard(Subscription::new(self, Role::Guard))
+        ShutdownGuard(Subscription::new(self, WaiterRole::Guard))
     }
 }
 
@@ -186,7 +186,7 @@ impl<F: Future> Future for UntilDeadline<F> {
 }
 
 impl Subscription {
-    fn new(shutdown: &Shutdown, role: Role) -> Self {
+    fn new(shutdown: &Shutdown, role: WaiterRole) -> Self {
         let slot = shutdown.0.subscribers.lock().wakers[role as usize].insert(None) as u32;
         Self { state: shutdown.0.clone(), role, expired: false, slot, waker: None, timer: None }
     }
@@ -232,10 +232,12 @@ impl Drop for Subscription {
         let _dropped_outside_the_lock =
             subscribers.wakers[self.role as usize].remove(self.slot as usize);
         let mut waiting = Vec::new();
-        if self.role == Role::Guard && self.state.deadline.load(Ordering::Relaxed) != NOT_BEGUN {
+        if self.role == WaiterRole::Guard
+            && self.state.deadline.load(Ordering::Relaxed) != NOT_BEGUN
+        {
             subscribers.cut_off += usize::from(self.expired);
-            if subscribers.wakers[Role::Guard as usize].is_empty() {
-                waiting.extend(cloned_wakers(&subscribers.wakers[Role::Observer as usize]));
+            if subscribers.wakers[WaiterRole::Guard as usize].is_empty() {
+                waiting.extend(cloned_wakers(&subscribers.wakers[WaiterRole::Observer as usize]));
             }
         }
         drop(subscribers);

@@ -16,14 +16,14 @@ use super::settings::Settings;
 const MAX_POOLS: usize = 1024;
 
 /// A pool is listed for as long as it has a handle or a thread.
-struct Entry {
+struct ListedPool {
     inner: Weak<PoolInner>,
     scheduler: Weak<PoolScheduler>,
 }
 
-static POOLS: Mutex<BTreeMap<Arc<str>, Entry>> = Mutex::new(BTreeMap::new());
+static POOLS: Mutex<BTreeMap<Arc<str>, ListedPool>> = Mutex::new(BTreeMap::new());
 
-impl Entry {
+impl ListedPool {
     fn is_open(&self) -> bool {
         self.scheduler.upgrade().is_some_and(|scheduler| !scheduler.is_closed())
     }
@@ -31,7 +31,7 @@ impl Entry {
 
 pub fn add(name: &str, settings: Settings) -> io::Result<Pool> {
     let mut pools = POOLS.lock();
-    if name == default::NAME || pools.get(name).is_some_and(Entry::is_open) {
+    if name == default::NAME || pools.get(name).is_some_and(ListedPool::is_open) {
         let message = format!("there is already a pool named {name:?}: `Pool::named` finds it");
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
     }
@@ -45,7 +45,7 @@ pub fn add(name: &str, settings: Settings) -> io::Result<Pool> {
     }
     let pool = Pool::open(name, settings);
     let entry =
-        Entry { inner: Arc::downgrade(&pool.0), scheduler: Arc::downgrade(pool.scheduler()) };
+        ListedPool { inner: Arc::downgrade(&pool.0), scheduler: Arc::downgrade(pool.scheduler()) };
     pools.insert(pool.scheduler().name.clone(), entry);
     Ok(pool)
 }

@@ -71,8 +71,8 @@ fn headline(stall: &Stall, news: News) -> String {
     let details = [stall.syscall.as_deref(), stall.resource.as_deref()].into_iter().flatten();
     let details = details.map(|detail| Plain(detail).to_string()).collect::<Vec<_>>().join(" on ");
     let details = if details.is_empty() { details } else { format!(" ({details})") };
-    let doubt = if stall.suspected { " (suspected: this may be many short polls)" } else { "" };
-    format!("{who} {what}{handler}: {}{details}{doubt}", doing(stall.cause))
+    let caveat = if stall.suspected { " (suspected: this may be many short polls)" } else { "" };
+    format!("{who} {what}{handler}: {}{details}{caveat}", doing(stall.cause))
 }
 
 fn doing(cause: Cause) -> &'static str {

@@ -14,13 +14,13 @@ use crate::sys::sync::{AtomicBool, Mutex, Ordering};
 
 #[derive(Debug)]
 pub struct Mailbox<Mail, Notifier> {
-    state: Mutex<State<Mail, Notifier>>,
+    state: Mutex<MailboxState<Mail, Notifier>>,
     /// A hint that lets a busy loop skip the lock when there is no mail.
     has_mail: AtomicBool,
 }
 
 #[derive(Debug)]
-struct State<Mail, Notifier> {
+struct MailboxState<Mail, Notifier> {
     queue: VecDeque<Mail>,
     asleep: bool,
     /// It is `None` once the mailbox is closed.
@@ -29,7 +29,8 @@ struct State<Mail, Notifier> {
 
 impl<Mail, Notifier: Clone> Mailbox<Mail, Notifier> {
     pub fn new(notifier: Notifier) -> Self {
-        let state = State { queue: VecDeque::new(), asleep: false, notifier: Some(notifier) };
+        let state =
+            MailboxState { queue: VecDeque::new(), asleep: false, notifier: Some(notifier) };
         Self { state: Mutex::new(state), has_mail: AtomicBool::new(false) }
     }
 

@@ -11,7 +11,7 @@ const MAX_TASKS: usize = 1 << 24;
 /// The slot of the future that `block_on` was given, which lives on its caller's stack.
 pub const ROOT: u32 = 0;
 
-struct Slot {
+struct TaskSlot {
     /// It is `None` while the slot is free or its task is being polled.
     runner: Option<Runner>,
     name: HandlerName,
@@ -21,7 +21,7 @@ struct Slot {
 
 pub struct Tasks {
     owner: LoopId,
-    slots: Vec<Slot>,
+    slots: Vec<TaskSlot>,
     free: Vec<u32>,
     closed: bool,
     pub ready: ReadyQueue,
@@ -36,7 +36,7 @@ pub struct ReadyTask {
 
 impl Tasks {
     pub fn new(owner: LoopId) -> Self {
-        let root = Slot {
+        let root = TaskSlot {
             runner: None,
             name: HandlerName::LOOP,
             generation: first_generation(),
@@ -67,7 +67,7 @@ impl Tasks {
             }
             None => {
                 let generation = self.slots[ROOT as usize].generation;
-                self.slots.push(Slot { runner: None, name, generation, queued: false });
+                self.slots.push(TaskSlot { runner: None, name, generation, queued: false });
                 self.slots.len() as u32 - 1
             }
         };

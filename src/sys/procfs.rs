@@ -26,13 +26,13 @@ pub struct ThreadFiles {
 }
 
 #[derive(Clone, Copy)]
-enum Entry {
+enum ProcFile {
     Syscall,
     Schedstat,
     Status,
 }
 
-const ENTRY_NAMES: [&str; 3] = ["syscall", "schedstat", "status"];
+const FILE_NAMES: [&str; 3] = ["syscall", "schedstat", "status"];
 
 /// Where a thread that is not runnable stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl ThreadFiles {
         let mut files = Self::on_demand(Tid::current());
         let claim = |kept| (kept < MAX_KEPT).then_some(kept + 1);
         if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
-            files.kept = Some(ENTRY_NAMES.map(|name| files.open(name).ok()));
+            files.kept = Some(FILE_NAMES.map(|name| files.open(name).ok()));
         }
         let totals = files.tid.cpu_time().ok().zip(files.schedstat().ok());
         files.first_totals =
@@ -106,21 +106,21 @@ impl ThreadFiles {
 
     /// Where the thread is blocked, or None if it is runnable.
     pub fn blocked(&self) -> io::Result<Option<Blocked>> {
-        self.read(Entry::Syscall, &mut [0; 256], parse_syscall)
+        self.read(ProcFile::Syscall, &mut [0; 256], parse_syscall)
     }
 
     pub fn schedstat(&self) -> io::Result<Schedstat> {
-        self.read(Entry::Schedstat, &mut [0; 96], parse_schedstat)
+        self.read(ProcFile::Schedstat, &mut [0; 96], parse_schedstat)
     }
 
     /// The run-queue time, if that takes only one read of an open file and no allocation.
     pub fn run_queue_if_kept(&self) -> Option<Duration> {
-        self.kept.as_ref()?[Entry::Schedstat as usize].as_ref()?;
+        self.kept.as_ref()?[ProcFile::Schedstat as usize].as_ref()?;
         self.schedstat().ok().map(|stat| stat.run_queue)
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        self.read(Entry::Status, &mut [0; 8192], parse_status)
+        self.read(ProcFile::Status, &mut [0; 8192], parse_status)
     }
 
     fn open(&self, name: &str) -> io::Result<File> {
@@ -129,13 +129,13 @@ impl ThreadFiles {
 
     fn read<T>(
         &self,
-        entry: Entry,
+        entry: ProcFile,
         buffer: &mut [u8],
         parse: fn(&str) -> Option<T>,
     ) -> io::Result<T> {
         let length = match self.kept.as_ref().and_then(|kept| kept[entry as usize].as_ref()) {
             Some(file) => file.read_at(buffer, 0)?,
-            None => self.open(ENTRY_NAMES[entry as usize])?.read_at(buffer, 0)?,
+            None => self.open(FILE_NAMES[entry as usize])?.read_at(buffer, 0)?,
         };
         // `status` lists the user's groups, of which there may be 65,536.
         if length == buffer.len() {

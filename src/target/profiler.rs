@@ -17,12 +17,12 @@ pub struct LocalProfiler {
     sources: Arc<Sources>,
     /// This stays open after a stop, since stalls tend to come in runs.
     perf: Option<PerfEvent>,
-    session: Session,
+    session: ProfilerSession,
 }
 
 /// The state from a first request until the next stop.
 #[derive(Default)]
-struct Session {
+struct ProfilerSession {
     /// This is set while the perf event is enabled.
     period: Option<Duration>,
     /// The thread's CPU time when perf last gave a snapshot, or was enabled.
@@ -36,7 +36,7 @@ struct Session {
 
 impl LocalProfiler {
     pub fn new(tid: Tid, sources: Arc<Sources>) -> Self {
-        Self { tid, sources, perf: None, session: Session::default() }
+        Self { tid, sources, perf: None, session: ProfilerSession::default() }
     }
 
     fn start_perf(&mut self, period: Duration) -> io::Result<()> {

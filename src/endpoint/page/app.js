@@ -9,7 +9,7 @@ import * as pools from "./pools.js";
 import * as threads from "./threads.js";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 10_000;
+const FETCH_TIMEOUT_MS = 10_000;
 /** The number of polls over which utilisation and the share of time blocked are averaged. */
 const [UTILISATION_POLLS, BLOCKED_POLLS] = [5, 60];
 
@@ -34,7 +34,7 @@ function readRoute() {
 async function get(path) {
   // The base is not the page's own URL, since `fetch` refuses one that carries a password.
   const response = await fetch(new URL(path, location.origin + location.pathname), {
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
   });
   if (response.ok) return response.json();
   if (response.status === 404) return null;

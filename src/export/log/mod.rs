@@ -25,13 +25,13 @@ const QUEUE_SIZE: usize = 256;
 /// The process's log. Its thread ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct Log {
-    entries: SyncSender<(Entry, Option<Dispatch>)>,
+    entries: SyncSender<(LogEntry, Option<Dispatch>)>,
     limiter: Arc<Mutex<Limiter>>,
     /// The subscriber that was the default where the runtime was built.
     subscriber: Option<Dispatch>,
 }
 
-enum Entry {
+enum LogEntry {
     Stall(Arc<Stall>, String),
     /// Writes nothing. It wakes the thread, so that it sets a timeout for the end of the new
     /// window.
@@ -52,7 +52,7 @@ impl Log {
         Arc::new(Self { subscriber: current_subscriber(), ..self.clone() })
     }
 
-    fn send(&self, entry: Entry) -> bool {
+    fn send(&self, entry: LogEntry) -> bool {
         self.entries.try_send((entry, self.subscriber.clone())).is_ok()
     }
 }
@@ -74,22 +74,22 @@ impl Listener for Log {
             event.stall.clone()
         };
         let record = text::record(&stall, news, event.site_totals);
-        if !self.send(Entry::Stall(stall, record)) && news == News::First {
+        if !self.send(LogEntry::Stall(stall, record)) && news == News::First {
             limiter.suppress_admitted(&event.stall, now);
         }
     }
 
     fn on_lost(&self, count: u64) {
         self.limiter.lock().suppress_unknown(count, Instant::now());
-        self.send(Entry::Suppressed);
+        self.send(LogEntry::Suppressed);
     }
 
     fn flush(&self, flush: Flush) {
-        self.send(Entry::Flush(flush));
+        self.send(LogEntry::Flush(flush));
     }
 }
 
-fn write_entries(entries: &Receiver<(Entry, Option<Dispatch>)>, limiter: &Mutex<Limiter>) {
+fn write_entries(entries: &Receiver<(LogEntry, Option<Dispatch>)>, limiter: &Mutex<Limiter>) {
     let mut subscriber = None;
     loop {
         let window_ends = limiter.lock().window_ends();
@@ -105,10 +105,10 @@ fn write_entries(entries: &Receiver<(Entry, Option<Dispatch>)>, limiter: &Mutex<
                 Some(entry)
             }
         };
-        if let Some(Entry::Stall(stall, record)) = &entry {
+        if let Some(LogEntry::Stall(stall, record)) = &entry {
             write(record, Some(stall), subscriber.as_ref());
         }
-        if matches!(entry, Some(Entry::Flush(_)))
+        if matches!(entry, Some(LogEntry::Flush(_)))
             || window_ends.is_some_and(|end| end <= Instant::now())
         {
             let summary = limiter.lock().end_window();

@@ -26,7 +26,7 @@ const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A loop's running totals, in seconds.
 #[derive(Clone, Copy, Default)]
-struct Snapshot {
+struct LoopReading {
     at: Stamp,
     busy: f64,
     cpu: f64,
@@ -35,11 +35,11 @@ struct Snapshot {
 /// Each loop's recent snapshots. They are taken only when advice is asked for, so that an idle
 /// process never wakes for them. The window starts at the newest one that is at least `WINDOW` old,
 /// or else at the loop's start.
-static SNAPSHOTS: Mutex<Vec<(Weak<Heartbeat>, VecDeque<Snapshot>)>> = Mutex::new(Vec::new());
+static SNAPSHOTS: Mutex<Vec<(Weak<Heartbeat>, VecDeque<LoopReading>)>> = Mutex::new(Vec::new());
 
 /// One loop's window: its length, and the shares of it spent busy and computing.
 #[derive(Clone, Copy)]
-pub struct Usage {
+pub struct LoopUsage {
     pub seconds: f64,
     pub busy: f64,
     pub computing: f64,
@@ -55,7 +55,7 @@ pub fn advise_on_loops() -> LoopAdvice {
         let index = known.iter().position(|(it, _)| it.as_ptr() == Arc::as_ptr(heartbeat));
         let mut history = match index {
             Some(index) => known.swap_remove(index).1,
-            None => [Snapshot { at: heartbeat.created, ..Snapshot::default() }].into(),
+            None => [LoopReading { at: heartbeat.created, ..LoopReading::default() }].into(),
         };
         usage.push(measure(heartbeat, &mut history));
         snapshots.push((Arc::downgrade(heartbeat), history));
@@ -63,7 +63,7 @@ pub fn advise_on_loops() -> LoopAdvice {
     advise(&usage, cpus::available(loops.iter().filter_map(|it| Some(it.thread()?.tid))).cores)
 }
 
-fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Snapshot>) -> Usage {
+fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<LoopReading>) -> LoopUsage {
     let now = Stamp::now();
     while history.get(1).is_some_and(|next| now - next.at >= WINDOW.into()) {
         history.pop_front();
@@ -72,7 +72,7 @@ fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Snapshot>) -> Usage {
     let cpu = heartbeat.thread().and_then(|thread| thread.tid.cpu_time().ok());
     let snapshot = match (heartbeat.busy_time(now), cpu) {
         (Some(busy), Some(cpu)) => {
-            Snapshot { at: now, busy: busy.as_secs_f64(), cpu: cpu.as_secs_f64() }
+            LoopReading { at: now, busy: busy.as_secs_f64(), cpu: cpu.as_secs_f64() }
         }
         _ => last,
     };
@@ -83,11 +83,11 @@ fn measure(heartbeat: &Heartbeat, history: &mut VecDeque<Snapshot>) -> Usage {
     let share = |time: f64| (time / seconds.max(1e-9)).clamp(0.0, 1.0);
     let busy = share(snapshot.busy - first.busy);
     // Loop 0's thread also computes outside `block_on`, so CPU time is capped at busy time.
-    Usage { seconds, busy, computing: share(snapshot.cpu - first.cpu).min(busy) }
+    LoopUsage { seconds, busy, computing: share(snapshot.cpu - first.cpu).min(busy) }
 }
 
-pub fn advise(usage: &[Usage], cores: f64) -> LoopAdvice {
-    let sum = |part: fn(&Usage) -> f64| usage.iter().map(part).fold(0.0, |sum, it| sum + it);
+pub fn advise(usage: &[LoopUsage], cores: f64) -> LoopAdvice {
+    let sum = |part: fn(&LoopUsage) -> f64| usage.iter().map(part).fold(0.0, |sum, it| sum + it);
     let (loops, busy, computing) = (usage.len(), sum(|it| it.busy), sum(|it| it.computing));
     let mut advice = LoopAdvice {
         loops,

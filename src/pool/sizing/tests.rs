@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::loops::{self, Usage};
+use super::loops::{self, LoopUsage};
 use super::*;
 use crate::pool::meter::{Batch, JobTime};
 use crate::pool::stats::{Load, PoolStats};
@@ -244,7 +244,7 @@ fn two_kinds_of_job_are_told_from_one_kind_that_varies() {
 #[test]
 fn loops_are_advised_by_their_cpu_time_up_to_the_cores() {
     let advise = |loops, busy, computing, cores| {
-        loops::advise(&vec![Usage { seconds: 10.0, busy, computing }; loops], cores)
+        loops::advise(&vec![LoopUsage { seconds: 10.0, busy, computing }; loops], cores)
     };
     for (advice, expected, binding) in [
         (advise(8, 0.0, 0.0, 8.0), 1, Binding::Demand),

@@ -20,11 +20,11 @@ use crate::runtime::timers::TimerKey;
 #[must_use = "futures do nothing unless polled"]
 pub struct Sleep {
     deadline: Deadline,
-    state: State,
+    state: SleepState,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum State {
+enum SleepState {
     Unarmed,
     Armed(LoopId, TimerKey),
     Finished,
@@ -45,7 +45,7 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 impl Sleep {
     #[inline]
     fn until(deadline: Deadline) -> Self {
-        Self { deadline, state: State::Unarmed }
+        Self { deadline, state: SleepState::Unarmed }
     }
 
     /// The time at which this finishes.
@@ -65,13 +65,14 @@ impl Sleep {
 
     pub(super) fn reset_to(&mut self, deadline: Deadline) {
         self.deadline = deadline;
-        let State::Armed(owner, key) = std::mem::replace(&mut self.state, State::Unarmed) else {
+        let SleepState::Armed(owner, key) = std::mem::replace(&mut self.state, SleepState::Unarmed)
+        else {
             return;
         };
         let moved = context::with_loop(|current| {
             let mut timers = current.timers.borrow_mut();
             let waker = timers.remove(key)?;
-            Some(State::Armed(current.id, timers.insert(deadline, waker)))
+            Some(SleepState::Armed(current.id, timers.insert(deadline, waker)))
         });
         match moved.flatten() {
             Some(state) => self.state = state,
@@ -87,7 +88,7 @@ impl Sleep {
     fn arm(&mut self, cx: &Context<'_>) -> Poll<()> {
         let waker = cx.waker().clone();
         let arm = |current: &crate::runtime::event_loop::EventLoop| {
-            State::Armed(current.id, current.timers.borrow_mut().insert(self.deadline, waker))
+            SleepState::Armed(current.id, current.timers.borrow_mut().insert(self.deadline, waker))
         };
         match context::with_loop(arm) {
             Some(armed) => self.state = armed,
@@ -104,9 +105,9 @@ impl Future for Sleep {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let (owner, key) = match self.state {
-            State::Unarmed => return self.arm(cx),
-            State::Armed(owner, key) => (owner, key),
-            State::Finished => return Poll::Ready(()),
+            SleepState::Unarmed => return self.arm(cx),
+            SleepState::Armed(owner, key) => (owner, key),
+            SleepState::Finished => return Poll::Ready(()),
         };
         let replaced = context::with_loop(|current| {
             let mut timers = current.timers.borrow_mut();
@@ -124,7 +125,7 @@ impl Future for Sleep {
         if self.deadline > Deadline::now() {
             return self.arm(cx);
         }
-        self.state = State::Finished;
+        self.state = SleepState::Finished;
         Poll::Ready(())
     }
 }
@@ -144,7 +145,7 @@ fn cancel(owner: LoopId, key: TimerKey) {
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        if let State::Armed(owner, key) = self.state {
+        if let SleepState::Armed(owner, key) = self.state {
             cancel(owner, key);
         }
     }

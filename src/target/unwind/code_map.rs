@@ -13,7 +13,7 @@ use crate::sys::arch;
 use crate::sys::thread::Tid;
 use crate::target::Target;
 
-struct Entry {
+struct CodeRange {
     code: Range<u64>,
     module: Arc<Module>,
     /// These are read when a stack first passes through. The inner None means that it has none.
@@ -32,7 +32,7 @@ pub struct Located {
 pub struct CodeMap {
     pub target: Arc<dyn Target>,
     /// These are in order of address.
-    entries: Vec<Entry>,
+    entries: Vec<CodeRange>,
     pub unwinder: arch::Unwinder<Bytes>,
     walk: u64,
     next_scan: Instant,
@@ -96,7 +96,7 @@ impl CodeMap {
         let Ok(maps) = self.target.maps() else { return false };
         let (mut old, mut changed) = (std::mem::take(&mut self.entries), false);
         for (code, first) in code_mappings(BufReader::new(maps)) {
-            let is_same = |entry: &Entry| {
+            let is_same = |entry: &CodeRange| {
                 entry.code == code
                     && entry.module.inode == first.inode
                     && entry.module.is_loaded(&*self.target)
@@ -106,7 +106,7 @@ impl CodeMap {
             } else if let Some(module) =
                 Module::read(&*self.target, first.range.start, first.path.into(), first.inode)
             {
-                self.entries.push(Entry {
+                self.entries.push(CodeRange {
                     code,
                     module: Arc::new(module),
                     tables: None,
