@@ -21,7 +21,7 @@ pub fn parse(input: &[u8]) {
     let text = &*String::from_utf8_lossy(input);
     procfs::parse_syscall(text);
     procfs::parse_schedstat(text);
-    procfs::parse_status(text);
+    text.lines().try_fold(procfs::Status::default(), procfs::Status::with_line);
     mappings::code_mappings(input).for_each(drop);
     cgroup::parse_throttled_time(text);
     assert!(cgroup::parse_quota(text).is_none_or(|cores| cores.is_finite() && cores > 0.0));

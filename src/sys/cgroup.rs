@@ -1,9 +1,15 @@
 //! What the process's cgroups, of either version, say of its CPU.
 
+use std::ffi::CString;
 use std::fs::read_to_string;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::lines;
 
 /// The cgroup lines of `mountinfo`. They are read once, since a host can have thousands of mounts
 /// and those of cgroups do not change.
@@ -21,11 +27,34 @@ pub fn quota() -> Option<f64> {
     least_quota(&own_groups())
 }
 
-/// How long quotas have held those cgroups back.
+/// How long quotas have held those cgroups back. After the first call, it allocates only when the
+/// process has moved to another cgroup.
 pub fn throttled_time() -> Duration {
-    let of_group =
-        |group: &Group| parse_throttled_time(&read_to_string(group.0.join("cpu.stat")).ok()?);
-    own_groups().iter().filter_map(of_group).sum()
+    let mut total = Duration::ZERO;
+    for file in stat_paths().iter().filter_map(|path| lines::open(path).ok()) {
+        let _ = lines::for_each(&file, |line| {
+            total += str::from_utf8(line).ok().and_then(parse_throttled_time).unwrap_or_default();
+        });
+    }
+    total
+}
+
+/// The paths of the groups' `cpu.stat` files.
+fn stat_paths() -> Arc<[CString]> {
+    /// The paths, with a checksum of the list of cgroups that they came from. Nothing is allocated
+    /// or freed under this lock.
+    static KNOWN: Mutex<Option<(u32, Arc<[CString]>)>> = Mutex::new(None);
+    let mut hasher = crc32fast::Hasher::new();
+    let listed = lines::open(c"/proc/self/cgroup")
+        .and_then(|file| lines::for_each(&file, |line| hasher.update(line)));
+    let (checksum, known) = (hasher.finalize(), KNOWN.lock().clone());
+    if let Some((_, paths)) = known.filter(|known| known.0 == checksum || listed.is_err()) {
+        return paths;
+    }
+    let path_of = |group: Group| CString::new(group.0.join("cpu.stat").into_os_string().into_vec());
+    let paths: Arc<[_]> = own_groups().into_iter().flat_map(path_of).collect();
+    let _outdated = KNOWN.lock().replace((checksum, paths.clone()));
+    paths
 }
 
 pub fn parse_throttled_time(stat: &str) -> Option<Duration> {

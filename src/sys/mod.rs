@@ -17,6 +17,7 @@ pub mod epoll;
 pub mod foreign;
 #[cfg(feature = "runtime")]
 pub mod future_cell;
+mod lines;
 pub mod memory;
 pub mod perf;
 pub mod procfs;

@@ -1,12 +1,17 @@
 //! What `/proc` says of one thread.
+//!
+//! Reading its position, totals or status allocates nothing, since a handler may hold the
+//! allocator's lock.
 
+use std::ffi::CStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::clock::Stamp;
+use super::lines;
 use super::thread::Tid;
 
 /// How many threads may keep their files open at once, at three descriptors each.
@@ -21,7 +26,6 @@ pub struct ThreadFiles {
     pub tid: Tid,
     /// The thread's totals when it opened the files, if it did so itself.
     pub first_totals: Option<Totals>,
-    directory: String,
     kept: Option<[Option<File>; 3]>,
 }
 
@@ -68,9 +72,8 @@ pub struct Totals {
 }
 
 /// The parts of `status` that the watch uses.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
-    pub name: String,
     pub runnable: bool,
     /// Bit `n - 1` is set while signal `n` is blocked.
     pub blocked_signals: u64,
@@ -83,12 +86,7 @@ pub struct Status {
 impl ThreadFiles {
     /// Opens each file only to read it.
     pub fn on_demand(tid: Tid) -> Self {
-        Self {
-            tid,
-            first_totals: None,
-            directory: format!("/proc/self/task/{}", tid.0),
-            kept: None,
-        }
+        Self { tid, first_totals: None, kept: None }
     }
 
     /// The calling thread's files, opened now and kept, unless many threads have done so.
@@ -106,11 +104,11 @@ impl ThreadFiles {
 
     /// Where the thread is blocked, or None if it is runnable.
     pub fn blocked(&self) -> io::Result<Option<Blocked>> {
-        self.read(ProcFile::Syscall, &mut [0; 256], parse_syscall)
+        self.read(ProcFile::Syscall, |file| read_line(file, parse_syscall))
     }
 
     pub fn schedstat(&self) -> io::Result<Schedstat> {
-        self.read(ProcFile::Schedstat, &mut [0; 96], parse_schedstat)
+        self.read(ProcFile::Schedstat, |file| read_line(file, parse_schedstat))
     }
 
     /// The run-queue time, if that takes only one read of an open file and no allocation.
@@ -120,29 +118,46 @@ impl ThreadFiles {
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        self.read(ProcFile::Status, &mut [0; 8192], parse_status)
+        self.read(ProcFile::Status, read_status)
+    }
+
+    pub fn name(&self) -> io::Result<String> {
+        let mut name = String::new();
+        let note = |line: &[u8]| {
+            name.extend(line.strip_prefix(b"Name:\t").map(String::from_utf8_lossy));
+        };
+        self.read(ProcFile::Status, |file| lines::for_each(file, note))?;
+        Ok(name)
     }
 
     fn open(&self, name: &str) -> io::Result<File> {
-        File::open(format!("{}/{name}", self.directory))
+        let mut path = [0; 64];
+        write!(&mut path[..], "/proc/self/task/{}/{name}", self.tid.0)?;
+        lines::open(CStr::from_bytes_until_nul(&path).map_err(|_| io::ErrorKind::InvalidInput)?)
     }
 
-    fn read<T>(
-        &self,
-        entry: ProcFile,
-        buffer: &mut [u8],
-        parse: fn(&str) -> Option<T>,
-    ) -> io::Result<T> {
-        let length = match self.kept.as_ref().and_then(|kept| kept[entry as usize].as_ref()) {
-            Some(file) => file.read_at(buffer, 0)?,
-            None => self.open(FILE_NAMES[entry as usize])?.read_at(buffer, 0)?,
-        };
-        // `status` lists the user's groups, of which there may be 65,536.
-        if length == buffer.len() {
-            return self.read(entry, &mut vec![0; length * 4], parse);
+    fn read<T>(&self, entry: ProcFile, read: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        match self.kept.as_ref().and_then(|kept| kept[entry as usize].as_ref()) {
+            Some(file) => read(file),
+            None => read(&self.open(FILE_NAMES[entry as usize])?),
         }
-        parse(&String::from_utf8_lossy(&buffer[..length])).ok_or(io::ErrorKind::InvalidData.into())
     }
+}
+
+/// Parses a file of one short line. The buffer is small, since a loop reads its own `schedstat`.
+fn read_line<T>(file: &File, parse: fn(&str) -> Option<T>) -> io::Result<T> {
+    let mut buffer = [0; 256];
+    let length = file.read_at(&mut buffer, 0)?;
+    str::from_utf8(&buffer[..length]).ok().and_then(parse).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// The file has no bound, since it lists the user's groups, of which there may be 65,536.
+fn read_status(file: &File) -> io::Result<Status> {
+    let mut status = Some(Status::default());
+    lines::for_each(file, |line| {
+        status = status.and_then(|status| status.with_line(str::from_utf8(line).unwrap_or("")));
+    })?;
+    status.ok_or(io::ErrorKind::InvalidData.into())
 }
 
 impl Drop for ThreadFiles {
@@ -174,8 +189,12 @@ pub fn parse_syscall(text: &str) -> Option<Option<Blocked>> {
         return Some(None);
     }
     let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
-    let values = fields.map(hex).collect::<Option<Vec<_>>>()?;
-    let (args, &[sp, pc]) = values.split_last_chunk()?;
+    let (mut values, mut count) = ([0; 8], 0);
+    for field in fields {
+        *values.get_mut(count)? = hex(field)?;
+        count += 1;
+    }
+    let (args, &[sp, pc]) = values[..count].split_last_chunk()?;
     let call = match first.parse() {
         Ok(number) => Some(Syscall { number, args: args.try_into().ok()? }),
         Err(_) => None,
@@ -188,20 +207,20 @@ pub fn parse_schedstat(text: &str) -> Option<Schedstat> {
     Some(Schedstat { run_queue: Duration::from_nanos(fields.next()??), switches: fields.next()?? })
 }
 
-pub fn parse_status(text: &str) -> Option<Status> {
-    let mut status = Status::default();
-    for (key, value) in text.lines().filter_map(|line| line.split_once(":\t")) {
+impl Status {
+    /// Adds what one line of the file says. Returns None if that is malformed.
+    pub fn with_line(mut self, line: &str) -> Option<Self> {
+        let (key, value) = line.split_once(":\t").unwrap_or_default();
         match key {
-            "Name" => status.name = value.to_owned(),
-            "State" => status.runnable = value.starts_with('R'),
-            "Seccomp" => status.filtered = value != "0",
-            "SigBlk" => status.blocked_signals = u64::from_str_radix(value, 16).ok()?,
-            "voluntary_ctxt_switches" => status.voluntary_switches = value.parse().ok()?,
-            "nonvoluntary_ctxt_switches" => status.involuntary_switches = value.parse().ok()?,
+            "State" => self.runnable = value.starts_with('R'),
+            "Seccomp" => self.filtered = value != "0",
+            "SigBlk" => self.blocked_signals = u64::from_str_radix(value, 16).ok()?,
+            "voluntary_ctxt_switches" => self.voluntary_switches = value.parse().ok()?,
+            "nonvoluntary_ctxt_switches" => self.involuntary_switches = value.parse().ok()?,
             _ => {}
         }
+        Some(self)
     }
-    Some(status)
 }
 
 #[cfg(test)]
@@ -226,7 +245,7 @@ mod tests {
         let check = || {
             let files = ThreadFiles::keep_current();
             let status = files.status().unwrap();
-            assert_eq!((status.name.as_str(), status.runnable), ("a:\tb", true));
+            assert_eq!((files.name().unwrap().as_str(), status.runnable), ("a:\tb", true));
             assert!(files.schedstat().unwrap().switches > 0);
             assert!(threads().unwrap().contains(&files.tid));
         };
@@ -235,12 +254,9 @@ mod tests {
 
     #[test]
     fn a_user_in_thousands_of_groups_does_not_hide_a_seccomp_filter() {
-        let (directory, groups) = (tempfile::tempdir().unwrap(), "1234567890 ".repeat(5_000));
-        let status = format!("Name:\ta\nGroups:\t{groups}\nSigBlk:\t0400\nSeccomp:\t2\n");
-        std::fs::write(directory.path().join("status"), status).unwrap();
-        let mut files = ThreadFiles::on_demand(Tid::current());
-        files.directory = directory.path().display().to_string();
-        let status = files.status().unwrap();
+        let (mut file, groups) = (tempfile::tempfile().unwrap(), "1234567890 ".repeat(5_000));
+        write!(file, "Name:\ta\nGroups:\t{groups}\nSigBlk:\t0400\nSeccomp:\t2\n").unwrap();
+        let status = read_status(&file).unwrap();
         assert_eq!((status.filtered, status.blocked_signals), (true, 0x400));
     }
 }

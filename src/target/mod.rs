@@ -100,6 +100,11 @@ pub trait Thread: Send + Sync {
 
     fn status(&self) -> io::Result<Status>;
 
+    /// Its name, which is empty if the target's threads have none. Only this method allocates.
+    fn name(&self) -> io::Result<String> {
+        Ok(String::new())
+    }
+
     /// Where it is blocked, or None if it is runnable.
     fn blocked(&self) -> io::Result<Option<Blocked>>;
 }

@@ -115,6 +115,10 @@ impl Thread for ThreadFiles {
         ThreadFiles::status(self)
     }
 
+    fn name(&self) -> io::Result<String> {
+        ThreadFiles::name(self)
+    }
+
     fn blocked(&self) -> io::Result<Option<Blocked>> {
         ThreadFiles::blocked(self)
     }

@@ -43,7 +43,7 @@ pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) ->
     let mut untried = tids.filter_map(|tid| {
         let known = watched.get(&tid);
         let thread = known.map_or_else(|| target.thread(tid), |known| known.0.thread.clone());
-        let name = thread.status().ok()?.name;
+        let name = thread.name().ok()?;
         let (beat, number) = known.filter(|it| it.0.is_entered).map(|it| (it.1, it.2)).unzip();
         (with_ours || !name.starts_with(OUR_PREFIX))
             .then(|| (Sampler::new(thread), describe(tid, name, beat, number.flatten())))
