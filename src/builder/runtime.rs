@@ -14,7 +14,7 @@ use crate::runtime::{Group, Handle};
 const MAX_LOOPS: usize = 1024;
 
 /// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks. A
-/// loop that is still stuck ten seconds later is left behind.
+/// loop that is still stuck ten seconds later is left behind, and stays watched.
 /// Dropping the last one also waits, for at most 5 s, for the default pool's jobs and threads.
 ///
 /// ```
@@ -97,7 +97,7 @@ impl Builder<Runtime> {
         let loops =
             setting::checked("loops", self.runtime.loops, count, in_range)?.unwrap_or_else(cpus);
         let watch = Watch::start(self.options)?;
-        let group = Group::start(loops, watch.watch_group())
+        let group = Group::start(loops, watch.watch_group(), watch.clone())
             .map_err(|cause| Error::new(format_args!("starting {loops} loops"), cause))?;
         Ok(Runtime { group, _default_pool: self.runtime.pool.hold()?, watch: FlushOnDrop(watch) })
     }

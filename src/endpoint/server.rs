@@ -30,7 +30,7 @@ impl Endpoint {
         watch: WatchHandle,
         collectors: &'static [Collector],
     ) -> io::Result<Self> {
-        let (listener, group) = (TcpListener::bind(address)?, Group::start(1, None)?);
+        let (listener, group) = (TcpListener::bind(address)?, Group::start(1, None, ())?);
         let (address, stop) = (listener.local_addr()?, Shutdown::new());
         let (access, stopped) = (Access::new(address.ip(), token.clone()), stop.clone());
         let thread = thread::spawn("endpoint", Priority::Interactive, move || {

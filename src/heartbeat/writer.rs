@@ -90,7 +90,9 @@ impl HeartbeatWriter {
     pub fn enter(self: &Rc<Self>, stack_floor: u64) -> Entered {
         self.heartbeat.stack_floor.store(stack_floor, Ordering::Relaxed);
         self.heartbeat.entered.store(true, Ordering::Relaxed);
-        Entered { heartbeat: self.heartbeat.clone(), previous: CURRENT.replace(Some(self.clone())) }
+        // A loop can shut down while its thread exits, when `CURRENT` may be gone.
+        let previous = CURRENT.try_with(|current| current.replace(Some(self.clone())));
+        Entered { heartbeat: self.heartbeat.clone(), previous: previous.ok().flatten() }
     }
 
     /// The calling thread's writer, for code that labels too often to look it up each time.

@@ -249,11 +249,24 @@ impl EventLoop {
     }
 
     /// Drops every task, on the loop's own thread. Tasks that their destructors spawn are refused.
+    ///
+    /// Each task's drop is a dispatch under its name. No work waits for them, so the loop is idle in
+    /// between, and many short ones are no overload.
+    #[inline(never)]
     pub fn shut_down(self: &Rc<Self>) {
         let _current = context::enter(self);
-        let tasks = self.tasks.borrow_mut().close();
-        drop(tasks);
-        drop((self.inbox.take(), self.remote.close()));
+        let is_watched = self.remote.heartbeat.as_ref().is_some_and(|it| !it.is_retired());
+        let writer = self.writer.as_ref().filter(|_| is_watched);
+        let _entered = writer.map(|writer| writer.enter(stack_position()));
+        let (tasks, unread) = (self.tasks.borrow_mut().close(), self.remote.close());
+        for (name, runner) in tasks {
+            drop_as_handler(writer, name, runner);
+        }
+        for mail in self.inbox.take().into_iter().chain(unread) {
+            if let Mail::Spawn(task, name) = mail {
+                drop_as_handler(writer, name, task);
+            }
+        }
         self.poller.close();
         // Another thread may await one of these timers. Waking it makes it arm a new one there.
         let mut timers = self.timers.take();
@@ -261,6 +274,12 @@ impl EventLoop {
             waker.wake();
         }
     }
+}
+
+fn drop_as_handler<T>(writer: Option<&Rc<HeartbeatWriter>>, name: HandlerName, task: T) {
+    writer.inspect(|writer| writer.start(Activity::handler(name)));
+    drop(task);
+    writer.inspect(|writer| writer.idle());
 }
 
 /// Marks the loop as running until this is dropped, which a panic also does.

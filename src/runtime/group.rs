@@ -47,13 +47,19 @@ pub struct Group {
     unclaimed: Mutex<Option<Arc<PollFds>>>,
     /// The other loops' threads, each with a channel that closes when its loop has shut down.
     threads: Mutex<Vec<(thread::JoinHandle<()>, mpsc::Receiver<()>)>>,
-    _watched: Vec<Registered>,
+    /// Keeps loop 0 watched. Each other loop's thread does that for itself.
+    first_watched: Option<Registered>,
 }
 
 impl Group {
     /// Starts `count` loops, which must be at least one. They are watched if `watch_group` is
-    /// given.
-    pub fn start(count: usize, watch_group: Option<&Arc<WatchGroup>>) -> io::Result<Self> {
+    /// given. Each thread holds a clone of `keep_alive` until its loop has shut down, which may be
+    /// after the group is dropped.
+    pub fn start(
+        count: usize,
+        watch_group: Option<&Arc<WatchGroup>>,
+        keep_alive: impl Clone + Send + 'static,
+    ) -> io::Result<Self> {
         descriptors::reserve();
         let too_many =
             || io::Error::other(format!("more than {MAX_THREADS} threads would be watched"));
@@ -75,13 +81,13 @@ impl Group {
             // `/proc` files are opened now.
             first.claim();
         }
-        let mut all_fds = all_fds.into_iter();
+        let (mut all_fds, mut watched) = (all_fds.into_iter(), watched.into_iter());
         let unclaimed = Mutex::new(all_fds.next());
         let mut group = Self {
             handle: Handle::new(loops.into()),
             unclaimed,
             threads: Mutex::default(),
-            _watched: watched,
+            first_watched: watched.next(),
         };
         opened?;
         let (started, all_started) = mpsc::channel::<()>();
@@ -90,12 +96,13 @@ impl Group {
             let builder =
                 thread::Builder::new().name(format!("loopwatch-{index}")).stack_size(STACK_SIZE);
             let (ending, has_ended) = mpsc::channel();
+            let held = (watched.next(), keep_alive.clone());
             let thread = builder.spawn(move || {
                 let event_loop = EventLoop::new(handle.loops()[index].0.clone(), fds, handle);
                 drop(started);
                 event_loop.run(&mut |_| Poll::Pending);
                 event_loop.shut_down();
-                drop(ending);
+                drop((held, ending));
             })?;
             group.threads.get_mut().push((thread, has_ended));
         }
@@ -108,6 +115,11 @@ impl Group {
 
     pub fn handle(&self) -> &Handle {
         &self.handle
+    }
+
+    /// Stops watching loop 0, so that its shutdown goes unreported.
+    pub fn unwatch_first_loop(&mut self) {
+        self.first_watched = None;
     }
 
     #[track_caller]
@@ -137,7 +149,7 @@ impl Group {
         {
             return found;
         }
-        reap_first_loops();
+        reap_first_loops(|remote| remote.mailbox.is_closed());
         let fds = self.unclaimed.lock().take().expect(
             "`block_on` was first called on another thread, where loop 0 and its tasks must stay: \
              use `Runtime::handle` to start tasks from this one",
@@ -148,9 +160,9 @@ impl Group {
     }
 }
 
-/// Shuts down this thread's first loops whose groups have been dropped.
-fn reap_first_loops() {
-    let is_orphan = |first: &mut FirstLoop| first.0.remote.mailbox.is_closed();
+/// Shuts down this thread's first loops whose groups have been dropped, which `is_orphan` tells.
+fn reap_first_loops(is_orphan: impl Fn(&Remote) -> bool) {
+    let is_orphan = |first: &mut FirstLoop| is_orphan(&first.0.remote);
     let _dropped_outside_the_borrow =
         FIRST_LOOPS.try_with(|all| all.borrow_mut().extract_if(.., is_orphan).collect::<Vec<_>>());
 }
@@ -159,8 +171,10 @@ impl Drop for Group {
     fn drop(&mut self) {
         let (first, others) = self.handle.loops().split_at(self.handle.loops().len().min(1));
         others.iter().for_each(|other| other.0.send(Mail::Stop));
+        let is_ours = |remote: &Remote| first.iter().any(|first| std::ptr::eq(&*first.0, remote));
+        reap_first_loops(|remote| is_ours(remote) || remote.mailbox.is_closed());
+        // Loop 0 may belong to another thread, or to none yet.
         first.iter().for_each(|first| drop(first.0.close()));
-        reap_first_loops();
         let mut threads = self.threads.get_mut().drain(..);
         let give_up_at = Instant::now() + SHUTDOWN_TIMEOUT;
         for other in others {
@@ -169,7 +183,8 @@ impl Drop for Group {
                 Some(_) if other.is_current() => {}
                 Some((thread, has_ended)) => {
                     let timeout = give_up_at.saturating_duration_since(Instant::now());
-                    // A loop that hangs is left behind, so that the process can still exit.
+                    // A loop that hangs is left behind, so that the process can still exit. It stays
+                    // watched.
                     if has_ended.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout) {
                         drop(thread.join());
                     }

@@ -128,10 +128,11 @@ impl Tasks {
         }
     }
 
-    /// Refuses further tasks, and returns the ones alive.
-    pub fn close(&mut self) -> Vec<Runner> {
+    /// Refuses further tasks, and returns the ones alive with their names.
+    pub fn close(&mut self) -> Vec<(HandlerName, Runner)> {
         self.closed = true;
         self.free.clear();
-        std::mem::take(&mut self.slots).into_iter().filter_map(|slot| slot.runner).collect()
+        let slots = std::mem::take(&mut self.slots).into_iter();
+        slots.filter_map(|slot| Some((slot.name, slot.runner?))).collect()
     }
 }

@@ -52,9 +52,12 @@ const HANG_SECONDS: f64 = 5.0;
 pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
     let future = named(HandlerName::here(), future);
     judge(limit, limit, |watch| {
-        let group = crate::runtime::Group::start(1, watch.watch_group())?;
+        let mut group = crate::runtime::Group::start(1, watch.watch_group(), ())?;
         catch_up(watch);
-        Ok((group.block_on(future), LongestPoll::default()))
+        let output = group.block_on(future);
+        // Dropping the tasks that are left is no part of the test.
+        group.unwatch_first_loop();
+        Ok((output, LongestPoll::default()))
     })
 }
 

@@ -5,6 +5,7 @@
 mod application;
 mod culprit;
 mod deployment;
+mod end_of_life;
 mod faults;
 mod harm;
 mod innocent;

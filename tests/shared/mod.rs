@@ -4,10 +4,12 @@
 
 mod child;
 mod endpoint;
+mod on_drop;
 mod program;
 mod waiting;
 
 pub use child::*;
 pub use endpoint::*;
+pub use on_drop::*;
 pub use program::*;
 pub use waiting::*;
