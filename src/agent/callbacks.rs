@@ -1,6 +1,5 @@
 //! Runs the application's callbacks on a thread of their own, where they can hold nothing up.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::{fmt, io};
@@ -41,16 +40,18 @@ impl Callbacks {
             return Ok(None);
         }
         let (calls, waiting) = mpsc::sync_channel(QUEUE_SIZE);
-        thread::spawn("callbacks", Priority::Background, move || {
+        thread::spawn("callbacks", Priority::Inherited, move || {
             for call in waiting {
                 let CallbackJob::Stall { stall, is_new } = call else { continue };
                 let starts = self.on_start.iter().filter(|_| is_new);
                 for callback in starts.chain(self.on_end.iter().filter(|_| !stall.ongoing)) {
                     // The panic hook has reported a panic. The thread must survive it, for later
                     // stalls.
-                    let _ = catch_unwind(AssertUnwindSafe(|| callback(&stall)));
+                    let _ = thread::as_application(|| callback(&stall));
                 }
             }
+            // What the callbacks own has destructors, which are the application's code too.
+            let _ = thread::as_application(|| drop(self));
         })?;
         Ok(Some(Arc::new(CallbackQueue { calls, watch: watch.clone(), wants_starts, wants_ends })))
     }

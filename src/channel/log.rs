@@ -24,7 +24,7 @@ static QUEUE: LazyLock<SyncSender<(Option<Dispatch>, String)>> = LazyLock::new(|
     let (queue, waiting) = sync_channel(MAX_WAITING);
     // If the thread cannot start, the queue closes and warnings are dropped. The metrics still
     // count them.
-    let _ = thread::spawn("channel-log", Priority::Background, || write(waiting));
+    let _ = thread::spawn("channel-log", Priority::Inherited, || write(waiting));
     queue
 });
 

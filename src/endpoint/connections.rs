@@ -10,10 +10,10 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use hyper::body::Body;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
+use super::reply::held_bytes;
 use super::routes::{MAX_WINDOW, Routes};
 use crate::http::Timer;
 use crate::net::{TcpListener, TcpStream};
@@ -81,7 +81,7 @@ impl EndpointServer {
         let respond = service_fn(|request| async {
             usage.last_request.set(Instant::now());
             let response = self.routes.respond(request).await;
-            usage.last_response_bytes.set(response.body().size_hint().lower());
+            usage.last_response_bytes.set(held_bytes(response.body()));
             self.make_room_for(&usage);
             Ok::<_, Infallible>(response)
         });

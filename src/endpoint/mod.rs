@@ -5,6 +5,7 @@
 mod access;
 mod connections;
 mod page;
+mod pieces;
 mod registries;
 mod reply;
 mod routes;

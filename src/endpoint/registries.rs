@@ -10,6 +10,7 @@ use prometheus::proto::{MetricFamily, MetricType};
 
 use super::single_flight::SingleFlight;
 use crate::metrics::{Families, Labels};
+use crate::sys::thread::{self, Priority};
 
 /// Prometheus gives a scrape no longer than its interval, which is often 5 s.
 const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,11 +26,11 @@ pub fn serve_registry(registry: &Arc<Registry>) {
 
 /// Gathers the application's registries on another thread. One of their collectors may want the
 /// very lock that a hung loop holds, which is when our own metrics matter most.
-pub struct Registries(SingleFlight<Vec<MetricFamily>>);
+pub struct Registries(SingleFlight<Option<Vec<MetricFamily>>>);
 
 impl Registries {
     pub fn new() -> Self {
-        Self(SingleFlight::new("gather", Duration::ZERO, GATHER_TIMEOUT))
+        Self(SingleFlight::new("gather", Priority::Inherited, Duration::ZERO, GATHER_TIMEOUT))
     }
 
     pub async fn add_to(&self, ours: &mut Vec<MetricFamily>) {
@@ -37,13 +38,13 @@ impl Registries {
         if registries.is_empty() {
             return;
         }
-        let theirs =
-            self.0.run(move || registries.iter().flat_map(|it| it.gather()).collect()).await;
+        let gather = move || registries.iter().flat_map(|it| it.gather()).collect();
+        let theirs = self.0.run(|| thread::as_application(gather).ok()).await.ok().flatten();
         let mut up = Families::default();
         up.gauge(
             "loopwatch_application_metrics_up",
             "Whether the application's registries were gathered in time and without a panic.",
-            [(Labels::new(), f64::from(theirs.is_ok()))],
+            [(Labels::new(), f64::from(theirs.is_some()))],
         );
         ours.extend(up.all);
         // Duplicates are skipped, since a registry may hold our collector too. So are untyped

@@ -5,10 +5,12 @@ use std::io::Write;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 use serde::Serialize;
+
+use super::pieces::Pieces;
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON: &str = "application/json";
@@ -21,6 +23,8 @@ const MIN_COMPRESSED: usize = 1024;
 /// The page may load its own files and nothing else, and no other page may frame it.
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+pub type Body = Either<Full<Bytes>, Pieces>;
 
 pub struct Reply(Response<Bytes>);
 
@@ -53,13 +57,38 @@ impl Reply {
     }
 
     /// Finishes the response, and compresses it if the request's headers allow.
-    pub fn encode(mut self, request: &HeaderMap) -> Response<Full<Bytes>> {
+    pub fn encode(mut self, request: &HeaderMap) -> Response<Body> {
         let is_compressed = self.0.headers()[header::CONTENT_TYPE] == BINARY;
         if self.0.body().len() >= MIN_COMPRESSED && !is_compressed && accepts_gzip(request) {
             *self.0.body_mut() = gzip(self.0.body()).into();
             self = self.header(header::CONTENT_ENCODING, "gzip");
         }
-        self.header(header::VARY, "accept-encoding").0.map(Full::new)
+        self.finish().map(|whole| Either::Left(Full::new(whole)))
+    }
+
+    /// A finished response of JSON that is never held whole.
+    pub async fn json_in_pieces(
+        pieces: impl Iterator<Item = Vec<u8>> + Clone + 'static,
+        request: &HeaderMap,
+    ) -> Response<Body> {
+        let (mut reply, compresses) = (Self::new(JSON, ""), accepts_gzip(request));
+        if compresses {
+            reply = reply.header(header::CONTENT_ENCODING, "gzip");
+        }
+        let body = Pieces::measure(pieces, compresses).await;
+        reply.finish().map(|_| Either::Right(body))
+    }
+
+    fn finish(self) -> Response<Bytes> {
+        self.header(header::VARY, "accept-encoding").0
+    }
+}
+
+/// The memory that a body takes while its client has not read it.
+pub fn held_bytes(body: &Body) -> u64 {
+    match body {
+        Either::Left(whole) => hyper::body::Body::size_hint(whole).lower(),
+        Either::Right(pieces) => pieces.held_bytes,
     }
 }
 

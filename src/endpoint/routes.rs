@@ -4,7 +4,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, StatusCode, Uri, header};
 use prometheus::TextEncoder;
@@ -12,12 +11,13 @@ use prometheus::TextEncoder;
 use super::access::{Access, Refusal};
 use super::page;
 use super::registries::Registries;
-use super::reply::{BINARY, JSON, Reply, TEXT, gzip};
+use super::reply::{BINARY, Body, JSON, Reply, TEXT, gzip};
 use super::single_flight::SingleFlight;
 use crate::export::profile::{self, Sample, folded, pprof};
 use crate::export::{json, metrics};
 use crate::metrics::Collector;
 use crate::runtime::time::sleep;
+use crate::sys::thread::Priority;
 use crate::watch::WatchHandle;
 
 /// The longest window that a profile's `?seconds=` may ask for.
@@ -37,11 +37,11 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(access: Access, watch: WatchHandle, collectors: &'static [Collector]) -> Self {
-        let dump = SingleFlight::new("dump", DUMP_CACHE_TIME, DUMP_TIMEOUT);
+        let dump = SingleFlight::new("dump", Priority::Background, DUMP_CACHE_TIME, DUMP_TIMEOUT);
         Self { access, watch, collectors, registries: Registries::new(), dump }
     }
 
-    pub async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    pub async fn respond(&self, request: Request<Incoming>) -> Response<Body> {
         let reply = match self.access.check(&request) {
             Err(refusal @ Refusal::TokenNeeded) => {
                 Reply::message(StatusCode::UNAUTHORIZED, refusal.explanation())
@@ -50,6 +50,10 @@ impl Routes {
             }
             Err(refusal) => Reply::message(StatusCode::FORBIDDEN, refusal.explanation()),
             Ok(()) if matches!(*request.method(), Method::GET | Method::HEAD) => {
+                if request.uri().path() == "/api/stalls" {
+                    let pieces = json::report(self.watch.report());
+                    return Reply::json_in_pieces(pieces, request.headers()).await;
+                }
                 self.get(request.uri()).await.unwrap_or_else(|error| *error)
             }
             Ok(()) => Reply::message(StatusCode::METHOD_NOT_ALLOWED, "This endpoint is read-only.")
@@ -63,7 +67,6 @@ impl Routes {
         Ok(match uri.path() {
             "/metrics" => self.scrape().await,
             "/healthz" => self.health(),
-            "/api/stalls" => Reply::json(&watch.report()),
             "/api/sites" => Reply::json(&json::sites(watch)),
             "/api/threads" => self.threads().await,
             "/api/pools" => Reply::json(&crate::pool::overview()),

@@ -13,6 +13,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// and work that never ends costs one thread however often it is asked for.
 pub struct SingleFlight<T> {
     thread_name: &'static str,
+    priority: Priority,
     /// How long a result is given out again, which limits how often the work is done.
     fresh_for: Duration,
     timeout: Duration,
@@ -27,8 +28,20 @@ struct Run<T> {
 }
 
 impl<T: Clone + Send + 'static> SingleFlight<T> {
-    pub fn new(thread_name: &'static str, fresh_for: Duration, timeout: Duration) -> Self {
-        Self { thread_name, fresh_for, timeout, running: None.into(), latest: None.into() }
+    pub fn new(
+        thread_name: &'static str,
+        priority: Priority,
+        fresh_for: Duration,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            thread_name,
+            priority,
+            fresh_for,
+            timeout,
+            running: None.into(),
+            latest: None.into(),
+        }
     }
 
     /// Returns a fresh result of `work`, or the reason why there is none.
@@ -55,7 +68,7 @@ impl<T: Clone + Send + 'static> SingleFlight<T> {
                 Some(_) => {}
                 None => {
                     let work = work.clone();
-                    let thread = thread::spawn(self.thread_name, Priority::Background, || {
+                    let thread = thread::spawn(self.thread_name, self.priority, || {
                         let result = work();
                         (Instant::now(), result)
                     });

@@ -1,13 +1,35 @@
 //! The JSON documents that are more than a serialised record.
 
 use std::collections::BTreeMap;
+use std::iter::once;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::record::{Cause, REPORT_VERSION, Stall};
+use crate::record::{Cause, REPORT_VERSION, Report, Stall};
 use crate::watch::{LoopFigures, WatchHandle};
+
+/// A report's JSON, in pieces of at most one record. Records share their frames in memory and not
+/// in JSON, so the whole can be many times the size of the store.
+pub fn report(mut report: Report) -> impl Iterator<Item = Vec<u8>> + Clone {
+    let (stalls, slow_jobs) = (take(&mut report.stalls), take(&mut report.slow_jobs));
+    // The records go between the brackets of the two lists, which are now empty.
+    let outline = serde_json::to_vec(&report).expect("a report is valid JSON");
+    let mut parts = outline.split_inclusive(|&byte| byte == b'[');
+    let [head, middle] = [(); 2].map(|()| parts.next().unwrap_or_default().to_vec());
+    let tail = parts.flatten().copied().collect();
+    let records = |list: Vec<Arc<Stall>>| {
+        list.into_iter().enumerate().map(|(index, stall)| {
+            let mut piece = if index == 0 { Vec::new() } else { vec![b','] };
+            serde_json::to_writer(&mut piece, &stall).expect("a record is valid JSON");
+            piece.shrink_to_fit();
+            piece
+        })
+    };
+    once(head).chain(records(stalls)).chain([middle]).chain(records(slow_jobs)).chain([tail])
+}
 
 /// The stalls of the whole run, by site.
 pub fn sites(watch: &WatchHandle) -> Value {
@@ -79,4 +101,21 @@ pub(super) fn unix_time() -> Duration {
 pub(super) fn program_name() -> String {
     let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pieces_of_a_report_join_into_its_json() {
+        for (stalls, slow_jobs) in [(0, 0), (1, 0), (0, 1), (3, 2)] {
+            let list =
+                |count| (0..count).map(|id| Stall { id, ..Stall::default() }.into()).collect();
+            let (stalls, slow_jobs, own_code) = (list(stalls), list(slow_jobs), vec!["[".into()]);
+            let whole = Report { stalls, slow_jobs, own_code, ..Report::empty() };
+            let joined = String::from_utf8(report(whole.clone()).flatten().collect()).unwrap();
+            assert_eq!(joined, serde_json::to_string(&whole).unwrap());
+        }
+    }
 }

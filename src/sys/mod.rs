@@ -27,6 +27,7 @@ pub mod read_buffers;
 mod recycle;
 #[cfg(feature = "channel")]
 pub mod send_queue;
+mod signal_mask;
 pub mod signal_stack;
 mod slot;
 pub mod snapshot;

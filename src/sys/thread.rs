@@ -1,10 +1,13 @@
 //! Threads as the kernel knows them.
 
+use std::cell::Cell;
 use std::io;
+use std::num::NonZeroU64;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::clock;
+use super::signal_mask::SignalMask;
 
 /// The kernel's id of a thread in this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,53 +38,83 @@ pub enum Priority {
     Interactive,
     /// It never preempts another thread on waking.
     Background,
+    /// It is scheduled as the application's threads are. A thread that runs the application's code
+    /// needs this, since the threads and children that the code starts inherit it.
+    Inherited,
+}
+
+/// What a thread of ours would have inherited from the application.
+#[derive(Clone, Copy)]
+struct Inheritance {
+    mask: SignalMask,
+    policy: u32,
+    timer_slack: Option<NonZeroU64>,
+}
+
+thread_local! {
+    /// It is None on the application's threads. Each thread of ours passes it on to those it starts.
+    static INHERITANCE: Cell<Option<Inheritance>> = const { Cell::new(None) };
 }
 
 /// The start of the name of each thread that the watch runs.
 pub const OUR_PREFIX: &str = "lw-";
 
-/// Starts a thread of the watch. It blocks every signal, so that it neither takes one meant for the
-/// application nor dies of SIGPIPE on a closed standard error.
+/// Starts a thread of the watch. Outside [`as_application`] it blocks every signal, so that it
+/// neither takes one meant for the application nor dies of SIGPIPE on a closed standard error.
 pub fn spawn<T: Send + 'static>(
     job: &str,
     priority: Priority,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    // SAFETY: all zeroes is a valid signal set, and only the calling thread's mask is changed.
-    let previous = unsafe {
-        let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-        previous
-    };
     // The thread inherits the mask, so no signal slips in before it could set its own.
+    let (mask, passed_on) = (SignalMask::ALL.apply(), INHERITANCE.get());
     let thread = std::thread::Builder::new().name(format!("{OUR_PREFIX}{job}")).spawn(move || {
-        set_priority(priority);
+        let scheduling = own_scheduling();
+        let inheritance = passed_on.unwrap_or_else(|| Inheritance {
+            mask,
+            policy: scheduling.map_or(0, |attr| attr.sched_policy),
+            timer_slack: rustix::thread::current_timer_slack().ok().and_then(NonZeroU64::new),
+        });
+        INHERITANCE.set(Some(inheritance));
+        set_priority(priority, scheduling, inheritance);
         body()
     });
-    // SAFETY: `previous` is the mask that the kernel gave.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+    mask.apply();
     thread
 }
 
-/// Applies `priority` to the calling thread. It is a hint, so a refusal is ignored.
-fn set_priority(priority: Priority) {
+/// Runs the application's code on a thread of ours, with the application's signal mask, which the
+/// threads and children that it starts will inherit. A panic is caught, after the hook has run.
+pub fn as_application<T>(code: impl FnOnce() -> T) -> std::thread::Result<T> {
+    let ours = INHERITANCE.get().map(|inheritance| inheritance.mask.with_reserved().apply());
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(code));
+    ours.map(SignalMask::apply);
+    result
+}
+
+fn own_scheduling() -> Option<libc::sched_attr> {
     // SAFETY: all zeroes is a valid `sched_attr`.
     let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
     let size = size_of_val(&attr);
     // SAFETY: the kernel writes at most `size` bytes.
-    let known = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) } == 0;
-    match priority {
-        Priority::Interactive => {
-            let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
-            attr.sched_runtime = 100_000;
-        }
-        Priority::Background => {
-            (attr.sched_policy, attr.sched_runtime) = (libc::SCHED_BATCH as u32, 0)
-        }
-    }
+    let result = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
+    (result == 0).then_some(attr)
+}
+
+/// Applies `priority` to the calling thread. It is a hint, so a refusal is ignored.
+fn set_priority(priority: Priority, current: Option<libc::sched_attr>, inherited: Inheritance) {
+    // A slice of 0 asks for the kernel's default.
+    let (policy, slice, timer_slack) = match priority {
+        Priority::Interactive => (inherited.policy, 100_000, NonZeroU64::new(1_000)),
+        Priority::Background => (libc::SCHED_BATCH as u32, 0, inherited.timer_slack),
+        Priority::Inherited => (inherited.policy, 0, inherited.timer_slack),
+    };
+    let _ = rustix::thread::set_current_timer_slack(timer_slack);
     // A process that was given a real-time policy keeps it.
-    if known && attr.sched_priority == 0 && super::procfs::is_unfiltered() {
+    if let Some(mut attr) = current.filter(|attr| attr.sched_priority == 0)
+        && super::procfs::is_unfiltered()
+    {
+        (attr.sched_policy, attr.sched_runtime) = (policy, slice);
         // SAFETY: `attr` is valid, and states its own size.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
     }
