@@ -85,7 +85,8 @@ impl Watch {
         let log = settings.log.then(|| watchdog.log.listener());
         let abort = settings
             .abort_after
-            .map(|limit| Arc::new(abort::AbortAfter(limit)) as Arc<dyn Listener>);
+            .map(|limit| abort::AbortAfter { limit, watch: watchdog.watch.clone() })
+            .map(|abort| Arc::new(abort) as Arc<dyn Listener>);
         let listeners = [log, callbacks, abort].into_iter().flatten().collect();
         let watch_group = WatchGroup::new(settings.threshold);
         let policy = Policy { hang_after: settings.hang_after, listeners };

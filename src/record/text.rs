@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::record::{Cause, Frame, Stall};
+use crate::record::{Cause, Frame, Site, Stall};
 use crate::warning::Plain;
 
 /// Seconds, to the precision that a reader wants.
@@ -29,13 +29,7 @@ pub enum News {
 pub fn record(stall: &Stall, news: News, site_totals: Option<(u64, f64)>) -> String {
     let mut text = headline(stall, news);
     if let Some(site) = &stall.site {
-        let location = site
-            .file
-            .as_ref()
-            .map(|_| format!(" ({})", Plain(&site.location())))
-            .unwrap_or_default();
-        text +=
-            &format!("\n     at {}{location}    site {}", Plain(&site.function), Plain(&site.id));
+        text += &site_line(site);
         if let Some((count @ 2.., seconds)) = site_totals {
             text += &format!(", {} time, {} in all", ordinal(count), Seconds(seconds));
         }
@@ -51,6 +45,17 @@ pub fn record(stall: &Stall, news: News, site_totals: Option<(u64, f64)>) -> Str
         .as_ref()
         .map(|note| format!("\n     note: {}", Plain(note)))
         .unwrap_or_default()
+}
+
+/// What stalled and where, with no advice.
+pub fn summary(stall: &Stall) -> String {
+    headline(stall, News::First) + &stall.site.as_ref().map(site_line).unwrap_or_default()
+}
+
+fn site_line(site: &Site) -> String {
+    let location = site.file.as_ref().map(|_| format!(" ({})", Plain(&site.location())));
+    let (function, id) = (Plain(&site.function), Plain(&site.id));
+    format!("\n     at {function}{}    site {id}", location.unwrap_or_default())
 }
 
 fn headline(stall: &Stall, news: News) -> String {
@@ -130,7 +135,6 @@ impl fmt::Display for Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Site;
 
     #[test]
     fn a_record_reads_well_and_users_text_stays_text() {

@@ -45,6 +45,15 @@ pub fn is_pipe(fd: i32) -> bool {
 /// Standard error without std's lock, which a stalled handler may hold.
 pub struct RawStderr;
 
+impl RawStderr {
+    /// Whether a short write would return at once, if only with an error.
+    pub fn has_room() -> bool {
+        let mut entry = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+        // SAFETY: `entry` is valid for the write, and the call does not wait.
+        unsafe { libc::poll(&mut entry, 1, 0) != 0 }
+    }
+}
+
 impl io::Write for RawStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(rustix::io::write(io::stderr(), bytes)?)

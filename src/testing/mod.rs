@@ -167,7 +167,8 @@ impl Listener for Judge {
         }
         if stall.ongoing && own_seconds(stall) > HANG_SECONDS && !findings.has_hung {
             findings.has_hung = true;
-            let _ = RawStderr.write_all(format!("a test is stuck: {}", describe(stall)).as_bytes());
+            let message = format!("a test is stuck: {}", describe(stall));
+            crate::warning::write_aside(move || _ = RawStderr.write_all(message.as_bytes()));
         }
     }
 }

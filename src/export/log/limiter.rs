@@ -92,6 +92,11 @@ impl Limiter {
             .or_default()
     }
 
+    /// Whether a stall has lasted long enough to be logged, and has not ended.
+    pub fn has_ongoing(&self) -> bool {
+        !self.ongoing.is_empty()
+    }
+
     pub fn window_ends(&self) -> Option<Instant> {
         self.window_ends
     }

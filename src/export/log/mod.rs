@@ -1,7 +1,8 @@
-//! The log of stalls. One thread writes it, so records never interleave, and a writer that blocks
-//! holds up nothing else.
+//! The log of stalls. One thread takes the records in turn, so they never interleave, and a writer
+//! that blocks holds up nothing else.
 
 mod limiter;
+mod output;
 
 use std::io;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::sys::thread::{self, Priority};
 use crate::warning::{self, Plain, current_subscriber};
 use crate::watch::{Event, Flush, Listener};
 use limiter::Limiter;
+use output::Output;
 
 /// How many records may wait for a slow writer. Further ones count as suppressed.
 const QUEUE_SIZE: usize = 256;
@@ -90,7 +92,8 @@ impl Listener for Log {
 }
 
 fn write_entries(entries: &Receiver<(LogEntry, Option<Dispatch>)>, limiter: &Mutex<Limiter>) {
-    let mut subscriber = None;
+    let mut output = Output::default();
+    let has_ongoing = || limiter.lock().has_ongoing();
     loop {
         let window_ends = limiter.lock().window_ends();
         let entry = match window_ends {
@@ -100,13 +103,13 @@ fn write_entries(entries: &Receiver<(LogEntry, Option<Dispatch>)>, limiter: &Mut
         let entry = match entry {
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => None,
-            Ok((entry, its_subscriber)) => {
-                subscriber = its_subscriber;
+            Ok((entry, subscriber)) => {
+                output.subscriber = subscriber;
                 Some(entry)
             }
         };
         if let Some(LogEntry::Stall(stall, record)) = &entry {
-            write(record, Some(stall), subscriber.as_ref());
+            output.write(record, Some(stall.clone()), has_ongoing());
         }
         if matches!(entry, Some(LogEntry::Flush(_)))
             || window_ends.is_some_and(|end| end <= Instant::now())
@@ -114,30 +117,17 @@ fn write_entries(entries: &Receiver<(LogEntry, Option<Dispatch>)>, limiter: &Mut
             let summary = limiter.lock().end_window();
             for (subject, count) in summary {
                 let noun = if count == 1 { "stall" } else { "stalls" };
-                write(
-                    &format!("suppressed {count} more {noun} {}", Plain(&subject)),
-                    None,
-                    subscriber.as_ref(),
-                );
+                let line = format!("suppressed {count} more {noun} {}", Plain(&subject));
+                output.write(&line, None, has_ongoing());
             }
         }
     }
 }
 
-/// Logs a warning that is not about a stall, from the calling thread.
+/// Logs a warning that is not about a stall. A writer that blocks does not hold the caller up.
 pub fn warn(text: &str) {
-    write(text, None, None);
-}
-
-fn write(record: &str, stall: Option<&Stall>, subscriber: Option<&Dispatch>) {
-    warning::write(record, subscriber, || {
-        tracing::warn!(
-            target: "loopwatch",
-            stall = stall.map(|stall| stall.id),
-            cause = stall.map(|stall| stall.cause.as_str()),
-            seconds = stall.map(|stall| stall.duration_seconds),
-            site = stall.and_then(|stall| Some(stall.site.as_ref()?.id.as_str())),
-            "{record}"
-        );
+    let (text, subscriber) = (text.to_owned(), current_subscriber());
+    warning::write_aside(move || {
+        warning::write(&text, subscriber.as_ref(), || output::emit(&text, None));
     });
 }
