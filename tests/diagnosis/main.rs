@@ -3,11 +3,14 @@
 #![allow(unsafe_code, unused_unsafe, clippy::undocumented_unsafe_blocks)]
 
 mod application;
+mod blocked_log;
 mod culprit;
 mod deployment;
 mod end_of_life;
 mod faults;
 mod harm;
+mod hosts;
+mod inheritance;
 mod innocent;
 mod libraries;
 mod logging;
