@@ -18,6 +18,7 @@ pub mod foreign;
 #[cfg(feature = "runtime")]
 pub mod future_cell;
 mod lines;
+pub mod mapped_file;
 pub mod memory;
 pub mod perf;
 pub mod procfs;
@@ -35,6 +36,7 @@ pub mod snapshot;
 pub mod socket;
 pub mod sync;
 pub mod thread;
+mod truncation;
 pub mod usage;
 
 use std::io;

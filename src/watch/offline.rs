@@ -68,6 +68,11 @@ impl Report {
             Err("it is a directory: give the binary in it")?;
         }
         let file = Binary::open(&File::open(binary)?)?;
+        let names = self.look_up_in(&file);
+        if file.is_truncated() { Err("it was truncated while it was read".into()) } else { names }
+    }
+
+    fn look_up_in(&self, file: &Binary) -> Result<Names, Box<dyn Error>> {
         let build_id =
             file.build_id().ok_or("it has no build id, so it cannot be matched with the report")?;
         let inside = self.frames().filter(|frame| frame.build_id.as_ref() == Some(&build_id));

@@ -14,7 +14,7 @@ use super::dwarf::{self, Dwarf, SourceFrame};
 use super::names;
 use super::own_code::OwnCode;
 use crate::record::Frame;
-use crate::sys::memory::MappedFile;
+use crate::sys::mapped_file::MappedFile;
 use crate::target::unwind::hex;
 
 type Elf<'a> = ElfFile64<'a, NativeEndian>;
@@ -49,15 +49,20 @@ impl Binary {
         self.0.bytes()
     }
 
-    fn elf(&self) -> Elf<'_> {
-        Elf::parse(self.bytes()).expect("it was parsed when opened")
+    /// Whether the file was cut short since it was opened, which makes all answers worthless.
+    pub fn is_truncated(&self) -> bool {
+        self.0.is_truncated()
+    }
+
+    /// This is None if the file has changed since it was opened.
+    fn elf(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.bytes()).ok()
     }
 
     /// Returns a section's bytes, or none if it is missing or compressed. Decompressing a section
     /// could take more memory than the service itself uses.
     fn section(&self, name: &str) -> &[u8] {
-        let data =
-            self.elf().section_by_name(name).and_then(|section| section.compressed_data().ok());
+        let data = self.elf().and_then(|elf| elf.section_by_name(name)?.compressed_data().ok());
         data.filter(|data| data.format == object::CompressionFormat::None)
             .map_or(&[], |data| data.data)
     }
@@ -74,12 +79,12 @@ impl Binary {
     }
 
     pub fn build_id(&self) -> Option<Arc<str>> {
-        self.elf().build_id().ok()?.map(hex)
+        self.elf()?.build_id().ok()?.map(hex)
     }
 
     /// Whether the file has a full symbol table. A stripped file has only the names that it exports.
     pub fn has_symbols(&self) -> bool {
-        !self.elf().elf_symbol_table().is_empty()
+        self.elf().is_some_and(|elf| !elf.elf_symbol_table().is_empty())
     }
 
     /// Works out which code is the application's own. This binary must be the executable.
@@ -183,7 +188,7 @@ impl Binary {
     /// Calls `visit` with each function's address range and a way to read its name. Names are read
     /// only on demand, because reading one makes a page of the string table resident.
     fn for_each_function<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
-        let (elf, endian) = (self.elf(), NativeEndian::default());
+        let (Some(elf), endian) = (self.elf(), NativeEndian::default()) else { return };
         let table = if self.has_symbols() {
             elf.elf_symbol_table()
         } else {

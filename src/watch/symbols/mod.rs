@@ -17,15 +17,12 @@ pub use names::checksum;
 pub use own_code::{OwnCode, WORKSPACE};
 
 use crate::record::Frame;
-use crate::sys::memory::MappedFile;
+use crate::sys::mapped_file::MappedFile;
 use crate::target::Target;
 use crate::target::unwind::{CodeAddress, Module, RawStack};
 
 /// The cache is emptied once it holds this many frames, which is about 2 MB.
 const MAX_CACHED: usize = 8192;
-/// A library may be unloaded and overwritten at any moment, which would kill a process that had its
-/// file mapped. So one of up to this size is copied, and a larger one has names only while loaded.
-const MAX_COPIED: u64 = 16 << 20;
 
 pub struct Symbolizer {
     target: Arc<dyn Target>,
@@ -122,6 +119,11 @@ impl Symbolizer {
         }
     }
 
+    /// Whether the stack can be named with no look-up.
+    pub fn knows(&self, stack: &RawStack) -> bool {
+        stack.addresses.iter().all(|address| self.cache.contains_key(&key(address)))
+    }
+
     /// The frames of a prepared stack, and how many of them are the handler's.
     pub fn frames(&self, stack: &RawStack) -> (Vec<Arc<Frame>>, usize) {
         let (mut frames, mut handler_frames) = (Vec::new(), 0);
@@ -148,12 +150,9 @@ impl Symbolizer {
                     .unwrap_or_default(),
             );
         }
-        Some(self.open(module)?.frames(
-            offsets,
-            &blank(module),
-            module.is_executable,
-            self.own_code.as_ref()?,
-        ))
+        let (binary, own_code) = (self.open(module)?, self.own_code.as_ref()?);
+        let frames = binary.frames(offsets, &blank(module), module.is_executable, own_code);
+        (!binary.is_truncated()).then_some(frames)
     }
 
     /// The module's file, only if it is the very one that was loaded.
@@ -171,10 +170,10 @@ impl Symbolizer {
             if module.head.get(..64) != Some(&start) || !(same_file || is_kept) {
                 return None;
             }
-            let contents = if !is_kept && metadata.len() <= MAX_COPIED {
-                MappedFile::copy_of(file, metadata.len() as usize)
+            let contents = if is_kept {
+                MappedFile::of_running_executable(file)
             } else {
-                module.is_loaded(&*self.target).then(|| MappedFile::new(file))?
+                MappedFile::new(file)
             };
             let binary = contents.and_then(Binary::new).ok()?;
             (binary.build_id() == module.build_id).then_some(binary)
@@ -201,13 +200,15 @@ impl Symbolizer {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_library_may_be_overwritten_while_its_symbols_are_read() {
+    /// Pads a copy of libc, and truncates it once it is open. Returns the name of one function in
+    /// it, and whether the truncation was noticed.
+    fn name_after_truncation(padding: u64) -> (Option<Arc<str>>, bool) {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let libc = maps.lines().find(|line| line.contains("/libc.so")).unwrap();
         let base = u64::from_str_radix(libc.split_once('-').unwrap().0, 16).unwrap();
         let copy = tempfile::NamedTempFile::new().unwrap();
-        std::fs::copy(libc.rsplit(' ').next().unwrap(), &copy).unwrap();
+        let length = std::fs::copy(libc.rsplit(' ').next().unwrap(), &copy).unwrap();
+        copy.as_file().set_len(length + padding).unwrap();
         let inode = copy.as_file().metadata().unwrap().ino();
         let target = Arc::new(crate::target::ThisProcess::default());
         let module = Module::read(&*target, base, copy.path().into(), inode).unwrap();
@@ -216,6 +217,18 @@ mod tests {
         copy.as_file().set_len(0).unwrap();
         let offset = (libc::getppid as *const ()).addr() as u64 - module.bias;
         let frames = binary.frames(&[offset], &Frame::default(), false, &OwnCode::default());
-        assert_eq!(frames[&offset][0].function.as_deref(), Some("getppid"));
+        (frames[&offset][0].function.clone(), binary.is_truncated())
+    }
+
+    #[test]
+    fn a_library_may_be_overwritten_while_its_symbols_are_read() {
+        assert_eq!(name_after_truncation(0), (Some("getppid".into()), false));
+    }
+
+    #[test]
+    fn a_large_library_that_is_truncated_has_no_names_even_with_signals_blocked() {
+        use crate::sys::thread::{Priority, spawn};
+        let thread = spawn("test", Priority::Background, || name_after_truncation(32 << 20));
+        assert_eq!(thread.unwrap().join().unwrap(), (None, true));
     }
 }
