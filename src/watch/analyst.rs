@@ -16,11 +16,14 @@ use super::state::{Request, WatchState};
 use super::store::{Event, Lost};
 use crate::heartbeat::WatchGroup;
 use crate::record::{Cause, Stack, Stall};
+use crate::sys::clock::Stamp;
 
 /// How many messages may wait while symbols are read.
 pub const QUEUE_SIZE: usize = 4096;
 /// How many messages have their symbols looked up in one pass.
 const MAX_BATCH: usize = 512;
+/// New symbols wait until a stall that computes has ended, or is this old.
+const YOUNG_STALL: Duration = Duration::from_millis(200);
 /// How many groups of other threads a record holds, and how many threads each group lists.
 const MAX_GROUPS: usize = 32;
 const MAX_IN_GROUP: usize = 16;
@@ -62,10 +65,39 @@ impl Analyst {
     /// Runs until the watchdog has gone.
     pub fn run(mut self, messages: &Receiver<Message>) {
         while let Ok(first) = messages.recv() {
-            self.handle(
-                std::iter::once(first).chain(messages.try_iter()).take(MAX_BATCH).collect(),
-            );
+            let mut batch = vec![first];
+            let latest = Instant::now() + YOUNG_STALL;
+            loop {
+                batch.extend(messages.try_iter().take(MAX_BATCH - batch.len()));
+                let left = latest.saturating_duration_since(Instant::now());
+                let delay = self.delay_for(&batch).map(|delay| delay.min(left));
+                let Some(Ok(next)) = delay.map(|delay| messages.recv_timeout(delay)) else { break };
+                batch.push(next);
+            }
+            self.handle(batch);
         }
+    }
+
+    /// How long to hold the batch back. Looking up new symbols takes thousands of allocations, which
+    /// slow a handler that is busy in the allocator. So that waits for a young stall that computes.
+    fn delay_for(&self, batch: &[Message]) -> Option<Duration> {
+        if batch.len() == MAX_BATCH || batch.iter().any(|it| matches!(it, Message::Flush(_))) {
+            return None;
+        }
+        let updates = || {
+            batch.iter().filter_map(|message| match message {
+                Message::Stall(update, _) => Some(&**update),
+                _ => None,
+            })
+        };
+        let computing = updates().filter(|update| {
+            update.time.cpu > update.time.blocked
+                && updates().all(|it| it.id != update.id || it.is_ongoing)
+        });
+        let age = computing.map(|update| (Stamp::now() - update.start).duration()).min()?;
+        let (delay, symbolizer) = (YOUNG_STALL.checked_sub(age)?, self.watch.symbolizer.lock());
+        let mut samples = updates().flat_map(|update| &update.samples);
+        samples.any(|sample| !symbolizer.knows(&sample.stack)).then_some(delay)
     }
 
     pub fn handle(&mut self, mut batch: Vec<Message>) {
