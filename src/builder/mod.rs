@@ -74,8 +74,8 @@ impl<Builds> Builder<Builds> {
         self
     }
 
-    /// Whether perf is tried. By default it is, except under a seccomp filter, which might kill the
-    /// process for it. This holds for the whole process.
+    /// Whether perf is tried. By default it is, unless a seccomp filter would kill the process for
+    /// it; `true` skips that check. This holds for the whole process.
     pub fn perf(mut self, on: bool) -> Self {
         self.options.perf = Some(on);
         self

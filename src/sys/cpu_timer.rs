@@ -1,22 +1,25 @@
 //! Snapshots of a running thread from a timer on its own CPU clock.
 //!
 //! Such a timer expires only while its thread runs, and since Linux 5.10 the kernel raises the
-//! signal on the way back to user mode. So it never interrupts a system call.
+//! signal on the way back to user mode. So it interrupts no system call, except for the one that
+//! [`io_uring`](super::io_uring) describes.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use super::arch::Registers;
 use super::clock::Stamp;
+use super::memory::Memory;
 use super::slot::Slot;
-use super::snapshot::{STACK_BYTES, Snapshot};
+use super::snapshot::{STACK_BYTES, Snapshot, Unavailable};
 use super::thread::Tid;
-use super::{check, memory, once_after};
+use super::{check, kernel_is_at_least, once_after};
 
 /// How many threads may be sampled at once.
 const SLOT_COUNT: usize = 64;
@@ -26,21 +29,19 @@ const SLOT_COUNT: usize = 64;
 struct Copied {
     at: Stamp,
     registers: Registers,
-    stack: Vec<u8>,
+    stack: &'static mut [u8],
     length: usize,
+    /// How to read the stack. Only the slot's timer changes this, so the handler frees nothing.
+    memory: Option<Arc<Memory>>,
 }
 
-/// These are never freed, so that a signal that arrives late finds its slot still there.
-static SLOTS: [OnceLock<Slot<Copied>>; SLOT_COUNT] = [const { OnceLock::new() }; SLOT_COUNT];
+/// These are all made with the first timer, since a stalled handler may hold the locks that it takes
+/// to get memory. They are never freed, so that a signal that arrives late finds its slot.
+static SLOTS: OnceLock<Vec<Slot<Copied>>> = OnceLock::new();
 static SLOTS_IN_USE: Mutex<u64> = Mutex::new(0);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
-static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let mut parts =
-        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
-    (parts.next(), parts.next()) >= (Some(5), Some(10))
-});
+static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| kernel_is_at_least(5, 10));
 
 /// A timer on one thread, with the slot that its signal fills.
 pub struct CpuTimer {
@@ -48,25 +49,22 @@ pub struct CpuTimer {
     tid: Tid,
     index: usize,
     signal: c_int,
+    memory: Arc<Memory>,
 }
 
 impl CpuTimer {
     /// `blocked_signals` is the thread's mask. A blocked signal would stay pending, and could then
     /// interrupt a call such as `ppoll` that lifts the mask.
-    pub fn new(tid: Tid, blocked_signals: u64) -> io::Result<Self> {
+    pub fn new(tid: Tid, blocked_signals: u64, memory: Arc<Memory>) -> Result<Self, Unavailable> {
         let signal = claim_signal()?;
         if blocked_signals >> (signal - 1) & 1 != 0 {
-            return Err(io::Error::other(format!("the thread blocks signal {signal}")));
+            return Err(Unavailable::Because("the thread blocks its real-time signal"));
         }
-        let mut in_use = SLOTS_IN_USE.lock();
+        let (slots, mut in_use) = (SLOTS.get_or_init(make_slots), SLOTS_IN_USE.lock());
         let index = in_use.trailing_ones() as usize;
-        let slot =
-            SLOTS.get(index).ok_or_else(|| io::Error::other("64 threads are being sampled"))?;
-        // The clock's first reading sets it up, which the handler must not be the one to do.
-        let at = Stamp::now();
-        slot.get_or_init(|| {
-            Slot::new(Copied { at, stack: vec![0; STACK_BYTES], ..Copied::default() })
-        });
+        if index >= slots.len() {
+            return Err(Unavailable::Because("too many threads are being sampled"));
+        }
         // SAFETY: all zeroes is a valid `sigevent`.
         let mut event: libc::sigevent = unsafe { mem::zeroed() };
         event.sigev_notify = libc::SIGEV_THREAD_ID;
@@ -79,20 +77,18 @@ impl CpuTimer {
             libc::syscall(libc::SYS_timer_create, tid.cpu_clock(), &raw const event, &raw mut id)
         })?;
         *in_use |= 1 << index;
-        let timer = Self { id, tid, index, signal };
-        // The slot's last user may have left something in it.
-        timer.take(|_| ());
-        Ok(timer)
+        Ok(Self { id, tid, index, signal, memory })
     }
 
     fn slot(&self) -> &'static Slot<Copied> {
-        SLOTS[self.index].get().expect("it was made with the timer")
+        &SLOTS.get().expect("they were made with the first timer")[self.index]
     }
 
     /// Asks for one snapshot, at the first kernel tick that finds the thread running.
     pub fn arm(&self) -> bool {
         let (setting, old) = (once_after(Duration::from_micros(1)), ptr::null_mut::<c_void>());
         handler_of(self.signal) == our_handler()
+            && self.slot().reset(|copied| copied.memory = Some(self.memory.clone()))
             && self.slot().open_for(self.tid.0 as u32)
             // SAFETY: the timer is ours, and `setting` is valid for the call.
             && unsafe { libc::syscall(libc::SYS_timer_settime, self.id, 0, &raw const setting, old) } == 0
@@ -113,8 +109,20 @@ impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours, and is not used again.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.id) };
+        self.slot().reset(|copied| copied.memory = None);
         *SLOTS_IN_USE.lock() &= !(1 << self.index);
     }
+}
+
+/// The stacks share one mapping, whose pages cost nothing until they are written.
+fn make_slots() -> Vec<Slot<Copied>> {
+    let Ok(pages) = MmapMut::map_anon(SLOT_COUNT * STACK_BYTES) else { return Vec::new() };
+    // A huge page would make many slots resident at once.
+    let _ = pages.advise(memmap2::Advice::NoHugePage);
+    // The clock's first reading sets it up, which the handler must not be the one to do.
+    let at = Stamp::now();
+    let stacks = Box::leak(Box::new(pages)).chunks_mut(STACK_BYTES);
+    stacks.map(|stack| Slot::new(Copied { at, stack, ..Copied::default() })).collect()
 }
 
 fn our_handler() -> usize {
@@ -134,9 +142,11 @@ fn handler_of(signal: c_int) -> usize {
 }
 
 /// A real-time signal with our handler on it. If the application takes it over, we move to another.
-fn claim_signal() -> io::Result<c_int> {
+fn claim_signal() -> Result<c_int, Unavailable> {
     if !*KERNEL_DEFERS_EXPIRY {
-        return Err(io::Error::other("before Linux 5.10 its signal could interrupt a system call"));
+        return Err(Unavailable::Because(
+            "before Linux 5.10 its signal could interrupt a system call",
+        ));
     }
     let claimed = SIGNAL.load(Ordering::Relaxed);
     if claimed != 0 && handler_of(claimed) == our_handler() {
@@ -146,7 +156,7 @@ fn claim_signal() -> io::Result<c_int> {
     let mut candidates = (libc::SIGRTMIN()..libc::SIGRTMAX() - 4).rev();
     let free =
         candidates.find(|&signal| [libc::SIG_DFL, our_handler()].contains(&handler_of(signal)));
-    let signal = free.ok_or_else(|| io::Error::other("every real-time signal is in use"))?;
+    let signal = free.ok_or(Unavailable::Because("every real-time signal is in use"))?;
     // SAFETY: all zeroes is a valid `sigaction`, and the handler is safe in a signal.
     check(unsafe {
         let mut action: libc::sigaction = mem::zeroed();
@@ -168,12 +178,13 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
         }
         ((*info).si_value().sival_ptr.addr(), &*context.cast::<libc::ucontext_t>())
     };
-    let Some(slot) = SLOTS.get(index).and_then(OnceLock::get) else { return };
+    let Some(slot) = SLOTS.get().and_then(|slots| slots.get(index)) else { return };
     // SAFETY: `errno` is the calling thread's own.
     let errno = unsafe { *libc::__errno_location() };
     slot.write(Tid::current().0 as u32, |copied| {
         (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
-        copied.length = memory::read(copied.registers.sp, &mut copied.stack);
+        let memory = copied.memory.as_deref().unwrap_or(&Memory::Unreadable);
+        copied.length = memory.read(copied.registers.sp, copied.stack);
     });
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
@@ -183,6 +194,10 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
 mod tests {
     use super::*;
 
+    fn own_timer() -> CpuTimer {
+        CpuTimer::new(Tid::current(), 0, Memory::open(|| true).into()).unwrap()
+    }
+
     /// Computes until the timer has a snapshot for `read`.
     fn sample<R>(timer: &CpuTimer, mut read: impl FnMut(Snapshot<'_>) -> R) -> R {
         assert!(timer.arm());
@@ -191,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_holds_the_stack_of_its_moment() {
-        let (timer, before) = (CpuTimer::new(Tid::current(), 0).unwrap(), Stamp::now());
+        let (timer, before) = (own_timer(), Stamp::now());
         let marker = std::hint::black_box(*b"on the stack");
         sample(&timer, |snapshot| {
             assert!((before..=Stamp::now()).contains(&snapshot.at));
@@ -202,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_reader_that_panics_leaves_the_slot_usable() {
-        let timer = CpuTimer::new(Tid::current(), 0).unwrap();
+        let timer = own_timer();
         let fail = || sample(&timer, |_| panic!("as planned"));
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(fail)).is_err());
         assert!(sample(&timer, |snapshot| !snapshot.stack.is_empty()));

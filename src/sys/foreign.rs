@@ -3,6 +3,7 @@
 
 use std::io;
 
+use rustix::fs::{AtFlags, FileType, StatxFlags};
 use socket2::{SockAddr, SockAddrStorage};
 
 use super::check;
@@ -36,10 +37,12 @@ pub fn parse_address(bytes: &[u8]) -> Option<SockAddr> {
     })
 }
 
-/// Whether `fd` is a pipe. Unlike `fstat`, this never waits for a file system.
+/// Whether `fd` is a pipe. This waits neither for a file system, as `fstat` may, nor for the pipe's
+/// lock, which `F_GETPIPE_SZ` takes and a blocked `splice` holds.
 pub fn is_pipe(fd: i32) -> bool {
-    // SAFETY: the request takes no argument and changes nothing.
-    unsafe { libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0 }
+    let path = format!("/proc/self/fd/{fd}");
+    rustix::fs::statx(rustix::fs::CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)
+        .is_ok_and(|it| FileType::from_raw_mode(it.stx_mode.into()) == FileType::Fifo)
 }
 
 /// Standard error without std's lock, which a stalled handler may hold.

@@ -1,32 +1,45 @@
-//! Reading this process's memory without any risk of a fault, and mapping files.
+//! Reading this process's memory without any risk of a fault.
 
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
-
-use memmap2::{Mmap, MmapOptions};
 
 use super::thread::Tid;
 
-/// This is opened only where a sandbox refuses `process_vm_readv`.
-static MEMORY_FILE: OnceLock<File> = OnceLock::new();
-
-/// Chooses how to read, while the process still has its privileges. Returns whether any way works.
-pub fn prepare() -> bool {
-    static KNOWN: u8 = 1;
-    let works = || read((&raw const KNOWN).addr() as u64, &mut [0]) == 1;
-    works()
-        || (File::open("/proc/self/mem").is_ok_and(|file| MEMORY_FILE.set(file).is_ok()) && works())
+/// A way to read memory.
+#[derive(Debug)]
+pub enum Memory {
+    /// This comes first, since it needs no unusual call. The signal handler reads on a watched
+    /// thread, which may come under a seccomp filter of its own at any time.
+    File(File),
+    /// `process_vm_readv`, for a process that has dropped its privileges and cannot open the file.
+    Call,
+    Unreadable,
 }
 
-/// Copies from `address` up to the first page that cannot be read, and returns how many bytes
-/// that was. Safe in a signal handler, though it may change `errno`.
-pub fn read(address: u64, into: &mut [u8]) -> usize {
-    if let Some(file) = MEMORY_FILE.get() {
-        return file.read_at(into, address).unwrap_or(0);
+impl Memory {
+    pub fn open(is_call_safe: impl FnOnce() -> bool) -> Self {
+        let file = File::open("/proc/thread-self/mem").ok().map(Self::File).filter(Self::works);
+        file.unwrap_or_else(|| if is_call_safe() { Self::Call } else { Self::Unreadable })
     }
+
+    pub fn works(&self) -> bool {
+        static KNOWN: u8 = 1;
+        self.read((&raw const KNOWN).addr() as u64, &mut [0]) == 1
+    }
+
+    /// Copies from `address` up to the first page that cannot be read, and returns how many bytes
+    /// that was. Safe in a signal handler, though it may change `errno`.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        match self {
+            Self::File(file) => file.read_at(into, address).unwrap_or(0),
+            Self::Call => read_by_call(address, into),
+            Self::Unreadable => 0,
+        }
+    }
+}
+
+fn read_by_call(address: u64, into: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
     // SAFETY: the kernel writes only to `into`, and checks the other range itself. The thread's id
@@ -65,41 +78,6 @@ pub fn executable_bytes(range: Range<u64>) -> Option<&'static [u8]> {
     headers.iter().any(holds).then(bytes)
 }
 
-/// A binary's file, in memory for as long as it takes to look up a few addresses.
-#[derive(Debug)]
-pub struct MappedFile {
-    bytes: Mmap,
-    is_copy: bool,
-}
-
-impl MappedFile {
-    /// Only for a file that is not rewritten meanwhile: reading past a new end raises `SIGBUS`.
-    pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the kernel refuses writes to a running executable. A loaded library that is
-        // rewritten in place breaks the process whether or not it is mapped again here.
-        Ok(Self { bytes: unsafe { Mmap::map(file) }?, is_copy: false })
-    }
-
-    /// The first `length` bytes of any file, in pages that go back to the kernel with this.
-    pub fn copy_of(file: &File, length: usize) -> io::Result<Self> {
-        let mut bytes = MmapOptions::new().len(length).populate().map_anon()?;
-        file.read_exact_at(&mut bytes, 0)?;
-        Ok(Self { bytes: bytes.make_read_only()?, is_copy: true })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// Takes the pages read so far out of the process's resident set. They are read again at need.
-    pub fn release(&self) {
-        if !self.is_copy {
-            // SAFETY: the mapping is shared and read-only, so its contents do not change.
-            let _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,14 +85,15 @@ mod tests {
     /// The manual says that a range is read whole or not at all. The kernel goes page by page.
     #[test]
     fn a_read_stops_at_the_first_page_that_cannot_be_read() {
-        let mut pages = memmap2::MmapMut::map_anon(8192).unwrap();
-        pages.fill(7);
-        let second = pages[4096..].as_mut_ptr();
-        // SAFETY: the page is ours, and is not touched again.
-        assert_eq!(unsafe { libc::mprotect(second.cast(), 4096, libc::PROT_NONE) }, 0);
-        let mut bytes = [0; 100];
-        assert_eq!((read(second.addr() as u64 - 10, &mut bytes), &bytes[..10]), (10, &[7; 10][..]));
-        assert_eq!(read(0, &mut bytes), 0);
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&[7; 4096], 0).unwrap();
+        // SAFETY: the second page lies past the file's end, and is never touched.
+        let pages = unsafe { memmap2::MmapOptions::new().len(8192).map(&file) }.unwrap();
+        for memory in [Memory::open(|| false), Memory::Call] {
+            let (second, mut bytes) = (pages.as_ptr().addr() as u64 + 4096, [0; 100]);
+            assert_eq!((memory.read(second - 10, &mut bytes), &bytes[..10]), (10, &[7; 10][..]));
+            assert_eq!(memory.read(0, &mut bytes), 0);
+        }
     }
 
     #[test]

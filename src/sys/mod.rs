@@ -17,6 +17,7 @@ pub mod epoll;
 pub mod foreign;
 #[cfg(feature = "runtime")]
 pub mod future_cell;
+pub mod io_uring;
 mod lines;
 pub mod mapped_file;
 pub mod memory;
@@ -26,6 +27,7 @@ pub mod procfs;
 pub mod read_buffers;
 #[cfg(feature = "runtime")]
 mod recycle;
+pub mod seccomp;
 #[cfg(feature = "channel")]
 pub mod send_queue;
 mod signal_mask;
@@ -45,6 +47,13 @@ use std::time::Duration;
 /// Turns a call's negative result into the error in `errno`.
 fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn kernel_is_at_least(major: u32, minor: u32) -> bool {
+    let name = rustix::system::uname();
+    let parts = name.release().to_str().unwrap_or("").split(|c: char| !c.is_ascii_digit());
+    let mut parts = parts.map(|part| part.parse().unwrap_or(0));
+    (parts.next(), parts.next()) >= (Some(major), Some(minor))
 }
 
 /// A timer setting that fires once, after `delay`. Zero disarms the timer.

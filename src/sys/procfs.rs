@@ -75,10 +75,12 @@ pub struct Totals {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     pub runnable: bool,
+    /// Whether it is in a wait that no signal ends, as for a page or for a lock in the kernel.
+    pub is_uninterruptible: bool,
     /// Bit `n - 1` is set while signal `n` is blocked.
     pub blocked_signals: u64,
-    /// Whether a seccomp filter is in force. The kernel does not say which calls it allows.
-    pub filtered: bool,
+    /// How many seccomp filters are in force. Before Linux 5.9, any number reads as one.
+    pub seccomp_filters: u32,
     pub voluntary_switches: u64,
     pub involuntary_switches: u64,
 }
@@ -171,7 +173,7 @@ impl Drop for ThreadFiles {
 /// Whether the calling thread is known to be free of any seccomp filter. systemd's filters kill the
 /// process for a call that they do not list, so an unusual call is made only if this holds.
 pub fn is_unfiltered() -> bool {
-    ThreadFiles::on_demand(Tid::current()).status().is_ok_and(|status| !status.filtered)
+    ThreadFiles::on_demand(Tid::current()).status().is_ok_and(|status| status.seccomp_filters == 0)
 }
 
 /// Every thread of the process.
@@ -212,8 +214,12 @@ impl Status {
     pub fn with_line(mut self, line: &str) -> Option<Self> {
         let (key, value) = line.split_once(":\t").unwrap_or_default();
         match key {
-            "State" => self.runnable = value.starts_with('R'),
-            "Seccomp" => self.filtered = value != "0",
+            "State" => {
+                (self.runnable, self.is_uninterruptible) =
+                    (value.starts_with('R'), value.starts_with('D'))
+            }
+            "Seccomp" => self.seccomp_filters = (value != "0").into(),
+            "Seccomp_filters" => self.seccomp_filters = value.parse().ok()?,
             "SigBlk" => self.blocked_signals = u64::from_str_radix(value, 16).ok()?,
             "voluntary_ctxt_switches" => self.voluntary_switches = value.parse().ok()?,
             "nonvoluntary_ctxt_switches" => self.involuntary_switches = value.parse().ok()?,
@@ -257,6 +263,6 @@ mod tests {
         let (mut file, groups) = (tempfile::tempfile().unwrap(), "1234567890 ".repeat(5_000));
         write!(file, "Name:\ta\nGroups:\t{groups}\nSigBlk:\t0400\nSeccomp:\t2\n").unwrap();
         let status = read_status(&file).unwrap();
-        assert_eq!((status.filtered, status.blocked_signals), (true, 0x400));
+        assert_eq!((status.seccomp_filters, status.blocked_signals), (1, 0x400));
     }
 }

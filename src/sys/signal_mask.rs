@@ -1,6 +1,6 @@
 //! Which signals a thread blocks.
 
-use super::memory;
+use super::memory::Memory;
 use super::procfs::{self, ThreadFiles};
 use super::thread::Tid;
 
@@ -77,7 +77,7 @@ fn blocked_by(thread: Tid) -> Option<u64> {
         let mut set = [0; 8];
         if let Some(call) = call.filter(|call| i64::from(call.number) == libc::SYS_rt_sigtimedwait)
         {
-            memory::read(call.args[0], &mut set);
+            Memory::open(procfs::is_unfiltered).read(call.args[0], &mut set);
         }
         u64::from_ne_bytes(set)
     };

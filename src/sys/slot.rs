@@ -46,6 +46,15 @@ impl<T> Slot<T> {
         self.access(FULL, READING, CLOSED, read)
     }
 
+    /// Closes the slot, discards anything unread, and lets the reader change the value. Fails during
+    /// a write or a read.
+    pub fn reset(&self, change: impl FnOnce(&mut T)) -> bool {
+        let state = self.state.load(Ordering::Relaxed);
+        state != WRITING
+            && state != READING
+            && self.access(state, READING, CLOSED, change).is_some()
+    }
+
     fn access<R>(
         &self,
         before: u64,

@@ -1,5 +1,7 @@
 //! A running thread's registers and stack, as perf and the CPU timer both deliver them.
 
+use std::{fmt, io};
+
 use super::arch::Registers;
 use super::clock::Stamp;
 
@@ -13,4 +15,26 @@ pub struct Snapshot<'a> {
     pub registers: Registers,
     /// From the stack pointer up.
     pub stack: &'a [u8],
+}
+
+/// Why a source gives no snapshots. Unlike an `io::Error` with a message, this is not allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    Because(&'static str),
+    Errno(i32),
+}
+
+impl From<io::Error> for Unavailable {
+    fn from(error: io::Error) -> Self {
+        Self::Errno(error.raw_os_error().unwrap_or(libc::EINVAL))
+    }
+}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Because(reason) => f.write_str(reason),
+            Self::Errno(number) => io::Error::from_raw_os_error(number).fmt(f),
+        }
+    }
 }

@@ -69,7 +69,7 @@ pub fn spawn<T: Send + 'static>(
     // The thread inherits the mask, so no signal slips in before it could set its own.
     let (mask, passed_on) = (SignalMask::ALL.apply(), INHERITANCE.get());
     let thread = std::thread::Builder::new().name(format!("{OUR_PREFIX}{job}")).spawn(move || {
-        let scheduling = own_scheduling();
+        let scheduling = super::procfs::is_unfiltered().then(own_scheduling).flatten();
         let inheritance = passed_on.unwrap_or_else(|| Inheritance {
             mask,
             policy: scheduling.map_or(0, |attr| attr.sched_policy),
@@ -111,9 +111,7 @@ fn set_priority(priority: Priority, current: Option<libc::sched_attr>, inherited
     };
     let _ = rustix::thread::set_current_timer_slack(timer_slack);
     // A process that was given a real-time policy keeps it.
-    if let Some(mut attr) = current.filter(|attr| attr.sched_priority == 0)
-        && super::procfs::is_unfiltered()
-    {
+    if let Some(mut attr) = current.filter(|attr| attr.sched_priority == 0) {
         (attr.sched_policy, attr.sched_runtime) = (policy, slice);
         // SAFETY: `attr` is valid, and states its own size.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };

@@ -51,6 +51,11 @@ pub trait Target: Send + Sync {
     /// What an open descriptor refers to.
     fn descriptor(&self, fd: i32) -> Option<Descriptor>;
 
+    /// A socket's peer and then its own address, as far as it has them. This takes the socket's lock.
+    fn socket_addresses(&self, _fd: i32) -> Vec<SockAddr> {
+        Vec::new()
+    }
+
     /// The child of `thread` whose output goes to the pipe with this link, if there is one. It is
     /// an error if the kernel does not list children.
     fn child_writing_to(&self, thread: Tid, pipe: &str) -> io::Result<Option<i32>>;
@@ -76,6 +81,15 @@ impl dyn Target + '_ {
     pub fn read_array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         (self.read_memory(address, &mut bytes) == N).then_some(bytes)
+    }
+
+    /// Whether the memory at `address` holds these bytes. This allocates nothing.
+    pub fn holds(&self, address: u64, bytes: &[u8]) -> bool {
+        let mut buffer = [0; 8192];
+        bytes.chunks(buffer.len()).zip((address..).step_by(buffer.len())).all(|(expected, at)| {
+            let count = self.read_memory(at, &mut buffer[..expected.len()]);
+            buffer[..count] == *expected
+        })
     }
 
     /// As much of the range as can be read.
@@ -111,6 +125,9 @@ pub trait Thread: Send + Sync {
 
 /// Takes snapshots of one thread while that thread is running.
 pub trait Profiler {
+    /// Takes now, and keeps, what a request would otherwise need in the middle of a stall.
+    fn prepare(&mut self) {}
+
     /// Asks for a snapshot about once in each `period` of CPU time. `cpu` is the thread's CPU time
     /// now, and `blocked_signals` is its signal mask.
     fn request(&mut self, period: Duration, cpu: Duration, blocked_signals: u64);
@@ -120,6 +137,9 @@ pub trait Profiler {
     fn drain(&mut self, read: &mut dyn FnMut(Snapshot<'_>, Option<Duration>)) -> u64;
 
     fn stop(&mut self);
+
+    /// Gives back, after a stop, what requests have taken.
+    fn release(&mut self) {}
 
     /// Why a running thread may have given no snapshot.
     fn why_silent(&self) -> String;
@@ -131,6 +151,4 @@ pub struct Descriptor {
     /// Its link in `/proc/PID/fd`: a path, or a kind and a number, as in `socket:[7]`.
     pub link: String,
     pub is_pipe: bool,
-    /// A socket's peer and then its own address, as far as it has them.
-    pub addresses: Vec<SockAddr>,
 }

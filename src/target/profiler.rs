@@ -1,22 +1,31 @@
 //! Snapshots of one of this process's running threads, from perf or from a CPU timer.
+//!
+//! Mapping perf's ring needs the address space's lock, which a handler holds while it frees or maps
+//! much memory, and a thread that waits for that lock holds up all others. So a loop's ring is
+//! mapped ahead. Any other thread gets one only once the timer has shown it in user mode. Nothing
+//! is allocated on the way to arming either source.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::sources::Ring;
 use super::{Profiler, Sources};
 use crate::sys::cpu_timer::CpuTimer;
-use crate::sys::perf::PerfEvent;
-use crate::sys::snapshot::Snapshot;
+use crate::sys::snapshot::{Snapshot, Unavailable};
 use crate::sys::thread::Tid;
 
-/// The perf event and the timer of one thread. Neither exists until it is needed.
+/// Before the timer is armed, this many descriptors are searched for an io_uring. In a long stall
+/// the search goes on at this interval.
+const SEARCHED_DESCRIPTORS: usize = 128;
+const SEARCH_GAP: Duration = Duration::from_millis(20);
+
+/// The perf event and the timer of one thread.
 pub struct LocalProfiler {
     tid: Tid,
     sources: Arc<Sources>,
     /// This stays open after a stop, since stalls tend to come in runs.
-    perf: Option<PerfEvent>,
+    perf: Option<Ring>,
     session: ProfilerSession,
 }
 
@@ -29,9 +38,12 @@ struct ProfilerSession {
     last_snapshot_cpu: Duration,
     timer: Option<CpuTimer>,
     is_timer_armed: bool,
+    /// Whether the timer has fired since the last request, which it does only in user mode.
+    was_in_user_mode: bool,
+    last_search: Option<Instant>,
     /// Why each source could not be used.
-    perf_error: Option<String>,
-    timer_error: Option<String>,
+    perf_error: Option<Unavailable>,
+    timer_error: Option<Unavailable>,
 }
 
 impl LocalProfiler {
@@ -39,49 +51,68 @@ impl LocalProfiler {
         Self { tid, sources, perf: None, session: ProfilerSession::default() }
     }
 
-    fn start_perf(&mut self, period: Duration) -> io::Result<()> {
-        let open = || self.sources.may_use_perf().and_then(|()| PerfEvent::new(self.tid));
-        let event = self.perf.take().map_or_else(open, Ok)?;
-        self.perf.insert(event).start(period)
+    /// Enables the perf event, which is opened if need be, or gives it a much longer period.
+    fn request_perf(&mut self, period: Duration, cpu: Duration) {
+        let session = &mut self.session;
+        if session.perf_error.is_some() || session.period.is_some_and(|it| period < it * 2) {
+            return;
+        }
+        let started = self.sources.check_perf_setting().and_then(|()| {
+            let ring = self.perf.take().map_or_else(|| self.sources.open_ring(self.tid), Ok)?;
+            Ok(self.perf.insert(ring).event.start(period)?)
+        });
+        self.sources.note_perf(&started);
+        if session.period.is_none() {
+            session.last_snapshot_cpu = cpu;
+        }
+        (session.period, session.perf_error) = (started.is_ok().then_some(period), started.err());
     }
 
-    fn arm_timer(&mut self, blocked_signals: u64) {
-        let session = &mut self.session;
-        match session.timer.take().map_or_else(|| CpuTimer::new(self.tid, blocked_signals), Ok) {
+    fn request_timer(&mut self, blocked_signals: u64) {
+        let (session, sources) = (&mut self.session, &self.sources);
+        if session.timer_error.is_some() {
+            return;
+        }
+        if session.last_search.is_none_or(|last| last.elapsed() > SEARCH_GAP) {
+            sources.io_uring.advance(SEARCHED_DESCRIPTORS);
+            session.last_search = Some(Instant::now());
+        }
+        let timer = session.timer.take().filter(|_| !sources.io_uring.is_found());
+        match timer.map_or_else(|| sources.open_timer(self.tid, blocked_signals), Ok) {
             Ok(timer) => {
-                session.is_timer_armed = timer.arm();
+                session.is_timer_armed = session.is_timer_armed || timer.arm();
                 session.timer = session.is_timer_armed.then_some(timer);
             }
-            Err(error) => session.timer_error = Some(error.to_string()),
+            Err(error) => session.timer_error = Some(error),
         }
-        self.sources.timer.store(session.timer_error.is_none(), Ordering::Relaxed);
+        sources.timer.store(session.timer_error.is_none(), Ordering::Relaxed);
     }
 }
 
 impl Profiler for LocalProfiler {
+    fn prepare(&mut self) {
+        self.perf = self.perf.take().or_else(|| self.sources.open_kept_ring(self.tid));
+    }
+
     fn request(&mut self, period: Duration, cpu: Duration, blocked_signals: u64) {
-        let current = self.session.period;
-        if self.session.perf_error.is_none() && current.is_none_or(|it| period >= it * 2) {
-            let error = self.start_perf(period).err().map(|error| error.to_string());
-            self.sources.perf.store(error.is_none(), Ordering::Relaxed);
-            if current.is_none() {
-                self.session.last_snapshot_cpu = cpu;
-            }
-            (self.session.period, self.session.perf_error) =
-                (error.is_none().then_some(period), error);
+        let was_in_user_mode = std::mem::take(&mut self.session.was_in_user_mode);
+        if self.perf.is_some() || was_in_user_mode {
+            self.request_perf(period, cpu);
         }
-        let session = &self.session;
-        let unsampled = cpu.saturating_sub(session.last_snapshot_cpu);
-        let is_perf_silent = session.period.is_none_or(|period| unsampled > period * 3 / 2);
-        if is_perf_silent && !session.is_timer_armed && session.timer_error.is_none() {
-            self.arm_timer(blocked_signals);
+        let unsampled = cpu.saturating_sub(self.session.last_snapshot_cpu);
+        if self.session.period.is_none_or(|period| unsampled > period * 3 / 2) {
+            self.request_timer(blocked_signals);
+        }
+        // With no timer, a wait for the address space's lock is the only way to a stack.
+        if self.session.timer_error.is_some() {
+            self.request_perf(period, cpu);
         }
     }
 
     fn drain(&mut self, read: &mut dyn FnMut(Snapshot<'_>, Option<Duration>)) -> u64 {
         let (session, mut has_sampled, mut lost) = (&mut self.session, false, 0);
         if let (Some(perf), Some(period)) = (&mut self.perf, session.period) {
-            lost = perf.drain(|snapshot| {
+            lost = perf.event.drain(|snapshot| {
                 has_sampled = true;
                 read(snapshot, Some(period));
             });
@@ -91,29 +122,33 @@ impl Profiler for LocalProfiler {
         }
         let timer = session.timer.as_ref();
         if timer.and_then(|timer| timer.take(|snapshot| read(snapshot, None))).is_some() {
-            session.is_timer_armed = false;
+            (session.is_timer_armed, session.was_in_user_mode) = (false, true);
         }
         lost
     }
 
     fn stop(&mut self) {
         if let (Some(perf), Some(_)) = (&mut self.perf, std::mem::take(&mut self.session).period) {
-            perf.stop();
-            perf.drain(|_| ());
+            perf.event.stop();
+            perf.event.drain(|_| ());
         }
     }
 
+    fn release(&mut self) {
+        self.perf.take_if(|ring| !ring.is_kept());
+    }
+
     fn why_silent(&self) -> String {
+        const NOT_FIRED: &str = "the CPU timer has not fired: it waits for a kernel tick, and for a system call to return";
         match (&self.session.perf_error, &self.session.timer_error) {
             (Some(perf), Some(timer)) => {
                 format!("perf is not available ({perf}), nor is the CPU timer ({timer})")
             }
-            (Some(perf), None) => format!(
-                "perf is not available ({perf}), and the CPU timer has not fired: it waits for a kernel tick, and for a system call to return"
-            ),
+            (Some(perf), None) => format!("perf is not available ({perf}), and {NOT_FIRED}"),
             (None, Some(timer)) => format!(
                 "perf does not sample the kernel, and the CPU timer is not available ({timer})"
             ),
+            (None, None) if self.session.period.is_none() => NOT_FIRED.to_owned(),
             (None, None) => "the thread has not run in user mode since sampling began".to_owned(),
         }
     }

@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::SockAddr;
+
 use super::profiler::LocalProfiler;
 use super::{Descriptor, Profiler, Sources, Target, Thread};
 use crate::sys::procfs::{self, Blocked, Schedstat, Status, ThreadFiles, Totals};
@@ -24,7 +26,7 @@ pub struct ThisProcess {
 
 impl Target for ThisProcess {
     fn read_memory(&self, address: u64, into: &mut [u8]) -> usize {
-        memory::read(address, into)
+        self.sources.memory().read(address, into)
     }
 
     fn borrow_memory(&self, range: Range<u64>) -> Option<&'static [u8]> {
@@ -50,10 +52,12 @@ impl Target for ThisProcess {
 
     fn descriptor(&self, fd: i32) -> Option<Descriptor> {
         let link = link_of("self", fd)?;
-        let is_socket = link.starts_with("socket:");
-        let addresses = is_socket.then(|| [foreign::peer_address(fd), foreign::local_address(fd)]);
-        let addresses = addresses.into_iter().flatten().flatten().collect();
-        Some(Descriptor { link, is_pipe: !is_socket && foreign::is_pipe(fd), addresses })
+        let is_pipe = link.starts_with("pipe:") || (link.starts_with('/') && foreign::is_pipe(fd));
+        Some(Descriptor { link, is_pipe })
+    }
+
+    fn socket_addresses(&self, fd: i32) -> Vec<SockAddr> {
+        [foreign::peer_address(fd), foreign::local_address(fd)].into_iter().flatten().collect()
     }
 
     fn child_writing_to(&self, thread: Tid, pipe: &str) -> io::Result<Option<i32>> {

@@ -23,8 +23,9 @@ impl Unwinder {
         stack: &mut StackCopy<'_>,
         frames: &mut Frames,
     ) -> End {
-        let prologue = self.code.target.read_vec(function, arch::PROLOGUE_LENGTH);
-        let least = at.registers.sp.saturating_add(arch::least_frame_size(&prologue));
+        let mut prologue = [0; arch::PROLOGUE_LENGTH];
+        let length = self.code.target.read_memory(function, &mut prologue);
+        let least = at.registers.sp.saturating_add(arch::least_frame_size(&prologue[..length]));
         let (known, mut fallback) = (frames.len(), None);
         // Earlier, deeper calls leave chains that can reach the root too, so a call that is known
         // to lead here comes before one that merely might.

@@ -83,11 +83,17 @@ type Frames = Vec<(CodeAddress, u64)>;
 pub struct Unwinder {
     code: CodeMap,
     cache: arch::UnwindCache,
+    /// Each walk reuses this, since a stalled handler may be contending for the allocator.
+    frames: Frames,
 }
 
 impl Unwinder {
     pub fn new(target: Arc<dyn Target>) -> Self {
-        Self { code: CodeMap::new(target), cache: arch::UnwindCache::new() }
+        Self {
+            code: CodeMap::new(target),
+            cache: arch::UnwindCache::new(),
+            frames: Frames::with_capacity(MAX_FRAMES),
+        }
     }
 
     pub fn target(&self) -> &Arc<dyn Target> {
@@ -105,30 +111,32 @@ impl Unwinder {
         stack: &mut StackCopy<'_>,
         floor: u64,
     ) -> RawStack {
-        let (mut frames, mut end) = self.walk_all(registers, stack);
+        let mut frames = std::mem::take(&mut self.frames);
+        let mut end = self.walk_all(registers, stack, &mut frames);
         if end == End::Lost && self.code.rescan() {
-            (frames, end) = self.walk_all(registers, stack);
+            end = self.walk_all(registers, stack, &mut frames);
         }
         // A switched stack may lie at any address, so being above the floor proves nothing. The
         // handler's frames end only where the walk crosses the floor.
         let crossing = frames.windows(2).position(|pair| pair[0].1 <= floor && floor < pair[1].1);
-        RawStack {
-            handler_depth: crossing.unwrap_or(frames.len()),
-            addresses: frames.into_iter().map(|frame| frame.0).collect(),
-            truncated: end != End::Root,
-        }
+        let handler_depth = crossing.unwrap_or(frames.len());
+        let addresses = frames.drain(..).map(|frame| frame.0).collect();
+        self.frames = frames;
+        RawStack { addresses, handler_depth, truncated: end != End::Root }
     }
 
-    fn walk_all(&mut self, registers: Registers, stack: &mut StackCopy<'_>) -> (Frames, End) {
+    fn walk_all(
+        &mut self,
+        registers: Registers,
+        stack: &mut StackCopy<'_>,
+        frames: &mut Frames,
+    ) -> End {
         self.code.begin_walk();
-        let mut frames = Frames::new();
-        let end = match self.walk(Position { registers, returning: false }, stack, &mut frames) {
-            End::NeedsFramePointer { at, function } => {
-                self.recover(at, function, stack, &mut frames)
-            }
+        frames.clear();
+        match self.walk(Position { registers, returning: false }, stack, frames) {
+            End::NeedsFramePointer { at, function } => self.recover(at, function, stack, frames),
             end => end,
-        };
-        (frames, end)
+        }
     }
 
     fn walk(&mut self, mut at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {

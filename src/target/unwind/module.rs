@@ -113,7 +113,7 @@ impl Module {
 
     /// False once it is unloaded, even if another library has taken its place.
     pub fn is_loaded(&self, target: &dyn Target) -> bool {
-        self.is_executable || target.read_vec(self.base, self.head.len()) == self.head
+        self.is_executable || target.holds(self.base, &self.head)
     }
 
     fn bytes(&self, target: &dyn Target, range: Range<u64>) -> (u64, Bytes) {

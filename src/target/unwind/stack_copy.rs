@@ -1,7 +1,5 @@
 //! The stack memory that a walk reads.
 
-use std::borrow::Cow;
-
 use crate::target::Target;
 
 /// One read of this size holds most blocked threads' stacks.
@@ -9,7 +7,7 @@ const CHUNK: usize = 24 << 10;
 
 pub struct StackCopy<'a> {
     start: u64,
-    bytes: Cow<'a, [u8]>,
+    bytes: &'a [u8],
     /// Where more of the stack can be read, if the thread is blocked.
     target: Option<&'a dyn Target>,
     /// The last chunk that was read from beyond the copy, and its address.
@@ -17,23 +15,25 @@ pub struct StackCopy<'a> {
 }
 
 impl<'a> StackCopy<'a> {
+    /// Room for the first copy of a blocked thread's stack.
+    pub fn buffer() -> [u8; CHUNK] {
+        [0; CHUNK]
+    }
+
     /// A copy that was made while the thread ran, and is all there is.
     pub fn fixed(start: u64, bytes: &'a [u8]) -> Self {
-        Self { start, bytes: bytes.into(), target: None, further: Default::default() }
+        Self { start, bytes, target: None, further: Default::default() }
     }
 
     /// Copies the top of a blocked thread's stack now, and more of it if the walk goes there.
-    pub fn of_blocked(target: &'a dyn Target, sp: u64) -> Self {
-        Self {
-            bytes: target.read_vec(sp, CHUNK).into(),
-            target: Some(target),
-            ..Self::fixed(sp, &[])
-        }
+    pub fn of_blocked(target: &'a dyn Target, sp: u64, buffer: &'a mut [u8]) -> Self {
+        let length = target.read_memory(sp, buffer);
+        Self { target: Some(target), ..Self::fixed(sp, &buffer[..length]) }
     }
 
     /// Whether the thread's stack still reads as the copy does.
     pub fn is_current(&self) -> bool {
-        self.target.is_some_and(|it| it.read_vec(self.start, self.bytes.len()) == *self.bytes)
+        self.target.is_some_and(|it| it.holds(self.start, self.bytes))
     }
 
     /// Whether memory was read after the first copy, when the thread may have moved.
@@ -51,7 +51,7 @@ impl<'a> StackCopy<'a> {
                 *bytes.get(address.checked_sub(start)? as usize..)?.first_chunk()?,
             ))
         };
-        within(self.start, &self.bytes).or_else(|| {
+        within(self.start, self.bytes).or_else(|| {
             let target = self.target.filter(|_| address > self.start && (address as i64) > 0)?;
             let further = &mut self.further;
             within(further.0, &further.1).or_else(|| {

@@ -1,4 +1,7 @@
 //! The stack of a thread that is blocked.
+//!
+//! The thread may hold the allocator's lock. So its position and its stack are copied, and found to
+//! be of one moment, before anything is allocated. They stay true however long that then takes.
 
 use std::io;
 
@@ -28,33 +31,36 @@ pub fn sample_blocked(
     previous: Option<&BlockedSample>,
 ) -> io::Result<Option<BlockedSample>> {
     let switches = || thread.schedstat().ok().map(|stat| stat.switches);
-    let (target, mut without_stack) = (unwinder.target().clone(), None);
+    let (target, mut buffer, mut last_seen) =
+        (unwinder.target().clone(), StackCopy::buffer(), None);
+    let at_same_place =
+        |now: &Blocked| previous.filter(|it| (it.position.sp, it.position.pc) == (now.sp, now.pc));
+    let wait_at = |position: &Blocked| match at_same_place(position) {
+        // After a stop, the kernel resumes a sleep as `restart_syscall`, which hides the call.
+        Some(previous) if Wait::is_restart(position) => previous.wait.clone(),
+        _ => Wait::of(&*target, thread, position),
+    };
     for _ in 0..MAX_TRIES {
         let before = switches();
         let Some(position) = thread.blocked()? else { continue };
         let is_there = || thread.blocked().is_ok_and(|now| now == Some(position));
         let is_still = || is_there() && switches() == before;
-        let same_position =
-            previous.filter(|it| (it.position.sp, it.position.pc) == (position.sp, position.pc));
+        if Wait::is_io_uring(&position) {
+            target.sources().io_uring.note_found();
+        }
         // A stack that was cut short is tried again, since its library may be known by now.
-        if let Some(previous) = same_position
+        if let Some(previous) = at_same_place(&position)
             .filter(|it| before.is_some() && it.switches == before && !it.stack.truncated)
         {
             return Ok(Some(previous.clone()));
         }
-        let mut copy = StackCopy::of_blocked(&*target, position.sp);
+        let mut copy = StackCopy::of_blocked(&*target, position.sp, &mut buffer);
         // One call may sleep many times over, and then the stack itself shows that it has not moved.
-        let copied_still = is_there() && (switches() == before || copy.is_current());
-        let wait = match same_position {
-            // After a stop, the kernel resumes a sleep as `restart_syscall`, which hides the call.
-            Some(previous) if Wait::is_restart(&position) => previous.wait.clone(),
-            _ => Wait::of(&*target, thread.tid(), &position),
-        };
-        if !copied_still {
-            without_stack =
-                Some(BlockedSample { wait, stack: RawStack::default(), position, switches: None });
+        if !(is_there() && (switches() == before || copy.is_current())) {
+            last_seen = Some(position);
             continue;
         }
+        let wait = wait_at(&position);
         let registers = Registers { pc: position.pc, sp: position.sp, fp: 0 };
         let mut stack = unwinder.unwind(registers, &mut copy, floor);
         if copy.read_further() && !is_still() {
@@ -63,7 +69,12 @@ pub fn sample_blocked(
         }
         return Ok(Some(BlockedSample { wait, stack, position, switches: before }));
     }
-    Ok(without_stack)
+    Ok(last_seen.map(|position| BlockedSample {
+        wait: wait_at(&position),
+        stack: RawStack::default(),
+        position,
+        switches: None,
+    }))
 }
 
 /// Explains to the user why a blocked thread has no stack.

@@ -22,7 +22,7 @@ use blocked::{BlockedSample, sample_blocked};
 
 /// If reading a thread's totals takes longer than this, they are not of one moment.
 const MAX_READING_TIME: Duration = Duration::from_micros(400);
-/// A profiler and its buffers are released after this long without use.
+/// What a profiler took for a stall is released after this long without use.
 const KEEP_PROFILER: Duration = Duration::from_secs(2);
 
 /// A thread's running totals at one moment.
@@ -74,8 +74,9 @@ pub struct Sampler {
     pub thread: Arc<dyn Thread>,
     pub last_reading: Reading,
     blocked_signals: u64,
-    /// The profiler, and when it was last asked for samples.
-    profiler: Option<(Box<dyn Profiler>, Stamp)>,
+    profiler: Option<Box<dyn Profiler>>,
+    /// When the profiler was last asked for samples, unless it has been released since.
+    last_profiled: Option<Stamp>,
     is_profiling: bool,
     last_blocked: Option<BlockedSample>,
 }
@@ -88,6 +89,7 @@ impl Sampler {
             last_reading,
             blocked_signals: 0,
             profiler,
+            last_profiled: None,
             is_profiling: false,
             last_blocked,
         }
@@ -131,6 +133,15 @@ impl Sampler {
         self.last_reading
     }
 
+    /// Gets ready to profile a loop, so that doing so needs nothing that its handler may hold.
+    pub fn prepare(&mut self, target: &dyn Target) {
+        self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid())).prepare();
+    }
+
+    pub fn is_blocked_while_profiled(&self) -> bool {
+        self.is_profiling && self.thread.blocked().is_ok_and(|position| position.is_some())
+    }
+
     /// Unwinds what the profiler has taken into `stacks`, and returns how many samples it lost.
     pub fn collect_running(
         &mut self,
@@ -138,7 +149,7 @@ impl Sampler {
         floor: u64,
         stacks: &mut Stacks,
     ) -> u64 {
-        let Some((profiler, _)) = self.profiler.as_mut().filter(|_| self.is_profiling) else {
+        let Some(profiler) = self.profiler.as_mut().filter(|_| self.is_profiling) else {
             return 0;
         };
         let lost = profiler.drain(&mut |snapshot, period| {
@@ -164,27 +175,30 @@ impl Sampler {
     /// Asks for a running stack about every `period`. The last reading must have had a status.
     pub fn profile(&mut self, target: &dyn Target, period: Duration) {
         let Reading { at, cpu, .. } = self.last_reading;
-        let new = || (target.profiler(self.thread.tid()), at);
-        let (profiler, last_used) = self.profiler.get_or_insert_with(new);
+        let profiler = self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid()));
         profiler.request(period, cpu, self.blocked_signals);
-        (*last_used, self.is_profiling) = (at, true);
+        (self.last_profiled, self.is_profiling) = (Some(at), true);
     }
 
     /// Stops the profiler, and forgets the last stack. Call it when a dispatch ends.
     pub fn stop(&mut self) {
         (self.last_blocked, self.is_profiling) = (None, false);
-        if let Some((profiler, _)) = &mut self.profiler {
+        if let Some(profiler) = &mut self.profiler {
             profiler.stop();
         }
     }
 
     /// Releases a stopped profiler, if it will have been unused for long by `time`.
     pub fn release_profiler_by(&mut self, time: Stamp) {
-        self.profiler
-            .take_if(|(_, used)| !self.is_profiling && time - *used > KEEP_PROFILER.into());
+        let is_unused =
+            |used: &mut Stamp| !self.is_profiling && time - *used > KEEP_PROFILER.into();
+        if self.last_profiled.take_if(is_unused).is_some() {
+            self.profiler.iter_mut().for_each(|profiler| profiler.release());
+        }
     }
 
+    /// Whether a profiler is still to be released.
     pub fn has_profiler(&self) -> bool {
-        self.profiler.is_some()
+        self.last_profiled.is_some()
     }
 }

@@ -6,8 +6,7 @@ use syscalls::Sysno;
 use crate::record::Cause;
 use crate::sys::foreign;
 use crate::sys::procfs::{Blocked, Syscall};
-use crate::sys::thread::Tid;
-use crate::target::{Descriptor, Target};
+use crate::target::{Descriptor, Target, Thread};
 
 /// Longer paths are cut.
 const MAX_PATH: usize = 512;
@@ -26,7 +25,7 @@ pub struct Wait {
 type Found = (Cause, Option<String>);
 
 impl Wait {
-    pub fn of(target: &dyn Target, thread: Tid, blocked: &Blocked) -> Self {
+    pub fn of(target: &dyn Target, thread: &dyn Thread, blocked: &Blocked) -> Self {
         let Some(Syscall { number, args }) = blocked.call else {
             return Self { cause: Cause::Memory, ..Self::default() };
         };
@@ -36,13 +35,17 @@ impl Wait {
         Self { cause, syscall: Some(name), resource }
     }
 
+    pub fn is_io_uring(blocked: &Blocked) -> bool {
+        blocked.call.is_some_and(|call| call.number == Sysno::io_uring_enter as u32)
+    }
+
     pub fn is_restart(blocked: &Blocked) -> bool {
         blocked.call.is_some_and(|call| call.number == Sysno::restart_syscall as u32)
     }
 }
 
 /// Calls are matched by name, since the numbers differ from one CPU to another.
-fn classify(target: &dyn Target, thread: Tid, call: &str, args: [u64; 6]) -> Found {
+fn classify(target: &dyn Target, thread: &dyn Thread, call: &str, args: [u64; 6]) -> Found {
     let fd = args[0] as i32;
     match call {
         "nanosleep" | "clock_nanosleep" | "pause" => (Cause::Sleep, None),
@@ -64,7 +67,9 @@ fn classify(target: &dyn Target, thread: Tid, call: &str, args: [u64; 6]) -> Fou
         | "sendmmsg" | "accept" | "accept4" | "shutdown" | "fsync" | "fdatasync" | "syncfs"
         | "sync_file_range" | "flock" | "fcntl" | "ioctl" | "fallocate" | "ftruncate" | "fstat"
         | "fstatfs" | "fchmod" | "fchown" | "getdents" | "getdents64" | "copy_file_range"
-        | "lseek" | "readahead" | "fadvise64" | "fgetxattr" | "fsetxattr" => descriptor(target, fd),
+        | "lseek" | "readahead" | "fadvise64" | "fgetxattr" | "fsetxattr" => {
+            descriptor(target, thread, fd)
+        }
         // The descriptor's number is already free and may have been reused, so it is not looked up.
         "close" => (Cause::File, None),
         "open" | "creat" | "stat" | "lstat" | "statfs" | "access" | "mkdir" | "rmdir"
@@ -82,12 +87,12 @@ fn classify(target: &dyn Target, thread: Tid, call: &str, args: [u64; 6]) -> Fou
 }
 
 /// A wait on several descriptors is named by the first. Each comes with whether it is to be read.
-fn polled(target: &dyn Target, thread: Tid, set: &[(i32, bool)]) -> Found {
+fn polled(target: &dyn Target, thread: &dyn Thread, set: &[(i32, bool)]) -> Found {
     let Some(&(first, reading)) = set.first() else { return (Cause::Sleep, None) };
-    match descriptor(target, first) {
+    match descriptor(target, thread, first) {
         (Cause::Pipe, Some(pipe)) if reading && pipe.starts_with("pipe:") => {
             let is_pipe = |fd| target.descriptor(fd).is_some_and(|it| it.is_pipe);
-            match target.child_writing_to(thread, &pipe) {
+            match target.child_writing_to(thread.tid(), &pipe) {
                 Ok(Some(pid)) => (Cause::Process, child(target, pid)),
                 // This kernel does not list children. Two pipes at once are a child's output.
                 Err(_) if set.len() == 2 && is_pipe(set[1].0) => (Cause::Process, Some(pipe)),
@@ -117,14 +122,18 @@ fn select_set(target: &dyn Target, args: [u64; 6]) -> Vec<(i32, bool)> {
     [(args[1], true), (args[2], false)].into_iter().flat_map(members).take(MAX_POLLED).collect()
 }
 
-fn descriptor(target: &dyn Target, fd: i32) -> Found {
-    let Some(Descriptor { link, is_pipe, addresses }) = target.descriptor(fd) else {
+fn descriptor(target: &dyn Target, thread: &dyn Thread, fd: i32) -> Found {
+    let Some(Descriptor { link, is_pipe }) = target.descriptor(fd) else {
         return (Cause::Wait, None);
     };
     let link = shortened(link);
     let is_terminal =
         ["/dev/pts/", "/dev/tty", "/dev/console"].iter().any(|prefix| link.starts_with(prefix));
     if link.starts_with("socket:") {
+        // A thread that waits for its peer has let go of the socket's lock. One that waits for a
+        // page to send still holds it, and asking for the addresses would wait as long.
+        let may_hold_lock = thread.status().is_ok_and(|status| status.is_uninterruptible);
+        let addresses = if may_hold_lock { Vec::new() } else { target.socket_addresses(fd) };
         (Cause::Network, addresses.into_iter().find_map(address_text).or(Some(link)))
     } else if is_terminal || is_pipe {
         let standard = ["stdin", "stdout", "stderr"].get(fd as usize);
@@ -169,6 +178,7 @@ fn child(target: &dyn Target, pid: i32) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::thread::Tid;
     use crate::target::ThisProcess;
 
     #[test]
@@ -179,7 +189,8 @@ mod tests {
         // C programs give the length of the whole structure, of the string, or of its letters.
         for length in [size_of::<libc::sockaddr_un>(), 10, 9] {
             let args = [0, address.as_ptr().expose_provenance() as u64, length as u64, 0, 0, 0];
-            let (_, path) = classify(&ThisProcess::default(), Tid::current(), "connect", args);
+            let target = ThisProcess::default();
+            let (_, path) = classify(&target, &*target.thread(Tid::current()), "connect", args);
             assert_eq!(path.unwrap(), "/run/db", "{length}");
         }
     }

@@ -120,17 +120,27 @@ impl Monitor {
         // Loop 0 can turn out to run on another thread than the one that built it.
         self.sampler.take_if(|sampler| sampler.thread.tid() != binding.thread.tid());
         let sampler = self.sampler.get_or_insert_with(|| {
-            let sampler = Sampler::new(binding.thread);
+            let mut sampler = Sampler::new(binding.thread);
+            if self.detector.identity().role.loop_number().is_some() {
+                sampler.prepare(&*tools.watch.target);
+            }
             self.tracker.change_thread(sampler.first_reading(absence));
             sampler
         });
         let (unwinder, floor) = (&mut tools.unwinder, binding.stack_floor);
-        tools.watch.count_dropped(sampler.collect_running(unwinder, floor, &mut stacks));
+        // Unwinding allocates, and a handler that has just blocked may hold the allocator's lock.
+        let is_blocked_first = plan.overdue.is_some() && sampler.is_blocked_while_profiled();
+        if !is_blocked_first {
+            tools.watch.count_dropped(sampler.collect_running(unwinder, floor, &mut stacks));
+        }
         let reading @ Reading { status, .. } =
             sampler.read(&*self.detector, plan.with_status, &mut tools.pauses);
         self.tracker.add_reading(reading);
         if plan.overdue.is_some() && status.is_some_and(|status| status.is_blocked) {
             sampler.collect_blocked(unwinder, floor, &mut stacks);
+        }
+        if is_blocked_first {
+            tools.watch.count_dropped(sampler.collect_running(unwinder, floor, &mut stacks));
         }
         if let Some(blocked) = &stacks.blocked {
             tools.watch.target.sources().blocked.store(blocked.is_ok(), Ordering::Relaxed);
