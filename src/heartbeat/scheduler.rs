@@ -35,6 +35,22 @@ pub trait Scheduler: Send + Sync {
     /// Asks whichever threads do the scheduler's work now to register. It must not wait.
     fn discover_workers(&self);
 
+    /// Whether the thread is the application's own, which leaves the scheduler without a sign.
+    fn borrows_thread(&self) -> bool {
+        false
+    }
+
+    /// A moment by which the scheduler had begun to drop its tasks, if it has.
+    fn shutdown_began(&self) -> Option<Stamp> {
+        None
+    }
+
+    /// Whether the scheduler has given a borrowed thread back for good. Its heartbeat is retired a
+    /// moment later.
+    fn has_shut_down(&self) -> bool {
+        false
+    }
+
     /// Tells from a stack, innermost frame first, whether the thread was working for the scheduler.
     fn locate(&self, frames: &[FrameName<'_>]) -> StackContext;
 }
@@ -70,6 +86,8 @@ pub struct FrameName<'a> {
 pub enum StackContext {
     /// The scheduler runs this code. The frames from this index outwards called the scheduler.
     Scheduled(usize),
+    /// As `Scheduled`, while the scheduler drops its tasks.
+    ShuttingDown(usize),
     /// The thread has handed its work to another thread.
     HandedOver,
     /// The scheduler is not on the stack.

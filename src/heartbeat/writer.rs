@@ -108,7 +108,10 @@ impl HeartbeatWriter {
 
     /// Whether the calling thread has a writer whose heartbeat is still watched.
     pub fn is_watched() -> bool {
-        Self::with_current(|writer| !writer.heartbeat.is_retired()) == Some(true)
+        let is_over = |it: &Heartbeat| {
+            it.is_retired() || it.foreign().is_some_and(|it| it.scheduler.has_shut_down())
+        };
+        Self::with_current(|writer| !is_over(&writer.heartbeat)) == Some(true)
     }
 
     #[cfg(feature = "tokio")]

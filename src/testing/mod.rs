@@ -85,7 +85,9 @@ pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
         let runtime = builder.enable_all().build()?;
         watch.attach(runtime.handle());
         crate::heartbeat::expect_blocking("starting the watch", || catch_up(&watch));
-        Ok(unnamed_polls::during(|| runtime.block_on(future)))
+        let output = unnamed_polls::during(|| runtime.block_on(future));
+        crate::heartbeat::expect_blocking("dropping the tasks that are left", || drop(runtime));
+        Ok(output)
     })
 }
 

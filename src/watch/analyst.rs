@@ -140,6 +140,9 @@ impl Analyst {
         let scheduler = detector.scheduler();
         let verdict = scheduler
             .map_or(Verdict::Confirmed, |it| self.filter.check(it, &mut update, &mut stacks));
+        if verdict == Verdict::Undecided {
+            return;
+        }
         if verdict != Verdict::Confirmed {
             watch.request(Request::Dismiss(detector.clone(), update.start));
         }

@@ -74,7 +74,7 @@ pub fn cpu_waits() -> impl Fn() -> Duration + Clone + Send {
     let is_watchdog = |task: &std::path::PathBuf| {
         std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "lw-watchdog\n")
     };
-    let watchdog = super::shared::wait_for("the thread named lw-watchdog", || {
+    let watchdog = crate::shared::wait_for("the thread named lw-watchdog", || {
         let tasks = std::fs::read_dir("/proc/self/task").unwrap();
         tasks.flatten().map(|task| task.path()).find(is_watchdog)
     });

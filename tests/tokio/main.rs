@@ -1,5 +1,6 @@
 //! The watch on a stock tokio, on any thread, and in tests.
 
+mod attach;
 mod culprits;
 mod examples;
 #[path = "../diagnosis/faults.rs"]
@@ -8,6 +9,13 @@ mod faults;
 mod hooks;
 mod innocent;
 mod metrics;
+#[path = "../diagnosis/process.rs"]
+#[allow(dead_code, unused_imports, unsafe_code, clippy::undocumented_unsafe_blocks)]
+mod process;
+#[path = "../shared/mod.rs"]
+mod shared;
+mod shutdown;
+mod stripped;
 mod support;
 mod testing;
 mod threads;

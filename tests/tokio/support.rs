@@ -1,7 +1,5 @@
 //! A watched tokio runtime whose stalls a test can wait for.
 
-#[path = "../shared/mod.rs"]
-mod shared;
 #[path = "../diagnosis/usage.rs"]
 mod usage;
 
@@ -13,9 +11,10 @@ use std::time::{Duration, Instant};
 use loopwatch::record::{Cause, Stall};
 use loopwatch::tokio::{Hooks, TokioWatch};
 use loopwatch::{Builder, Watch};
-pub use shared::*;
 use tokio::runtime::Runtime;
 pub use usage::*;
+
+pub use crate::shared::*;
 
 pub const THRESHOLD: Duration = ms(20);
 /// Long enough for the watchdog to take a stack, even on a crowded machine.
@@ -227,4 +226,12 @@ pub fn describe<'a>(stalls: impl IntoIterator<Item = &'a Stall>) -> String {
 pub fn assert_site(stall: &Stall, file: &str, line: u32) {
     let location = stall.site.as_ref().map(|site| site.location());
     assert_eq!(location, Some(format!("{file}:{line}")), "{stall}");
+}
+
+/// How many loops the process watches now.
+pub fn watched_loops() -> usize {
+    use prometheus::core::Collector;
+    let families = loopwatch::Metrics::new().collect();
+    let family = families.iter().find(|it| it.name() == "loopwatch_stalled_seconds");
+    family.map_or(0, |family| family.get_metric().len())
 }

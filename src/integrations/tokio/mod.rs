@@ -15,8 +15,10 @@
 
 mod binding;
 mod hooks;
+mod roll_call;
 mod runtime;
 mod scheduler;
+mod shutdown;
 mod watch;
 mod yield_probe;
 

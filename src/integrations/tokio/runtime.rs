@@ -1,55 +1,46 @@
 //! One watched tokio runtime: its workers' heartbeats, and how the threads behind them are found.
 //!
-//! A task that never ends owns the runtime's entry in [`RUNTIMES`], and the entry owns the
-//! heartbeats. Everything else holds weak references, so all of it goes when the runtime shuts down.
+//! The runtime's entry in [`RUNTIMES`] owns the heartbeats and the watch. It stays until the last
+//! worker has finished shutting down, since that is when a hang most needs explaining.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use ::tokio::runtime::{self, Handle, RuntimeFlavor, RuntimeMetrics};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::binding::{self, WorkerSlots};
 use super::scheduler::{TurnLength, WorkerScheduler};
+use super::{roll_call, shutdown};
 use crate::agent::{FlushOnDrop, Watch};
 use crate::heartbeat::registry::{self, Registered};
-use crate::heartbeat::{Activity, Heartbeat, WatchGroup};
-
-/// How long `attach` waits for the workers. One that comes later is watched from then on.
-const ATTACH_TIMEOUT: Duration = Duration::from_millis(250);
+use crate::heartbeat::{Activity, Heartbeat, HeartbeatWriter, WatchGroup};
+use crate::sys::clock::Stamp;
 
 static RUNTIMES: RwLock<Vec<Arc<WatchedRuntime>>> = RwLock::new(Vec::new());
 
 pub struct WatchedRuntime {
     this: Weak<Self>,
-    handle: Handle,
+    pub handle: Handle,
+    /// It is `None` once the runtime has shut down.
+    watch: Mutex<Option<FlushOnDrop>>,
     watch_group: Arc<WatchGroup>,
     turn_length: TurnLength,
     /// There is one slot for each worker, and none once the runtime has shut down.
     workers: Mutex<Vec<Option<WatchedWorker>>>,
     worker_added: Condvar,
     is_discovering: AtomicBool,
+    /// The counters of the workers that were unbound at the last roll call.
+    pub last_roll_call: Mutex<HashMap<usize, roll_call::Counters>>,
+    shutdown_began: Arc<OnceLock<Stamp>>,
 }
 
 struct WatchedWorker {
     heartbeat: Registered,
     /// The heartbeat has only a weak reference, or it would keep the runtime's descriptors open.
     _metrics: Arc<RuntimeMetrics>,
-}
-
-/// Stops watching the runtime when its task is dropped, which happens at shutdown.
-struct DetachOnDrop {
-    runtime: Arc<WatchedRuntime>,
-    _watch: FlushOnDrop,
-}
-
-impl Drop for DetachOnDrop {
-    fn drop(&mut self) {
-        RUNTIMES.write().retain(|other| !Arc::ptr_eq(other, &self.runtime));
-        self.runtime.workers.lock().clear();
-        self.runtime.worker_added.notify_all();
-    }
 }
 
 /// Says what the calling worker does from now on, and starts watching its thread if that is new.
@@ -59,6 +50,11 @@ pub fn publish(activity: Activity) {
     if !binding::publish(index, activity) {
         bind_in_current_runtime(index, activity);
     }
+}
+
+/// Whether the calling thread is inside `expect_blocking`.
+pub fn is_blocking_expected() -> bool {
+    HeartbeatWriter::with_current(|writer| writer.activity().is_expected()) == Some(true)
 }
 
 #[cold]
@@ -75,11 +71,14 @@ impl WatchedRuntime {
         let runtime = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             handle: handle.clone(),
+            watch: Mutex::default(),
             watch_group: watch_group.clone(),
             turn_length,
             workers: Mutex::new((0..workers).map(|_| None).collect()),
             worker_added: Condvar::new(),
             is_discovering: AtomicBool::new(false),
+            last_roll_call: Mutex::default(),
+            shutdown_began: Arc::default(),
         });
         {
             let mut runtimes = RUNTIMES.write();
@@ -88,23 +87,29 @@ impl WatchedRuntime {
             }
             runtimes.push(runtime.clone());
         }
-        let detach = DetachOnDrop { runtime: runtime.clone(), _watch: FlushOnDrop(watch.clone()) };
-        handle.spawn(async move {
-            let _detach = detach;
-            std::future::pending::<()>().await;
-        });
-        let is_inside = Handle::try_current().is_ok_and(|current| current.id() == handle.id());
+        *runtime.watch.lock() = Some(FlushOnDrop(watch.clone()));
+        shutdown::spawn_sentinel(&runtime);
         if !runtime.is_current_thread() {
-            return runtime.bind_all_workers(workers, is_inside);
+            // A worker must not wait for a stuck one. Discovery finds the workers that it misses.
+            return match runtime.calling_worker() {
+                Some(_) => roll_call::call(&runtime),
+                None => roll_call::find_all(&runtime),
+            };
         }
         // No hook runs before `block_on` first parks, and the caller is most likely its thread.
-        if is_inside || runtime::worker_index().is_none() {
+        if runtime.calling_worker().is_some() || runtime::worker_index().is_none() {
             runtime.bind(0, Activity::UNNAMED);
         }
         runtime.discover_workers();
     }
 
-    fn is_current_thread(&self) -> bool {
+    /// The worker of this runtime that the calling thread is, if any.
+    pub fn calling_worker(&self) -> Option<usize> {
+        let is_inside = Handle::try_current().is_ok_and(|it| it.id() == self.handle.id());
+        runtime::worker_index().filter(|_| is_inside)
+    }
+
+    pub fn is_current_thread(&self) -> bool {
         self.handle.runtime_flavor() == RuntimeFlavor::CurrentThread
     }
 
@@ -120,29 +125,58 @@ impl WatchedRuntime {
             self.handle.clone().spawn(async move {
                 self.is_discovering.store(false, Relaxed);
                 publish(Activity::UNNAMED);
+                roll_call::call(&self);
             });
         }
     }
 
-    /// Gets a task onto every worker, by having each hold its thread until all have one.
-    fn bind_all_workers(self: Arc<Self>, workers: usize, is_inside: bool) {
-        let deadline = Instant::now() + ATTACH_TIMEOUT;
-        for _ in 0..workers {
-            let runtime = self.clone();
-            self.handle.spawn(async move { runtime.bind_and_wait(deadline) });
-        }
-        if is_inside { self.bind_and_wait(deadline) } else { self.wait_for_all(deadline) }
+    pub fn unbound_workers(&self) -> Vec<usize> {
+        let workers = self.workers.lock();
+        (0..workers.len()).filter(|&index| workers[index].is_none()).collect()
     }
 
-    fn bind_and_wait(&self, deadline: Instant) {
-        publish(Activity::IDLE);
-        self.wait_for_all(deadline);
-        publish(Activity::UNNAMED);
-    }
-
-    fn wait_for_all(&self, deadline: Instant) {
+    /// Waits until every worker is bound, or for `timeout`.
+    pub fn wait_for_workers(&self, timeout: Duration) {
         let is_short = |workers: &mut Vec<Option<_>>| workers.iter().any(Option::is_none);
-        self.worker_added.wait_while_until(&mut self.workers.lock(), is_short, deadline);
+        self.worker_added.wait_while_for(&mut self.workers.lock(), is_short, timeout);
+    }
+
+    /// Notes that the calling thread has begun to drop the runtime's tasks, and watches it afresh.
+    pub fn begin_shutdown(&self) {
+        self.shutdown_began.get_or_init(Stamp::now);
+        // tokio does not count the thread that drops a current-thread runtime as its worker.
+        let index = if self.is_current_thread() { Some(0) } else { self.calling_worker() };
+        if let Some(index) = index
+            && !binding::publish(index, Activity::UNNAMED)
+            // A worker of another runtime may be the one that drops this one.
+            && !HeartbeatWriter::is_watched()
+        {
+            self.bind(index, Activity::UNNAMED);
+        }
+        self.detach_if_deserted();
+    }
+
+    /// Delivers the stalls so far, from the thread that drops a current-thread runtime.
+    pub fn flush(&self) {
+        // The wait for the watch is no stall.
+        binding::publish(0, Activity::IDLE);
+        let watch = self.watch.lock().as_ref().map(|watch| watch.0.clone());
+        drop(watch.map(FlushOnDrop));
+    }
+
+    fn detach_if_deserted(&self) {
+        let is_deserted = self.workers.lock().iter().all(Option::is_none);
+        if is_deserted && self.shutdown_began.get().is_some() {
+            self.detach();
+        }
+    }
+
+    /// Stops watching the runtime, and delivers its last stalls.
+    pub fn detach(&self) {
+        RUNTIMES.write().retain(|other| !std::ptr::eq(&**other, self));
+        self.workers.lock().clear();
+        self.worker_added.notify_all();
+        let _dropped_outside_the_lock = self.watch.lock().take();
     }
 }
 
@@ -158,6 +192,7 @@ impl WorkerSlots for WatchedRuntime {
             index,
             is_current_thread: self.is_current_thread(),
             turn_length: self.turn_length,
+            shutdown_began: self.shutdown_began.clone(),
             yield_probe: Arc::default(),
             discover: Box::new(move || this.upgrade().into_iter().for_each(Self::discover_workers)),
         };
@@ -172,5 +207,6 @@ impl WorkerSlots for WatchedRuntime {
         if let Some(slot) = self.workers.lock().get_mut(index) {
             slot.take_if(|worker| Arc::ptr_eq(&worker.heartbeat, heartbeat));
         }
+        self.detach_if_deserted();
     }
 }

@@ -1,14 +1,20 @@
 //! What a stable tokio tells of one worker, from outside it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ::tokio::runtime::RuntimeMetrics;
 
+use super::shutdown;
 use super::yield_probe::YieldProbe;
 use crate::heartbeat::scheduler::{FrameName, Progress, Scheduler, StackContext};
+use crate::sys::clock::Stamp;
 
 /// A multi-thread worker follows a task with up to three from its LIFO slot.
 const POLLS_PER_TICK: u32 = 4;
+
+/// The functions in which the schedulers drop their tasks.
+const SHUTDOWN_FUNCTIONS: [&str; 4] =
+    ["close_and_shutdown_all", "pre_shutdown", "shutdown_core", "shutdown2"];
 
 /// What is known of the polls in one of the scheduler's turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +32,7 @@ pub struct WorkerScheduler {
     pub index: usize,
     pub is_current_thread: bool,
     pub turn_length: TurnLength,
+    pub shutdown_began: Arc<OnceLock<Stamp>>,
     pub yield_probe: Arc<YieldProbe>,
     pub discover: Box<dyn Fn() + Send + Sync>,
 }
@@ -33,7 +40,7 @@ pub struct WorkerScheduler {
 impl Scheduler for WorkerScheduler {
     /// tokio publishes a worker's busy time when it parks, and every `event_interval` ticks.
     fn progress(&self) -> Progress {
-        let Some(metrics) = self.metrics.upgrade() else {
+        let Some(metrics) = self.metrics.upgrade().filter(|_| !self.has_shut_down()) else {
             return Progress { count: u64::MAX, parks: u64::MAX, ..Progress::default() };
         };
         let parks = metrics.worker_park_unpark_count(self.index);
@@ -61,6 +68,19 @@ impl Scheduler for WorkerScheduler {
         (self.discover)();
     }
 
+    fn borrows_thread(&self) -> bool {
+        self.is_current_thread
+    }
+
+    fn shutdown_began(&self) -> Option<Stamp> {
+        self.shutdown_began.get().copied()
+    }
+
+    fn has_shut_down(&self) -> bool {
+        let has_ended = || self.metrics.upgrade().is_none_or(|it| shutdown::has_ended(&it));
+        self.is_current_thread && self.shutdown_began.get().is_some() && has_ended()
+    }
+
     fn locate(&self, frames: &[FrameName<'_>]) -> StackContext {
         locate(frames, self.is_current_thread)
     }
@@ -86,7 +106,15 @@ fn locate(frames: &[FrameName<'_>], is_current_thread: bool) -> StackContext {
     } else {
         outermost(&["runtime::scheduler::multi_thread::worker"])
     };
-    scheduler.map_or(StackContext::Outside, StackContext::Scheduled)
+    let drops_tasks = |frame: &FrameName<'_>| {
+        SHUTDOWN_FUNCTIONS.iter().any(|name| frame.function.contains(name))
+            && is_in(frame, &["runtime"])
+    };
+    match scheduler {
+        Some(index) if frames.iter().any(drops_tasks) => StackContext::ShuttingDown(index),
+        Some(index) => StackContext::Scheduled(index),
+        None => StackContext::Outside,
+    }
 }
 
 /// Whether the frame is in one of these modules of tokio. An inlined frame has a file and a short

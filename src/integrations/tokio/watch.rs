@@ -17,10 +17,11 @@ pub struct TokioWatch {
 }
 
 impl TokioWatch {
-    /// Watches the runtime from now until it shuts down, whether or not this value is kept. A
+    /// Watches the runtime from now until it has shut down, whether or not this value is kept. A
     /// runtime that is watched already is left as it is.
     ///
     /// It waits for each worker to register, which takes a quarter of a second if one is stuck.
+    /// The other workers go on meanwhile, and a call from one of them does not wait for that one.
     pub fn attach(&self, handle: &Handle) {
         WatchedRuntime::attach(handle, &self.watch, self.turn_length);
     }

@@ -8,7 +8,12 @@ use std::collections::HashSet;
 use crate::heartbeat::Activity;
 use crate::heartbeat::scheduler::{FrameName, Scheduler, StackContext};
 use crate::record::Stack;
-use crate::watch::episode::{Update, seconds_in};
+use crate::sys::clock::Stamp;
+use crate::watch::episode::{Update, is_one_call, seconds_in};
+
+/// A scheduler drops all its tasks in one turn. Unless one call is proved to have blocked, that turn
+/// is no stall until it has lasted this many seconds.
+const SLOW_SHUTDOWN: f64 = 1.0;
 
 #[derive(Default)]
 pub struct StallFilter {
@@ -20,6 +25,8 @@ pub struct StallFilter {
 pub enum Verdict {
     /// No stack speaks against the stall.
     Confirmed,
+    /// It is too early to tell, so this update is passed over.
+    Undecided,
     /// The thread has left its scheduler. The update now holds only the stall that came before.
     Shortened,
     /// The thread has left its scheduler, and what came before was no stall.
@@ -40,9 +47,20 @@ impl StallFilter {
             return Verdict::RuledOut;
         }
         let is_named = update.activity() != Some(Activity::UNNAMED);
-        let scheduled: Vec<_> =
-            stacks.iter_mut().map(|stack| is_scheduled(scheduler, stack, is_named)).collect();
+        let contexts: Vec<_> = stacks.iter_mut().map(|stack| locate(scheduler, stack)).collect();
+        let scheduled: Vec<_> = contexts.iter().map(|&it| is_scheduled(it, is_named)).collect();
+        if !is_named && is_ordinary_shutdown(scheduler, update, &contexts) {
+            return if update.is_ongoing { Verdict::Undecided } else { Verdict::RuledOut };
+        }
         if !scheduled.contains(&Some(false)) {
+            let is_inside = is_named
+                || !scheduler.borrows_thread()
+                || scheduled.contains(&Some(true))
+                || scheduler.shutdown_began().is_some_and(|began| began <= update.start);
+            // This may be the caller's own work, which must never be taken for a proved hang.
+            if !is_inside {
+                drop_proof(update);
+            }
             return Verdict::Confirmed;
         }
         if std::mem::take(&mut update.is_ongoing) {
@@ -62,24 +80,56 @@ impl StallFilter {
     }
 }
 
-/// Whether the stack shows work for the scheduler, or None if it cannot tell. If it does,
-/// `handler_frames` is cut to leave out the scheduler's callers.
-fn is_scheduled(scheduler: &dyn Scheduler, stack: &mut Stack, is_named: bool) -> Option<bool> {
+/// Where the stack stands, or None if it cannot tell. Inside the scheduler, `handler_frames` is cut
+/// to leave out the scheduler's callers.
+fn locate(scheduler: &dyn Scheduler, stack: &mut Stack) -> Option<StackContext> {
     let names = stack.frames.iter().map(|frame| FrameName {
         function: frame.function.as_deref().unwrap_or_default(),
         file: frame.file.as_deref().unwrap_or_default(),
     });
     let names: Vec<_> = names.collect();
     let is_legible = !stack.truncated && names.iter().any(|name| name.function.contains("::"));
-    match scheduler.locate(&names) {
-        StackContext::Scheduled(handler_frames) => {
-            stack.handler_frames = handler_frames;
-            Some(true)
-        }
+    let context = scheduler.locate(&names);
+    if let StackContext::Scheduled(frames) | StackContext::ShuttingDown(frames) = context {
+        stack.handler_frames = frames;
+    }
+    (is_legible || context != StackContext::Outside).then_some(context)
+}
+
+/// Whether a stack shows work for the scheduler, or None if it cannot tell.
+fn is_scheduled(context: Option<StackContext>, is_named: bool) -> Option<bool> {
+    match context? {
+        StackContext::Scheduled(_) | StackContext::ShuttingDown(_) => Some(true),
         StackContext::HandedOver => Some(false),
         // A named future is surely being polled, by whatever executor.
-        StackContext::Outside => (is_legible && !is_named).then_some(false),
+        StackContext::Outside => (!is_named).then_some(false),
     }
+}
+
+/// Whether the turn looks like the dropping of many tasks, none of them slow.
+fn is_ordinary_shutdown(
+    scheduler: &dyn Scheduler,
+    update: &Update,
+    contexts: &[Option<StackContext>],
+) -> bool {
+    let (mut polling, mut dropping) = (0.0, 0.0);
+    for (sample, context) in update.samples.iter().zip(contexts) {
+        match context {
+            Some(StackContext::Scheduled(_)) => polling += sample.seconds,
+            Some(StackContext::ShuttingDown(_)) => dropping += sample.seconds,
+            _ => {}
+        }
+    }
+    let reaches = |began: Stamp| (began - update.start).seconds() < update.duration;
+    let is_shutdown = dropping > 0.0 || scheduler.shutdown_began().is_some_and(reaches);
+    (is_shutdown && dropping >= polling)
+        && update.duration < SLOW_SHUTDOWN
+        && !is_one_call(update.in_long_calls, update.time)
+}
+
+/// Leaves an unnamed stall no more than suspected.
+fn drop_proof(update: &mut Update) {
+    (update.in_long_calls, update.limits.max_polls) = (0.0, None);
 }
 
 fn shorten_to_samples(update: &mut Update) {
@@ -90,5 +140,5 @@ fn shorten_to_samples(update: &mut Update) {
     (time.run_queue, time.paused) = (time.run_queue * share, time.paused * share);
     update.duration *= share;
     // Any proof may have rested on the time that was cut.
-    (update.in_long_calls, update.limits.max_polls) = (0.0, None);
+    drop_proof(update);
 }
