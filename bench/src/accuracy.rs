@@ -18,7 +18,7 @@ const STALLS: usize = 1_000;
 
 /// Returns the faults to plant and their lengths, from 1.2 to 3 times the threshold. The seed is
 /// fixed, so that every detector gets the same ones.
-fn plan(threshold: Duration) -> Vec<(&'static Fault, Duration)> {
+pub fn plan(threshold: Duration) -> Vec<(&'static Fault, Duration)> {
     let mut random = fastrand::Rng::with_seed(1);
     let timed: Vec<_> = faults::ALL.iter().filter(|fault| fault.keeps_time).collect();
     (0..STALLS)

@@ -2,9 +2,13 @@
 
 mod accuracy;
 mod harness;
+mod overloaded;
 mod pools;
 mod scrape;
 mod serving;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/shared/waiting.rs"]
+mod shared;
 mod stock_tokio;
 mod tasks;
 mod watch_cost;
@@ -20,9 +24,11 @@ const GROUPS: &[(&str, fn())] = &[
     ("instructions", serving::count_instructions),
     ("watch", watch_cost::run),
     ("watch-serving", serving::watch_under_load),
+    ("watch-rates", serving::watch_at_each_rate),
     ("tokio", stock_tokio::run),
     ("tokio-service", serving::tokio_service),
     ("accuracy", accuracy::run),
+    ("accuracy-overloaded", overloaded::run),
     ("scrape", scrape::run),
     ("pool-sweep", pools::run_sweep),
     ("three-ways", pools::run_three_ways),
@@ -30,6 +36,7 @@ const GROUPS: &[(&str, fn())] = &[
 
 fn main() {
     serving::serve_if_requested();
+    overloaded::hog_if_requested();
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !GROUPS.iter().any(|group| group.0 == *name)) {
         let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();

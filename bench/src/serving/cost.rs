@@ -32,7 +32,15 @@ impl Server {
         threads.map(|it| it.unwrap().file_name().to_str().unwrap().parse().unwrap())
     }
 
-    fn cpu(&self) -> Duration {
+    pub fn watch_threads(&self) -> impl Iterator<Item = libc::pid_t> {
+        let name = |thread| std::fs::read_to_string(format!("/proc/{thread}/comm"));
+        self.threads().filter(move |&thread| name(thread).is_ok_and(|it| it.starts_with("lw-")))
+    }
+
+    /// A running thread's time is added to its process's clock only at a tick or when it sleeps, so
+    /// this lets the server go idle first.
+    pub fn cpu_when_idle(&self) -> Duration {
+        std::thread::sleep(Duration::from_micros(500));
         let mut clock = 0;
         // SAFETY: `clock` is valid for the write.
         assert_eq!(unsafe { libc::clock_getcpuclockid(self.process.id() as i32, &mut clock) }, 0);
@@ -41,11 +49,8 @@ impl Server {
 
     /// Returns the nanoseconds of CPU for each request. `load` returns how many requests it made.
     pub fn cpu_per_request(&self, load: impl FnOnce() -> usize) -> f64 {
-        // A running thread's time is added to its process's clock only at a tick or when it sleeps,
-        // so let the server go idle first.
-        let cpu_when_idle = || (std::thread::sleep(Duration::from_micros(500)), self.cpu()).1;
-        let (before, requests) = (cpu_when_idle(), load());
-        (cpu_when_idle() - before).as_nanos() as f64 / requests as f64
+        let (before, requests) = (self.cpu_when_idle(), load());
+        (self.cpu_when_idle() - before).as_nanos() as f64 / requests as f64
     }
 
     pub fn cost_of(&self, load: impl FnOnce() -> usize) -> Cost {

@@ -113,3 +113,24 @@ pub fn named_axum_on_tokio(ports: Ports, work: Work) {
 pub fn axum_on_tokio(ports: Ports, work: Work) {
     on_tokio(ports, work, |listener| axum::serve(listener, router()).into_future());
 }
+
+/// Serves on one worker of the kind of runtime that `#[tokio::main]` builds.
+fn on_a_tokio_worker(ports: Ports, runtime: &tokio::runtime::Runtime, router: axum::Router) {
+    let serve = async { axum::serve(TcpListener::from_std(ports.tcp)?, router).await };
+    runtime.block_on(runtime.spawn(serve)).unwrap().unwrap();
+}
+
+pub fn axum_on_hooked_tokio(ports: Ports, _: Work) {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let watch = loopwatch::tokio::watch(&mut builder).unwrap();
+    let runtime = builder.worker_threads(1).enable_all().build().unwrap();
+    watch.attach(runtime.handle());
+    on_a_tokio_worker(ports, &runtime, router().layer(loopwatch::http::NameLayer::by_route()));
+}
+
+pub fn axum_on_plainly_watched_tokio(ports: Ports, _: Work) {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).enable_all().build().unwrap();
+    runtime.block_on(async { loopwatch::tokio::watch_current() }).unwrap();
+    on_a_tokio_worker(ports, &runtime, router());
+}

@@ -150,6 +150,24 @@ impl Load {
         self.run_while(|pass| pass == 0 || start.elapsed() < time)
     }
 
+    /// Sends evenly spaced requests, and returns how many. A reply is read only when its connection
+    /// is needed again, so that a slow one does not lower the rate.
+    pub fn run_at(&mut self, rate: u32, time: Duration) -> usize {
+        let (start, gap) = (Instant::now(), Duration::from_secs(1) / rate);
+        let (count, width) = (time.div_duration_f64(gap).round() as usize, self.connections.len());
+        for number in 0..count + width {
+            let connection = &mut self.connections[number % width];
+            if let Some(earlier) = number.checked_sub(width) {
+                self.exchange.receive(connection, earlier).unwrap();
+            }
+            if number < count {
+                self.exchange.send(connection, number);
+                std::thread::sleep((gap * (number as u32 + 1)).saturating_sub(start.elapsed()));
+            }
+        }
+        count
+    }
+
     pub fn run_passes(&mut self, passes: usize) -> usize {
         self.run_while(|pass| pass < passes)
     }

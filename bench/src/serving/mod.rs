@@ -9,9 +9,11 @@ mod pipelines;
 mod process;
 mod rows;
 mod watch_overhead;
+mod watch_rates;
 
 pub use process::serve_if_requested;
 pub use watch_overhead::{tokio_service, watch_under_load};
+pub use watch_rates::run as watch_at_each_rate;
 
 use process::Ports;
 use rows::{cost, idle_memory, instructions, p99, print_cost_header};
@@ -69,6 +71,9 @@ const SERVERS: &[(&str, &str, Serve)] = &[
     ("axum", "tokio", http::axum_on_tokio),
     ("axum", "tokio with an empty layer", http::layered_axum_on_tokio),
     ("axum", "tokio with `NameLayer`", http::named_axum_on_tokio),
+    ("watched axum", "loopwatch", http::axum_on_loopwatch),
+    ("watched axum", "tokio with hooks and names", http::axum_on_hooked_tokio),
+    ("watched axum", "tokio with no names", http::axum_on_plainly_watched_tokio),
     ("lines", "loopwatch", pipelines::on_loopwatch),
     ("lines", "Framed", pipelines::lines_on_tokio),
     ("lines", "Framed on bytes", pipelines::raw_lines_on_tokio),

@@ -60,11 +60,9 @@ impl Cores {
 
     /// Lets the watch's threads run on any core, as they do in a process that is not pinned.
     pub fn unpin_watch_threads(&self, server: &Server) {
-        for thread in server.threads() {
-            let name = std::fs::read_to_string(format!("/proc/{thread}/comm"));
-            if name.is_ok_and(|name| name.starts_with("lw-")) {
-                sched_setaffinity(Pid::from_raw(thread), &self.all).unwrap();
-            }
+        for thread in server.watch_threads() {
+            // The thread may have ended meanwhile.
+            let _ = sched_setaffinity(Pid::from_raw(thread), &self.all);
         }
     }
 }

@@ -13,7 +13,7 @@ const ROUND: Duration = Duration::from_millis(300);
 /// Requests a second for the latency rows. It is well below what one core can serve.
 const FIXED_RATE: u32 = 20_000;
 
-fn rust_servers(work: &Work) -> impl Iterator<Item = &'static str> {
+pub fn rust_servers(work: &Work) -> impl Iterator<Item = &'static str> {
     SERVERS.iter().filter(|it| it.0 == work.protocol).map(|it| it.1)
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::load::{Exchange, Load};
 use super::process::{Cores, command};
 use super::{HYPER, Work};
-use crate::harness::{interleave, quantile};
+use crate::harness::{interleave, mean_with_interval, quantile};
 
 const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/tokio_shop");
 const STARTS: usize = 240;
@@ -61,10 +61,8 @@ fn print_cost(title: &str, starts: &[StartResults], with: usize, without: usize)
             let ratios = start[with].iter().zip(&start[without]).map(|(a, b)| a[clock] / b[clock]);
             (quantile(&ratios.collect::<Vec<_>>(), 0.5) - 1.0) * 100.0
         };
-        let (costs, count) = (starts.iter().map(of_start), starts.len() as f64);
-        let mean = costs.clone().sum::<f64>() / count;
-        let variance = costs.map(|cost| (cost - mean).powi(2)).sum::<f64>() / (count - 1.0);
-        format!("{mean:.2}% ± {:.2}", 2.0 * (variance / count).sqrt())
+        let (mean, interval) = mean_with_interval(starts.iter().map(of_start));
+        format!("{mean:.2}% ± {interval:.2}")
     });
     let [with, without] = [with, without].map(|index| {
         let rounds = starts.iter().flat_map(|start| &start[index]);
