@@ -29,6 +29,7 @@ pub use settings::WatchOptions;
 
 use crate::heartbeat::WatchGroup;
 use crate::record::{Report, SiteSummary};
+use crate::sys::fork::ParentOwned;
 use crate::watch::{Listener, Policy};
 use process::WatchdogGuard;
 use systemd::SystemdNotifier;
@@ -46,7 +47,7 @@ use systemd::SystemdNotifier;
 /// # Ok::<(), loopwatch::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Watch(Option<Arc<RunningWatch>>);
+pub struct Watch(Option<Arc<ParentOwned<RunningWatch>>>);
 
 struct RunningWatch {
     watch_group: Arc<WatchGroup>,
@@ -91,14 +92,23 @@ impl Watch {
         let watch_group = WatchGroup::new(settings.threshold);
         let policy = Policy { hang_after: settings.hang_after, listeners };
         watchdog.watch.set_policy(&watch_group, settings.watch.then_some(policy));
-        Ok(Self(Some(Arc::new(RunningWatch {
+        Ok(Self::of(RunningWatch {
             watch_group,
             is_on: settings.watch,
             #[cfg(feature = "endpoint")]
             endpoint,
             watchdog,
             _notifier: notifier,
-        }))))
+        }))
+    }
+
+    fn of(running: RunningWatch) -> Self {
+        Self(Some(Arc::new(ParentOwned::new(running))))
+    }
+
+    /// A child of `fork` has no watchdog to wait for.
+    fn running_here(&self) -> Option<&Arc<ParentOwned<RunningWatch>>> {
+        self.0.as_ref().filter(|running| running.origin.is_here())
     }
 
     /// Returns the group that this watch's threads join, or `None` if the watch is off.
@@ -128,7 +138,7 @@ impl Watch {
     }
 
     fn flushed(&self) -> Option<&crate::watch::WatchHandle> {
-        self.0.as_ref().map(|running| &running.watchdog.watch).inspect(|watch| watch.flush())
+        self.running_here().map(|running| &running.watchdog.watch).inspect(|watch| watch.flush())
     }
 }
 
@@ -151,7 +161,7 @@ pub struct FlushOnDrop(pub Watch);
 #[cfg(any(feature = "runtime", feature = "tokio"))]
 impl Drop for FlushOnDrop {
     fn drop(&mut self) {
-        let shared = self.0.0.as_ref().filter(|running| Arc::strong_count(running) > 1);
+        let shared = self.0.running_here().filter(|running| Arc::strong_count(running) > 1);
         shared.inspect(|running| running.watchdog.watch.flush_listeners());
     }
 }

@@ -18,13 +18,13 @@ impl Watch {
         }
         let policy = Policy { hang_after: Duration::MAX, listeners: vec![listener] };
         watchdog.watch.set_policy(&watch_group, Some(policy));
-        Ok(Self(Some(Arc::new(RunningWatch {
+        Ok(Self::of(RunningWatch {
             watch_group,
             is_on: true,
             #[cfg(feature = "endpoint")]
             endpoint: Default::default(),
             watchdog,
             _notifier: None,
-        }))))
+        }))
     }
 }

@@ -4,10 +4,11 @@ use parking_lot::Mutex;
 
 use super::Error;
 use crate::export::Log;
+use crate::sys::fork::Origin;
 use crate::watch::{WatchHandle, WatchThreads};
 
 struct ProcessWatchdog {
-    pid: u32,
+    origin: Origin,
     guards: usize,
     watchdog: WatchThreads,
     log: Log,
@@ -32,7 +33,7 @@ impl WatchdogGuard {
     pub fn acquire(perf: Option<bool>) -> Result<Self, Error> {
         let mut running = RUNNING.lock();
         let running = match &mut *running {
-            Some(running) if running.pid != std::process::id() => {
+            Some(running) if !running.origin.is_here() => {
                 let why = "the process forked while a watch was running, and the child has none of its threads: fork first";
                 return Err(Error::new("starting the watchdog", std::io::Error::other(why)));
             }
@@ -41,7 +42,7 @@ impl WatchdogGuard {
                 let started = Log::start().and_then(|log| Ok((log, WatchThreads::start(perf)?)));
                 let (log, watchdog) =
                     started.map_err(|cause| Error::new("starting the watchdog", cause))?;
-                none.insert(ProcessWatchdog { pid: std::process::id(), guards: 0, watchdog, log })
+                none.insert(ProcessWatchdog { origin: Origin::here(), guards: 0, watchdog, log })
             }
         };
         if let Some(on) = perf {

@@ -9,6 +9,7 @@ use crate::agent::default_pool::{PoolOptions, count};
 use crate::agent::{Error, FlushOnDrop, Watch, setting};
 use crate::pool::{DefaultPoolGuard, WhenFull};
 use crate::runtime::{Group, Handle};
+use crate::sys::fork::ParentOwned;
 
 /// The most loops in one runtime.
 const MAX_LOOPS: usize = 1024;
@@ -16,6 +17,7 @@ const MAX_LOOPS: usize = 1024;
 /// A group of event loops, with the watch on. Dropping it stops the loops and drops their tasks. A
 /// loop that is still stuck ten seconds later is left behind, and stays watched.
 /// Dropping the last one also waits, for at most 5 s, for the default pool's jobs and threads.
+/// In a child of `fork`, dropping it does nothing.
 ///
 /// ```
 /// let runtime = loopwatch::Runtime::builder().loops(2).build()?;
@@ -24,8 +26,8 @@ const MAX_LOOPS: usize = 1024;
 /// ```
 pub struct Runtime {
     // Fields are dropped in order. The watch comes last, so that it outlives what it watches.
-    group: Group,
-    _default_pool: DefaultPoolGuard,
+    group: ParentOwned<Group>,
+    _default_pool: ParentOwned<DefaultPoolGuard>,
     watch: FlushOnDrop,
 }
 
@@ -99,7 +101,8 @@ impl Builder<Runtime> {
         let watch = Watch::start(self.options)?;
         let group = Group::start(loops, watch.watch_group(), watch.clone())
             .map_err(|cause| Error::new(format_args!("starting {loops} loops"), cause))?;
-        Ok(Runtime { group, _default_pool: self.runtime.pool.hold()?, watch: FlushOnDrop(watch) })
+        let _default_pool = ParentOwned::new(self.runtime.pool.hold()?);
+        Ok(Runtime { group: ParentOwned::new(group), _default_pool, watch: FlushOnDrop(watch) })
     }
 }
 

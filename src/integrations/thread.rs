@@ -7,6 +7,7 @@ use std::{fmt, io};
 use crate::agent::{Error, Watch};
 use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
 use crate::heartbeat::{Activity, Entered, HandlerName, HeartbeatWriter};
+use crate::sys::fork::ParentOwned;
 
 /// A thread that is watched as a loop until this is dropped. It starts idle.
 ///
@@ -31,9 +32,15 @@ use crate::heartbeat::{Activity, Entered, HandlerName, HeartbeatWriter};
 #[must_use = "the thread is watched only until this is dropped"]
 pub struct WatchedThread {
     /// This is None with the watch off.
-    watched: Option<(Rc<HeartbeatWriter>, Entered, Registered)>,
+    watched: Option<ParentOwned<Marks>>,
     _watch: Watch,
     _on_its_thread: PhantomData<*const ()>,
+}
+
+struct Marks {
+    writer: Rc<HeartbeatWriter>,
+    _entered: Entered,
+    registered: Registered,
 }
 
 impl Watch {
@@ -51,8 +58,8 @@ impl Watch {
                 Error::new(subject, io::Error::new(io::ErrorKind::QuotaExceeded, why))
             })?;
             let writer = HeartbeatWriter::new(registered.clone());
-            let entered = writer.enter(u64::MAX);
-            Ok((writer, entered, registered))
+            let _entered = writer.enter(u64::MAX);
+            Ok(ParentOwned::new(Marks { writer, _entered, registered }))
         };
         let watched = self.watch_group().map(register).transpose()?;
         Ok(WatchedThread { watched, _watch: self.clone(), _on_its_thread: PhantomData })
@@ -64,8 +71,8 @@ impl WatchedThread {
     #[track_caller]
     #[inline]
     pub fn begin(&self, name: impl Into<HandlerName>) {
-        let Some((writer, ..)) = &self.watched else { return };
-        writer.start(Activity::handler(name.into()));
+        let Some(marks) = &self.watched else { return };
+        marks.writer.start(Activity::handler(name.into()));
     }
 
     /// Ends the handler. The thread is still busy, as `(event loop)`, and other work may be waiting.
@@ -83,22 +90,27 @@ impl WatchedThread {
 
     /// The thread's `loop` label, or None with the watch off.
     pub fn loop_number(&self) -> Option<usize> {
-        self.watched.as_ref()?.2.role.loop_number()
+        self.watched.as_ref()?.registered.role.loop_number()
     }
 
     #[inline]
+    fn if_busy(&self, mark: impl Fn(&HeartbeatWriter)) {
+        self.watched.iter().for_each(|marks| marks.if_busy(&mark));
+    }
+}
+
+impl Marks {
+    #[inline]
     fn if_busy(&self, mark: impl FnOnce(&HeartbeatWriter)) {
-        if let Some((writer, ..)) = &self.watched
-            && writer.activity() != Activity::IDLE
-        {
-            mark(writer);
+        if self.writer.activity() != Activity::IDLE {
+            mark(&self.writer);
         }
     }
 }
 
-impl Drop for WatchedThread {
+impl Drop for Marks {
     fn drop(&mut self) {
-        self.idle();
+        self.if_busy(HeartbeatWriter::idle);
     }
 }
 

@@ -14,6 +14,7 @@ use super::settings::Settings;
 use crate::heartbeat::HandlerName;
 use crate::runtime::task;
 use crate::runtime::{JoinHandle, time};
+use crate::sys::fork::Origin;
 
 /// Threads for blocking work, with a queue of their own, so that one pool's flood delays no other.
 ///
@@ -27,11 +28,17 @@ pub struct Pool(pub(super) Arc<PoolInner>);
 pub(super) struct PoolInner {
     scheduler: Arc<PoolScheduler>,
     keys: RandomState,
+    origin: Origin,
 }
 
 impl Drop for PoolInner {
     fn drop(&mut self) {
-        self.scheduler.set_phase(Phase::Closed);
+        // In a child of `fork`, closing could start threads that run the parent's jobs again.
+        if self.origin.is_here() {
+            self.scheduler.set_phase(Phase::Closed);
+        } else {
+            std::mem::forget(self.scheduler.clone());
+        }
     }
 }
 
@@ -57,6 +64,7 @@ impl Pool {
         Self(Arc::new(PoolInner {
             scheduler: PoolScheduler::new(name, settings),
             keys: RandomState::new(),
+            origin: Origin::here(),
         }))
     }
 

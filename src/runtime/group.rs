@@ -37,7 +37,12 @@ struct FirstLoop(Rc<EventLoop>);
 
 impl Drop for FirstLoop {
     fn drop(&mut self) {
-        self.0.shut_down();
+        if self.0.remote.origin.is_here() {
+            self.0.shut_down();
+        } else {
+            // The tasks of a child of `fork` hold the parent's sockets and files.
+            std::mem::forget(self.0.clone());
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use super::task::Unstarted;
 use super::timers::TimerKey;
 use crate::heartbeat::{HandlerName, Heartbeat};
 use crate::sys::epoll::EventFd;
+use crate::sys::fork::Origin;
 
 /// The most loops that a process may have at once, since a `LoopId` has 16 bits.
 const MAX_LOOPS: usize = 1 << 16;
@@ -70,6 +71,7 @@ pub struct Remote {
     pub id: LoopId,
     /// The loop's position in its group.
     pub index: usize,
+    pub origin: Origin,
     pub mailbox: Mailbox<Mail, Arc<EventFd>>,
     /// This is weak, so that a handle or socket that outlives the loop keeps no descriptor open.
     fds: Weak<PollFds>,
@@ -96,6 +98,7 @@ impl Remote {
         let remote = Self {
             id: LoopId(entry.key() as u16),
             index,
+            origin: Origin::here(),
             mailbox: Mailbox::new(notifier),
             fds: Arc::downgrade(&fds),
             stats: LoopStats::for_loop(heartbeat.as_ref().and_then(|it| it.role.loop_number())),
@@ -147,9 +150,9 @@ impl Remote {
         mail
     }
 
-    /// Takes `fd` out of the loop's epoll set.
+    /// Takes `fd` out of the loop's epoll set. A child of `fork` shares that set, and leaves it alone.
     pub fn deregister(&self, fd: BorrowedFd<'_>) {
-        if let Some(fds) = self.fds.upgrade() {
+        if let Some(fds) = self.fds.upgrade().filter(|_| self.origin.is_here()) {
             // It fails only for a descriptor that is not in the set.
             let _ = fds.epoll.remove(fd);
         }

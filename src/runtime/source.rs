@@ -182,7 +182,8 @@ impl Drop for Registration {
         let released = context::with_loop(|current| {
             Arc::ptr_eq(&current.remote, &self.owner).then(|| current.poller.release(self.slot))
         });
-        if released.flatten().is_none() {
+        // In a child of `fork`, the mailbox's lock may be held for good.
+        if released.flatten().is_none() && self.owner.origin.is_here() {
             self.owner.send(Mail::ReleaseSource(self.slot));
         }
     }

@@ -15,6 +15,7 @@ pub mod descriptors;
 #[cfg(feature = "runtime")]
 pub mod epoll;
 pub mod foreign;
+pub mod fork;
 #[cfg(feature = "runtime")]
 pub mod future_cell;
 pub mod io_uring;

@@ -8,6 +8,7 @@ mod culprit;
 mod deployment;
 mod end_of_life;
 mod faults;
+mod fork;
 mod harm;
 mod hosts;
 mod inheritance;

@@ -11,9 +11,10 @@ use std::sync::{Arc, Weak};
 use ::tokio::runtime::{self, Handle};
 
 use crate::heartbeat::{Activity, Entered, Heartbeat, HeartbeatWriter};
+use crate::sys::fork::ParentOwned;
 
 thread_local! {
-    static BINDING: RefCell<Option<WorkerBinding>> = const { RefCell::new(None) };
+    static BINDING: RefCell<Option<ParentOwned<WorkerBinding>>> = const { RefCell::new(None) };
 }
 
 /// The owner of a runtime's heartbeats, which has one slot for each worker.
@@ -76,7 +77,9 @@ pub fn end_poll() {
 
 #[inline]
 fn with_binding(action: impl FnOnce(&WorkerBinding) -> bool) -> bool {
-    BINDING.try_with(|binding| binding.borrow().as_ref().is_some_and(action)).unwrap_or(false)
+    BINDING
+        .try_with(|binding| binding.borrow().as_ref().is_some_and(|it| action(it)))
+        .unwrap_or(false)
 }
 
 /// Makes the calling thread worker `index`, unless it is watched as something else.
@@ -99,7 +102,7 @@ pub fn bind(
         let writer = HeartbeatWriter::new(heartbeat);
         let _entered = writer.enter(u64::MAX);
         binding
-            .insert(WorkerBinding { slots, index, borrowed_by, writer, _entered })
+            .insert(ParentOwned::new(WorkerBinding { slots, index, borrowed_by, writer, _entered }))
             .publish(activity);
     });
 }

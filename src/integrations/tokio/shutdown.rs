@@ -13,6 +13,7 @@ use ::tokio::runtime::RuntimeMetrics;
 use ::tokio::task::AbortHandle;
 
 use super::runtime::WatchedRuntime;
+use crate::sys::fork::ParentOwned;
 use crate::sys::thread::{self, Priority};
 
 /// A current-thread runtime keeps its tasks in this many lists, by id. It drops list 0 first, from
@@ -48,7 +49,8 @@ pub fn spawn_sentinel(runtime: &Arc<WatchedRuntime>) {
         if goes_first || !is_current_thread || tries == MAX_TRIES {
             let marker =
                 is_current_thread.then(|| runtime.handle.spawn(pending::<()>()).abort_handle());
-            sentinel.get_or_init(|| Sentinel { runtime: runtime.clone(), marker });
+            sentinel
+                .get_or_init(|| ParentOwned::new(Sentinel { runtime: runtime.clone(), marker }));
             return;
         }
         task.abort();
