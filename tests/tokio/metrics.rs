@@ -64,6 +64,10 @@ fn a_saturated_worker_is_busy_and_its_lag_does_not_pile_up() {
 
 #[test]
 fn a_worker_that_changes_threads_keeps_its_busy_time() {
+    // The new thread takes the lowest free number, which another test may have just given up.
+    if !is_alone_with(&[]) {
+        return;
+    }
     let Figures { busy, wall, .. } = during(Flavor::Workers(1), async {
         for _ in 0..10 {
             std::thread::sleep(ms(50));
