@@ -4,14 +4,26 @@ use parking_lot::Mutex;
 
 use super::Error;
 use crate::export::Log;
+use crate::sys::exit::ExitAction;
 use crate::sys::fork::Origin;
 use crate::watch::{WatchHandle, WatchThreads};
 
 struct ProcessWatchdog {
     origin: Origin,
     guards: usize,
+    /// It is declared before `watchdog`, which it uses, so that it stops first.
+    _exit: ExitAction,
     watchdog: WatchThreads,
     log: Log,
+}
+
+impl ProcessWatchdog {
+    fn start(perf: Option<bool>) -> std::io::Result<Self> {
+        let (log, watchdog) = (Log::start()?, WatchThreads::start(perf)?);
+        let watch = watchdog.watch.clone();
+        let _exit = ExitAction::install(move || watch.flush_for_exit())?;
+        Ok(Self { origin: Origin::here(), guards: 0, _exit, watchdog, log })
+    }
 }
 
 static RUNNING: Mutex<Option<ProcessWatchdog>> = Mutex::new(None);
@@ -38,12 +50,10 @@ impl WatchdogGuard {
                 return Err(Error::new("starting the watchdog", std::io::Error::other(why)));
             }
             Some(running) => running,
-            none => {
-                let started = Log::start().and_then(|log| Ok((log, WatchThreads::start(perf)?)));
-                let (log, watchdog) =
-                    started.map_err(|cause| Error::new("starting the watchdog", cause))?;
-                none.insert(ProcessWatchdog { origin: Origin::here(), guards: 0, watchdog, log })
-            }
+            none => none.insert(
+                ProcessWatchdog::start(perf)
+                    .map_err(|cause| Error::new("starting the watchdog", cause))?,
+            ),
         };
         if let Some(on) = perf {
             running.watchdog.watch.set_perf(on);

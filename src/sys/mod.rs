@@ -14,6 +14,7 @@ pub mod cpus;
 pub mod descriptors;
 #[cfg(feature = "runtime")]
 pub mod epoll;
+pub mod exit;
 pub mod foreign;
 pub mod fork;
 #[cfg(feature = "runtime")]

@@ -68,9 +68,20 @@ impl WatchHandle {
         self.flush_within(LISTENER_TIMEOUT, true);
     }
 
+    /// As [`Self::flush_listeners`], after telling them that the process is ending.
+    pub fn flush_for_exit(&self) {
+        let (_waiter, _) = mpsc::channel();
+        self.state.request(Request::Flush(Flush {
+            _waiter,
+            reaches_listeners: true,
+            is_last: true,
+        }));
+        self.flush_listeners();
+    }
+
     fn flush_within(&self, timeout: Duration, reaches_listeners: bool) {
         let (_waiter, all_dropped) = mpsc::channel();
-        self.state.request(Request::Flush(Flush { _waiter, reaches_listeners }));
+        self.state.request(Request::Flush(Flush { _waiter, reaches_listeners, is_last: false }));
         if !self.state.is_stopping.load(Ordering::Acquire) {
             let _ = all_dropped.recv_timeout(timeout);
         }

@@ -29,4 +29,6 @@ pub struct Policy {
 pub struct Flush {
     pub(super) _waiter: mpsc::Sender<()>,
     pub(super) reaches_listeners: bool,
+    /// The process is ending, so no more will be learnt of the stalls that are going on.
+    pub is_last: bool,
 }

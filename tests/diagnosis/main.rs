@@ -7,6 +7,7 @@ mod blocked_log;
 mod culprit;
 mod deployment;
 mod end_of_life;
+mod exit;
 mod faults;
 mod fork;
 mod harm;

@@ -61,6 +61,18 @@ impl Limiter {
         news
     }
 
+    /// Whether the stall is going on, and is still too young to have been logged or suppressed.
+    pub fn is_waiting(&self, stall: &Stall) -> bool {
+        stall.ongoing && !self.ongoing.contains_key(&stall.id)
+    }
+
+    /// Admits a stall that [is waiting](Self::is_waiting), since it will grow no older.
+    pub fn admit_early(&mut self, stall: &Stall, now: Instant) -> Option<News> {
+        let news = self.has_room(stall, now).then_some(News::First);
+        self.ongoing.insert(stall.id, news.map(|_| FIRST_ONGOING_SECONDS * 4.0));
+        news
+    }
+
     fn has_room(&mut self, stall: &Stall, now: Instant) -> bool {
         let logged = self.logged;
         let counts = self.counts(subject(stall), now);

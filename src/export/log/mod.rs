@@ -4,6 +4,7 @@
 mod limiter;
 mod output;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,6 +30,8 @@ const QUEUE_SIZE: usize = 256;
 pub struct Log {
     entries: SyncSender<(LogEntry, Option<Dispatch>)>,
     limiter: Arc<Mutex<Limiter>>,
+    /// The stalls, by id, that are going on and are too young to log. An exit logs them as they are.
+    waiting: Arc<Mutex<BTreeMap<u64, Event>>>,
     /// The subscriber that was the default where the runtime was built.
     subscriber: Option<Dispatch>,
 }
@@ -44,26 +47,19 @@ enum LogEntry {
 impl Log {
     pub fn start() -> io::Result<Self> {
         let (entries, waiting) = mpsc::sync_channel(QUEUE_SIZE);
-        let log = Self { entries, limiter: Arc::default(), subscriber: None };
+        let log =
+            Self { entries, limiter: Arc::default(), waiting: Arc::default(), subscriber: None };
         let limiter = log.limiter.clone();
         thread::spawn("log", Priority::Background, move || write_entries(&waiting, &limiter))?;
         Ok(log)
     }
 
     pub fn listener(&self) -> Arc<dyn Listener> {
-        Arc::new(Self { subscriber: current_subscriber(), ..self.clone() })
+        Arc::new(Self { subscriber: current_subscriber(), waiting: Arc::default(), ..self.clone() })
     }
 
-    fn send(&self, entry: LogEntry) -> bool {
-        self.entries.try_send((entry, self.subscriber.clone())).is_ok()
-    }
-}
-
-impl Listener for Log {
-    fn on_stall(&self, event: &Event) {
+    fn send_record(&self, event: &Event, news: News, limiter: &mut Limiter, now: Instant) {
         static HAS_NOTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
-        let (mut limiter, now) = (self.limiter.lock(), Instant::now());
-        let Some(news) = limiter.admit(&event.stall, now) else { return };
         // A note explains missing debug information. There is one for sites with a file and one for
         // sites without, and each is logged only once.
         let noted_site = event.stall.site.as_ref().filter(|_| event.stall.note.is_some());
@@ -81,12 +77,37 @@ impl Listener for Log {
         }
     }
 
+    fn send(&self, entry: LogEntry) -> bool {
+        self.entries.try_send((entry, self.subscriber.clone())).is_ok()
+    }
+}
+
+impl Listener for Log {
+    fn on_stall(&self, event: &Event) {
+        let (mut limiter, now) = (self.limiter.lock(), Instant::now());
+        if let Some(news) = limiter.admit(&event.stall, now) {
+            self.send_record(event, news, &mut limiter, now);
+        }
+        match limiter.is_waiting(&event.stall) {
+            true => self.waiting.lock().insert(event.stall.id, event.clone()),
+            false => self.waiting.lock().remove(&event.stall.id),
+        };
+    }
+
     fn on_lost(&self, count: u64) {
         self.limiter.lock().suppress_unknown(count, Instant::now());
         self.send(LogEntry::Suppressed);
     }
 
     fn flush(&self, flush: Flush) {
+        if flush.is_last {
+            let (mut limiter, now) = (self.limiter.lock(), Instant::now());
+            for event in std::mem::take(&mut *self.waiting.lock()).into_values() {
+                if let Some(news) = limiter.admit_early(&event.stall, now) {
+                    self.send_record(&event, news, &mut limiter, now);
+                }
+            }
+        }
         self.send(LogEntry::Flush(flush));
     }
 }

@@ -22,6 +22,7 @@ const MAX_RECORDS: usize = 256;
 const SETTLING_SECONDS: f64 = 0.2;
 
 /// A stall that has just been stored, for the first time or again.
+#[derive(Clone)]
 pub struct Event {
     pub stall: Arc<Stall>,
     pub is_new: bool,
