@@ -13,7 +13,7 @@ use std::{mem, ptr};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
-use super::arch::Registers;
+use super::arch::{self, Registers};
 use super::clock::Stamp;
 use super::memory::Memory;
 use super::slot::Slot;
@@ -29,6 +29,7 @@ const SLOT_COUNT: usize = 64;
 struct Copied {
     at: Stamp,
     registers: Registers,
+    is_after_syscall: bool,
     stack: &'static mut [u8],
     length: usize,
     /// How to read the stack. Only the slot's timer changes this, so the handler frees nothing.
@@ -50,6 +51,10 @@ pub struct CpuTimer {
     index: usize,
     signal: c_int,
     memory: Arc<Memory>,
+    /// The thread's CPU time when the timer was armed.
+    armed_at_cpu: Duration,
+    /// A moment at which a tick must have expired the timer, and yet no signal had come.
+    overdue_at: Option<Stamp>,
 }
 
 impl CpuTimer {
@@ -77,7 +82,7 @@ impl CpuTimer {
             libc::syscall(libc::SYS_timer_create, tid.cpu_clock(), &raw const event, &raw mut id)
         })?;
         *in_use |= 1 << index;
-        Ok(Self { id, tid, index, signal, memory })
+        Ok(Self { id, tid, index, signal, memory, armed_at_cpu: Duration::MAX, overdue_at: None })
     }
 
     fn slot(&self) -> &'static Slot<Copied> {
@@ -85,7 +90,8 @@ impl CpuTimer {
     }
 
     /// Asks for one snapshot, at the first kernel tick that finds the thread running.
-    pub fn arm(&self) -> bool {
+    pub fn arm(&mut self) -> bool {
+        (self.armed_at_cpu, self.overdue_at) = (self.tid.cpu_time().unwrap_or(Duration::MAX), None);
         let (setting, old) = (once_after(Duration::from_micros(1)), ptr::null_mut::<c_void>());
         handler_of(self.signal) == our_handler()
             && self.slot().reset(|copied| copied.memory = Some(self.memory.clone()))
@@ -94,15 +100,30 @@ impl CpuTimer {
             && unsafe { libc::syscall(libc::SYS_timer_settime, self.id, 0, &raw const setting, old) } == 0
     }
 
-    pub fn take<R>(&self, read: impl FnOnce(Snapshot<'_>) -> R) -> Option<R> {
-        self.slot().read(|copied| {
+    /// Hands over the snapshot, if there is one yet.
+    ///
+    /// A long system call holds the signal back until it returns, which may be as its dispatch
+    /// ends. The stack was the same all along, so it is dated to when the call was seen going on.
+    pub fn take<R>(&mut self, read: impl FnOnce(Snapshot<'_>) -> R) -> Option<R> {
+        let (cpu, now) = (self.tid.cpu_time().unwrap_or_default(), Stamp::now());
+        let taken = self.slot().read(|copied| {
+            let in_call_at = self.overdue_at.filter(|_| copied.is_after_syscall);
             read(Snapshot {
-                at: copied.at,
+                at: in_call_at.unwrap_or(copied.at).min(copied.at),
                 registers: copied.registers,
                 stack: &copied.stack[..copied.length],
             })
-        })
+        });
+        if taken.is_none() && cpu.saturating_sub(self.armed_at_cpu) > kernel_tick() {
+            self.overdue_at.get_or_insert(now);
+        }
+        taken
     }
+}
+
+fn kernel_tick() -> Duration {
+    let resolution = rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse);
+    resolution.try_into().unwrap_or(Duration::MAX)
 }
 
 impl Drop for CpuTimer {
@@ -183,6 +204,7 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     let errno = unsafe { *libc::__errno_location() };
     slot.write(Tid::current().0 as u32, |copied| {
         (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
+        copied.is_after_syscall = arch::is_after_syscall(context);
         let memory = copied.memory.as_deref().unwrap_or(&Memory::Unreadable);
         copied.length = memory.read(copied.registers.sp, copied.stack);
     });
@@ -199,16 +221,16 @@ mod tests {
     }
 
     /// Computes until the timer has a snapshot for `read`.
-    fn sample<R>(timer: &CpuTimer, mut read: impl FnMut(Snapshot<'_>) -> R) -> R {
+    fn sample<R>(timer: &mut CpuTimer, mut read: impl FnMut(Snapshot<'_>) -> R) -> R {
         assert!(timer.arm());
         std::iter::repeat_with(|| timer.take(&mut read)).flatten().next().unwrap()
     }
 
     #[test]
     fn a_snapshot_holds_the_stack_of_its_moment() {
-        let (timer, before) = (own_timer(), Stamp::now());
+        let (mut timer, before) = (own_timer(), Stamp::now());
         let marker = std::hint::black_box(*b"on the stack");
-        sample(&timer, |snapshot| {
+        sample(&mut timer, |snapshot| {
             assert!((before..=Stamp::now()).contains(&snapshot.at));
             let offset = marker.as_ptr().addr() - snapshot.registers.sp as usize;
             assert!(snapshot.stack[offset..].starts_with(&marker));
@@ -217,9 +239,9 @@ mod tests {
 
     #[test]
     fn a_reader_that_panics_leaves_the_slot_usable() {
-        let timer = own_timer();
-        let fail = || sample(&timer, |_| panic!("as planned"));
+        let mut timer = own_timer();
+        let fail = || sample(&mut timer, |_| panic!("as planned"));
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(fail)).is_err());
-        assert!(sample(&timer, |snapshot| !snapshot.stack.is_empty()));
+        assert!(sample(&mut timer, |snapshot| !snapshot.stack.is_empty()));
     }
 }

@@ -79,7 +79,7 @@ impl LocalProfiler {
         }
         let timer = session.timer.take().filter(|_| !sources.io_uring.is_found());
         match timer.map_or_else(|| sources.open_timer(self.tid, blocked_signals), Ok) {
-            Ok(timer) => {
+            Ok(mut timer) => {
                 session.is_timer_armed = session.is_timer_armed || timer.arm();
                 session.timer = session.is_timer_armed.then_some(timer);
             }
@@ -120,7 +120,7 @@ impl Profiler for LocalProfiler {
         if has_sampled {
             session.last_snapshot_cpu = self.tid.cpu_time().unwrap_or_default();
         }
-        let timer = session.timer.as_ref();
+        let timer = session.timer.as_mut();
         if timer.and_then(|timer| timer.take(|snapshot| read(snapshot, None))).is_some() {
             (session.is_timer_armed, session.was_in_user_mode) = (false, true);
         }

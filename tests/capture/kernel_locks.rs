@@ -72,7 +72,7 @@ fn has_perf(watch: &loopwatch::Watch) -> bool {
 
 #[test]
 fn freeing_much_memory_has_its_line() {
-    const LENGTH: usize = 8 << 30;
+    const LENGTH: usize = 4 << 30;
     with_and_without_perf(|| {
         // Small pages take long to free. Pages that are only read share one frame, and so cost
         // the machine nothing.
@@ -84,16 +84,17 @@ fn freeing_much_memory_has_its_line() {
             pages.expose_provenance()
         };
         on_each_runtime(|service| {
-            wait_for("a stall with its line", || {
+            let mut last_id = None;
+            let mut has_its_line = || {
                 let pages = map();
-                let line = service.run(move || {
-                    let line = line_of!(unsafe { libc::munmap(pages as _, LENGTH) });
-                    compute(ms(1));
-                    line
-                });
+                let line =
+                    service.run(move || line_of!(unsafe { libc::munmap(pages as _, LENGTH) }));
                 std::thread::sleep(ms(50));
-                service.stall_at(file!(), line)
-            });
+                let id = service.stall_at(file!(), line).map(|stall| stall.id);
+                std::mem::replace(&mut last_id, id) < id
+            };
+            // One may be luck, and on a crowded machine any one may be missed.
+            wait_until("three in a row have their line", || (0..3).all(|_| has_its_line()));
         });
     });
 }

@@ -75,11 +75,13 @@ impl Service {
         })
     }
 
+    /// The newest stall that has this line on its heaviest stack.
     pub fn stall_at(&self, file: &str, line: u32) -> Option<Arc<Stall>> {
-        self.watch().report().stalls.into_iter().find(|stall| {
+        let stalls = self.watch().report().stalls.into_iter().filter(|stall| {
             let mut frames = stall.stacks.iter().take(1).flat_map(|stack| &stack.frames);
             frames.any(|frame| (frame.file.as_deref(), frame.line) == (Some(file), Some(line)))
-        })
+        });
+        stalls.max_by_key(|stall| stall.id)
     }
 }
 

@@ -27,7 +27,9 @@ fn symbolizing_from_a_file_that_is_truncated_meanwhile_is_an_error() {
             let is_done = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 scope.spawn(|| {
-                    while !is_done.load(SeqCst) && !is_mapped() {}
+                    while !is_done.load(SeqCst) && !is_mapped() {
+                        std::hint::spin_loop();
+                    }
                     copy.as_file().set_len(4096).unwrap();
                 });
                 let result = service.watch().report().symbolize(copy.path());

@@ -46,6 +46,12 @@ impl Registers {
     }
 }
 
+/// Whether a signal came on the way back from a system call, which leaves its return address in `rcx`.
+pub fn is_after_syscall(context: &libc::ucontext_t) -> bool {
+    let registers = &context.uc_mcontext.gregs;
+    registers[libc::REG_RCX as usize] == registers[libc::REG_RIP as usize]
+}
+
 /// Where a frame's return address lies, from its frame pointer.
 pub const RETURN_ADDRESS_OFFSET: u64 = 8;
 /// Bytes of a function's start that [`least_frame_size`] may need.

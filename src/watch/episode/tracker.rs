@@ -144,7 +144,8 @@ impl Tracker {
             self.finish(stall, &mut stacks, limits, output);
         }
         let is_over = |episode: &mut Episode| overdue.is_none_or(|it| it.since != episode.start);
-        if let Some(episode) = self.dispatch.take_if(is_over) {
+        if let Some(mut episode) = self.dispatch.take_if(is_over) {
+            episode.add_running(&mut stacks);
             self.close(episode, limits, output);
         }
         if let Some(beat) = overdue {
