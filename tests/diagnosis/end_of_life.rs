@@ -87,8 +87,7 @@ fn dropping_many_tasks_is_no_stall() {
     alone(|| {
         let runtime = builder().loops(2).threshold(ms(50)).build().unwrap();
         for index in 0..2 {
-            (0..2_000)
-                .for_each(|_| leave_task(&runtime, index, || _ = crate::compute!(ms(1) / 10)));
+            (0..2_000).for_each(|_| leave_task(&runtime, index, || crate::compute!(ms(1) / 10)));
             start_tasks(&runtime, index);
         }
         let watch = runtime.watch().clone();

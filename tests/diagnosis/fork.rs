@@ -25,6 +25,8 @@ fn in_child<T>(value: T, action: impl FnOnce(T)) -> T {
 fn in_child_without<T>(calls: &[libc::c_long], value: T, action: impl FnOnce(T)) -> T {
     let (child, mut status) = (unsafe { libc::fork() }, -1);
     if child == 0 {
+        // A child that waits for the watchdog gives up only after this.
+        unsafe { libc::alarm(28) };
         crate::process::filter(calls, libc::SECCOMP_RET_KILL_PROCESS);
         action(value);
         // Unlike `_exit`, this runs the exit handlers and the thread's destructors.
