@@ -120,7 +120,8 @@ fn a_hung_loops_gauge_rises_and_its_histogram_and_counters_move() {
             after[gauge] >= before[gauge] + 0.299 && all >= 299.0 && slow >= all - 2.0,
             "{slow} of {all}"
         );
-        assert!(after[r#"loopwatch_stalls_total{loop="1"}"#] >= 1.0);
+        // The count moves once the symbols have been read.
+        wait_for(|| (scrape(&runtime)[r#"loopwatch_stalls_total{loop="1"}"#] >= 1.0).then_some(()));
         assert!(after[r#"loopwatch_handler_stalled_seconds{loop="1"}"#] > before[gauge]);
         let (by_cause, location) =
             (r#"loopwatch_stall_seconds_total{cause="lock"}"#, format!("watching.rs:{line}\""));
