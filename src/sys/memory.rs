@@ -6,12 +6,20 @@ use std::os::unix::fs::FileExt;
 
 use super::thread::Tid;
 
+const PAGE: u64 = 4096;
+
+static READABLE: u8 = 1;
+
 /// A way to read memory.
 #[derive(Debug)]
 pub enum Memory {
     /// This comes first, since it needs no unusual call. The signal handler reads on a watched
     /// thread, which may come under a seccomp filter of its own at any time.
-    File(File),
+    File {
+        file: File,
+        /// Whether [`readable_length`] works, which it does from Linux 5.14.
+        finds_guards: bool,
+    },
     /// `process_vm_readv`, for a process that has dropped its privileges and cannot open the file.
     Call,
     Unreadable,
@@ -19,24 +27,44 @@ pub enum Memory {
 
 impl Memory {
     pub fn open(is_call_safe: impl FnOnce() -> bool) -> Self {
-        let file = File::open("/proc/thread-self/mem").ok().map(Self::File).filter(Self::works);
+        let finds_guards = readable_length((&raw const READABLE).addr() as u64, 1) == 1;
+        let file = File::open("/proc/thread-self/mem").ok();
+        let file = file.map(|file| Self::File { file, finds_guards }).filter(Self::works);
         file.unwrap_or_else(|| if is_call_safe() { Self::Call } else { Self::Unreadable })
     }
 
     pub fn works(&self) -> bool {
-        static KNOWN: u8 = 1;
-        self.read((&raw const KNOWN).addr() as u64, &mut [0]) == 1
+        self.read((&raw const READABLE).addr() as u64, &mut [0]) == 1
     }
 
     /// Copies from `address` up to the first page that cannot be read, and returns how many bytes
     /// that was. Safe in a signal handler, though it may change `errno`.
     pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
         match self {
-            Self::File(file) => file.read_at(into, address).unwrap_or(0),
+            Self::File { file, finds_guards } => {
+                let length =
+                    if *finds_guards { readable_length(address, into.len()) } else { into.len() };
+                file.read_at(&mut into[..length], address).unwrap_or(0)
+            }
             Self::Call => read_by_call(address, into),
             Self::Unreadable => 0,
         }
     }
+}
+
+/// How much of a range the process itself could read. The file also reads through a stack's guard
+/// page, and a search for a frame would then go on into the next stack.
+fn readable_length(address: u64, length: usize) -> usize {
+    let (first, end) = (address - address % PAGE, address.saturating_add(length as u64));
+    // SAFETY: this advice only faults pages in as a read would, and fails where a read would fault.
+    let is_readable = |start: u64, length: u64| unsafe {
+        libc::madvise(start as *mut _, length as usize, libc::MADV_POPULATE_READ) == 0
+    };
+    if is_readable(first, end - first) {
+        return length;
+    }
+    let barrier = (first..end).step_by(PAGE as usize).find(|&page| !is_readable(page, PAGE));
+    barrier.unwrap_or(end).saturating_sub(address) as usize
 }
 
 fn read_by_call(address: u64, into: &mut [u8]) -> usize {
@@ -85,14 +113,17 @@ mod tests {
     /// The manual says that a range is read whole or not at all. The kernel goes page by page.
     #[test]
     fn a_read_stops_at_the_first_page_that_cannot_be_read() {
-        let file = tempfile::tempfile().unwrap();
-        file.write_all_at(&[7; 4096], 0).unwrap();
-        // SAFETY: the second page lies past the file's end, and is never touched.
-        let pages = unsafe { memmap2::MmapOptions::new().len(8192).map(&file) }.unwrap();
-        for memory in [Memory::open(|| false), Memory::Call] {
-            let (second, mut bytes) = (pages.as_ptr().addr() as u64 + 4096, [0; 100]);
-            assert_eq!((memory.read(second - 10, &mut bytes), &bytes[..10]), (10, &[7; 10][..]));
-            assert_eq!(memory.read(0, &mut bytes), 0);
+        let mut pages = memmap2::MmapMut::map_anon(8192).unwrap();
+        pages.fill(7);
+        let second = pages[4096..].as_mut_ptr();
+        // SAFETY: the page is ours, and is not touched again.
+        assert_eq!(unsafe { libc::mprotect(second.cast(), 4096, libc::PROT_NONE) }, 0);
+        let file = crate::sys::kernel_is_at_least(5, 14).then(|| Memory::open(|| false));
+        for memory in file.into_iter().chain([Memory::Call]) {
+            let mut bytes = [0; 100];
+            let count = memory.read(second.addr() as u64 - 10, &mut bytes);
+            assert_eq!((count, &bytes[..10]), (10, &[7; 10][..]));
+            assert_eq!([0, u64::MAX].map(|address| memory.read(address, &mut bytes)), [0, 0]);
         }
     }
 
