@@ -1,16 +1,14 @@
 //! Ends a process whose handler has hung, for a supervisor to restart.
 
-use std::io::Write;
-use std::sync::{Arc, mpsc};
+use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::last_message::LastMessage;
+use crate::heartbeat::HandlerName;
 use crate::record::{Cause, Stall, text};
-use crate::sys::foreign::RawStderr;
-use crate::sys::thread::{self, Priority};
-use crate::watch::{Event, Listener, WatchHandle};
+use crate::watch::{Event, Hang, Listener, WatchHandle};
 
-/// How long to wait for the last message. A blocked standard error must not keep the process alive.
-const WRITE_TIMEOUT: Duration = Duration::from_millis(700);
 /// How many other stalled loops the message describes.
 const MAX_LISTED: usize = 32;
 /// A lock's holder may stall this much later than a handler that waits for it, as a share of the
@@ -18,8 +16,17 @@ const MAX_LISTED: usize = 32;
 const HOLDER_DELAY: f64 = 0.25;
 
 pub struct AbortAfter {
-    pub limit: Duration,
-    pub watch: WatchHandle,
+    limit: Duration,
+    watch: WatchHandle,
+    last_message: LastMessage,
+}
+
+impl AbortAfter {
+    pub fn start(limit: Duration, watch: &WatchHandle) -> io::Result<Arc<dyn Listener>> {
+        // The first use of a name allocates the table of names.
+        HandlerName::UNNAMED.as_str();
+        Ok(Arc::new(Self { limit, watch: watch.clone(), last_message: LastMessage::prepare()? }))
+    }
 }
 
 impl Listener for AbortAfter {
@@ -31,12 +38,27 @@ impl Listener for AbortAfter {
             return;
         }
         let message = message(self.limit, stall, &self.watch.report().stalls);
-        let (written, is_written) = mpsc::channel();
-        let _ = thread::spawn("abort", Priority::Interactive, move || {
-            written.send(RawStderr.write_all(message.as_bytes()))
-        });
-        let _ = is_written.recv_timeout(WRITE_TIMEOUT);
-        std::process::abort();
+        // The prepared buffer is swapped out and not freed, since freeing may wait for a lock too.
+        let mut message = message.into_bytes();
+        self.last_message.abort_with(|text| std::mem::swap(text, &mut message))
+    }
+
+    fn hang_limit(&self) -> Option<Duration> {
+        Some(self.limit)
+    }
+
+    fn on_unreported_hang(&self, hang: &Hang) {
+        let Hang { loop_number, handler, duration, syscall } = *hang;
+        let (limit, seconds) = (humantime::format_duration(self.limit), duration.as_secs_f64());
+        let handler = handler.try_as_str().unwrap_or_default();
+        let (state, call) = syscall.map_or(("running", ""), |call| ("waiting in ", call));
+        self.last_message.abort_with(|text| {
+            _ = writeln!(
+                text,
+                "ERROR aborting, since a handler has hung for {limit}: loop {loop_number} blocked {seconds:.1} s so far in handler {handler:?}: {state}{call}
+     there is no stack, since the watch is held up too: the handler may hold the allocator's lock"
+            )
+        })
     }
 }
 

@@ -9,6 +9,7 @@ pub mod default_pool;
 #[cfg(feature = "endpoint")]
 mod endpoint;
 mod error;
+mod last_message;
 pub mod parse;
 #[cfg(any(feature = "runtime", feature = "tokio"))]
 mod private;
@@ -30,7 +31,7 @@ pub use settings::WatchOptions;
 use crate::heartbeat::WatchGroup;
 use crate::record::{Report, SiteSummary};
 use crate::sys::fork::ParentOwned;
-use crate::watch::{Listener, Policy};
+use crate::watch::Policy;
 use process::WatchdogGuard;
 use systemd::SystemdNotifier;
 
@@ -86,8 +87,9 @@ impl Watch {
         let log = settings.log.then(|| watchdog.log.listener());
         let abort = settings
             .abort_after
-            .map(|limit| abort::AbortAfter { limit, watch: watchdog.watch.clone() })
-            .map(|abort| Arc::new(abort) as Arc<dyn Listener>);
+            .map(|limit| abort::AbortAfter::start(limit, &watchdog.watch))
+            .transpose()
+            .map_err(|cause| Error::new("preparing abort_after", cause))?;
         let listeners = [log, callbacks, abort].into_iter().flatten().collect();
         let watch_group = WatchGroup::new(settings.threshold);
         let policy = Policy { hang_after: settings.hang_after, listeners };

@@ -62,6 +62,10 @@ impl Backlog {
         self.stall()
     }
 
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     /// A backlog ends with the first whole turn in which nothing waited too long.
     #[inline]
     pub fn end_turn(&mut self) -> Option<StallInterval> {

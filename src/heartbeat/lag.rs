@@ -38,6 +38,13 @@ impl LagTotals {
         Self(words)
     }
 
+    /// The totals of a thread whose oldest work has been waiting since `start`.
+    pub fn busy_from(start: Stamp) -> Self {
+        let mut lag = Self::default();
+        lag.advance(start, Some(start));
+        lag
+    }
+
     /// When the oldest work began to wait, or None while idle.
     #[inline]
     pub fn oldest(&self) -> Option<Stamp> {

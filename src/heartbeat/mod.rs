@@ -1,8 +1,7 @@
 //! What a watched thread publishes. This is all that the watch knows of any runtime.
 //!
 //! A thread writes its [`Heartbeat`] through a [`HeartbeatWriter`], and any thread may read it.
-//! Writing allocates nothing and never waits for a reader. It takes a lock only to wake a parked
-//! watchdog. The watch only reads.
+//! Writing allocates nothing and never waits for a reader. The watch only reads.
 //!
 //! # Invariant
 //! A stall is in the ring before the beat after it is published. So a reader that has seen a beat
@@ -15,11 +14,14 @@ pub mod lag;
 mod name;
 mod own_frame;
 mod parking;
+pub mod reading;
 pub mod registry;
+mod ring;
 pub mod scheduler;
 mod scope;
 mod seqlock;
 mod stall;
+pub mod timer;
 pub mod waker;
 mod writer;
 
@@ -31,15 +33,19 @@ use parking_lot::Mutex;
 pub use name::{Activity, HandlerName};
 pub use own_frame::poll_in_own_frame;
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
-pub use stall::{OwnTime, StallInterval, StallKind};
+pub use stall::{StallInterval, StallKind};
 pub use writer::{Entered, HeartbeatWriter};
 
 use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::descriptors::Allowance;
 use crate::sys::procfs::ThreadFiles;
 use crate::sys::sync::{AtomicBool, AtomicU64, Ordering};
 use lag::LagTotals;
+use reading::{KEPT_READINGS, OwnReading};
+use ring::Ring;
 use scheduler::{ForeignWorker, Scheduler};
 use seqlock::SeqLock;
+use timer::WatchdogTimer;
 
 /// How many finished stalls can wait for a late watchdog. Older ones are counted, but not described.
 pub const RING_SIZE: u64 = 128;
@@ -70,12 +76,13 @@ impl Role {
 #[derive(Debug)]
 pub struct WatchGroup {
     threshold: AtomicU64,
-    is_self_timed: AtomicBool,
+    reads_at_each_checkpoint: AtomicBool,
 }
 
 impl WatchGroup {
     pub fn new(threshold: Duration) -> Arc<Self> {
-        let group = Self { threshold: AtomicU64::new(0), is_self_timed: AtomicBool::new(false) };
+        let group =
+            Self { threshold: AtomicU64::new(0), reads_at_each_checkpoint: AtomicBool::new(false) };
         group.set_threshold(threshold);
         Arc::new(group)
     }
@@ -89,10 +96,10 @@ impl WatchGroup {
         waker::WATCHDOG.wake();
     }
 
-    /// Makes the threads that join from now on read their own clocks at each checkpoint. That costs
-    /// them a few system calls, and makes a stall's time split exact however late the watchdog is.
-    pub fn make_self_timed(&self) {
-        self.is_self_timed.store(true, Ordering::Relaxed);
+    /// Makes the threads that join from now on read their own clocks at every checkpoint. That costs
+    /// them a few system calls each time, and makes a stall's time split exact.
+    pub fn read_at_each_checkpoint(&self) {
+        self.reads_at_each_checkpoint.store(true, Ordering::Relaxed);
     }
 }
 
@@ -143,9 +150,11 @@ pub struct Heartbeat {
     wakes: AtomicU64,
     lag: SeqLock<{ lag::WORDS }>,
     backlog: SeqLock<{ stall::WORDS }>,
-    /// How many stalls have finished. Number `n` is in `ring[n % RING_SIZE]`.
-    finished: AtomicU64,
-    ring: Box<[SeqLock<{ stall::WORDS }>]>,
+    finished: Ring<{ stall::WORDS }>,
+    readings: Ring<{ reading::WORDS }>,
+    /// A loop with no timer is polled while it is busy. So is a pool's thread, whose limit is long.
+    pub timer: Option<WatchdogTimer>,
+    allowance: Option<Allowance>,
     /// Stack frames above this address belong to the loop's caller, and are never to blame.
     stack_floor: AtomicU64,
     thread: Mutex<Option<Arc<ThreadFiles>>>,
@@ -161,14 +170,17 @@ pub struct Heartbeat {
 impl Heartbeat {
     /// Makes a heartbeat that nothing watches. [`registry`] makes the watched ones.
     pub fn new(role: Role, watch_group: Arc<WatchGroup>) -> Self {
-        let created = Stamp::now();
+        let (created, allowance) =
+            (Stamp::now(), role.loop_number().and_then(|_| Allowance::take()));
         Self {
             beat: AtomicU64::new(Beat { since: created, activity: Activity::IDLE }.pack()),
             wakes: AtomicU64::new(0),
             lag: SeqLock::new(),
             backlog: SeqLock::new(),
-            finished: AtomicU64::new(0),
-            ring: (0..RING_SIZE).map(|_| SeqLock::new()).collect(),
+            finished: Ring::new(RING_SIZE),
+            readings: Ring::new(KEPT_READINGS),
+            timer: allowance.as_ref().and_then(|_| WatchdogTimer::new().ok()),
+            allowance,
             stack_floor: AtomicU64::new(u64::MAX),
             thread: Mutex::new(None),
             entered: AtomicBool::new(false),
@@ -232,19 +244,22 @@ impl Heartbeat {
 
     /// How many stalls the thread has put in its ring.
     pub fn finished(&self) -> u64 {
-        self.finished.load(Ordering::Acquire)
+        self.finished.count()
     }
 
     /// Finished stall `number`, unless a later one has taken its place.
     pub fn finished_stall(&self, number: u64) -> Option<StallInterval> {
-        let slot = &self.ring[(number % RING_SIZE) as usize];
-        slot.read_version(number / RING_SIZE + 1).and_then(StallInterval::unpack)
+        self.finished.get(number).and_then(StallInterval::unpack)
     }
 
-    fn push_finished(&self, stall: StallInterval) {
-        let number = self.finished.load(Ordering::Relaxed);
-        self.ring[(number % RING_SIZE) as usize].write(&stall.pack());
-        self.finished.store(number + 1, Ordering::Release);
+    /// How many readings of its own clocks the thread has published.
+    pub fn readings(&self) -> u64 {
+        self.readings.count()
+    }
+
+    /// Reading `number`, unless a later one has taken its place.
+    pub fn reading(&self, number: u64) -> Option<OwnReading> {
+        self.readings.get(number).map(OwnReading::unpack)
     }
 
     pub fn stack_floor(&self) -> u64 {
@@ -256,17 +271,24 @@ impl Heartbeat {
         self.thread.lock().clone()
     }
 
-    /// Records the calling thread as the writer. Its `/proc` files are opened now if it is a loop,
-    /// since the process may later drop the privilege to open them.
+    /// Records the calling thread as the writer. If it has an allowance of descriptors, its `/proc`
+    /// files are opened now, since the process may later drop the privilege to open them.
     pub fn claim(&self) -> Arc<ThreadFiles> {
         let tid = crate::sys::thread::Tid::current();
         self.thread().filter(|thread| thread.tid == tid).unwrap_or_else(|| {
-            let files = match self.role {
-                Role::Loop(_) => ThreadFiles::keep_current(),
-                Role::Worker(_) => ThreadFiles::on_demand(tid),
-            };
-            self.thread.lock().insert(Arc::new(files)).clone()
+            let files = Arc::new(ThreadFiles::current(self.allowance.is_some()));
+            let _dropped_outside_the_lock = self.thread.lock().replace(files.clone());
+            // The watchdog gets ready to sample a loop before any handler can be in its way.
+            self.wake_watchdog();
+            files
         })
+    }
+
+    /// A pool's threads are visited on a timer, and never wake the watchdog.
+    fn wake_watchdog(&self) {
+        if matches!(self.role, Role::Loop(_)) {
+            waker::WATCHDOG.wake();
+        }
     }
 
     pub fn is_entered(&self) -> bool {

@@ -107,6 +107,11 @@ impl HandlerName {
     pub fn as_str(self) -> &'static str {
         TABLE.read().texts[usize::from(self.0)]
     }
+
+    /// As [`Self::as_str`], unless that would wait for a thread that is adding a name.
+    pub(crate) fn try_as_str(self) -> Option<&'static str> {
+        TABLE.try_read().map(|table| table.texts[usize::from(self.0)])
+    }
 }
 
 fn intern(text: &str, is_users: bool) -> Option<(&'static str, HandlerName)> {

@@ -91,8 +91,8 @@ pub fn all() -> Vec<Arc<Heartbeat>> {
 }
 
 /// Forgets a retired heartbeat.
-pub fn remove(heartbeat: &Arc<Heartbeat>) {
-    REGISTRY.lock().heartbeats.remove(&heartbeat.serial);
+pub fn remove(serial: Serial) {
+    let _dropped_outside_the_lock = REGISTRY.lock().heartbeats.remove(&serial);
 }
 
 impl Deref for Registered {
@@ -110,6 +110,6 @@ impl Drop for Registered {
             REGISTRY.lock().free_numbers.insert(number);
         }
         // A watchdog removes the heartbeat itself, once it has read the last stalls.
-        if WATCHDOG.is_running() { WATCHDOG.wake() } else { remove(&self.0) }
+        if WATCHDOG.is_running() { WATCHDOG.wake() } else { remove(self.0.serial) }
     }
 }

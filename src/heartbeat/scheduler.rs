@@ -64,6 +64,8 @@ pub struct Progress {
     pub parks: u64,
     /// The time that its finished turns have taken.
     pub busy: Duration,
+    /// How many turns have ended without their time being added to `busy` yet.
+    pub untimed_turns: u64,
 }
 
 impl Progress {

@@ -1,8 +1,7 @@
 //! A stall as the watched thread itself records it, and its form in the ring.
 
-use std::time::Duration;
-
 use super::name::{Activity, HandlerName};
+use super::reading::{Blocking, OwnTime};
 use crate::sys::clock::{Stamp, Ticks};
 
 /// How many handlers a backlog lists.
@@ -20,31 +19,23 @@ pub struct StallInterval {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StallKind {
     /// One dispatch ran past the threshold.
-    Dispatch {
-        activity: Activity,
-        /// The thread's total run-queue time at the end. It tells a late watchdog which waits for a
-        /// CPU came after the stall.
-        run_queue_at_end: Option<Duration>,
-        /// Only a self-timed thread gives this.
-        own_time: Option<OwnTime>,
-    },
+    Dispatch { activity: Activity, own_time: Option<OwnTime> },
+    /// Work had arrived, and the thread waited past the threshold for a CPU to begin it on.
+    SchedulingDelay,
+    /// Work waited past the threshold while the process was stopped, and no dispatch was going on.
+    Stop,
     /// Lag passed the threshold with no such dispatch. The handler that took most time comes first.
     Backlog { worst_lag: Ticks, contributors: [Option<(HandlerName, Ticks)>; CONTRIBUTORS] },
 }
 
-/// How long a dispatch computed and blocked, by its thread's own readings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OwnTime {
-    pub cpu: Ticks,
-    pub blocked: Ticks,
-}
-
 /// The first word holds one of these tags above the activity. Zero means that there is no stall.
 const DISPATCH: u64 = 1;
+const SCHEDULING_DELAY: u64 = 2;
+const STOP: u64 = 3;
 /// A backlog stores this tag plus its worst lag, so any value from here up means a backlog.
-const BACKLOG: u64 = 2;
-/// A dispatch's word holds this in place of a time that was not read.
-const UNKNOWN: u64 = u64::MAX;
+const BACKLOG: u64 = 4;
+/// A dispatch's fourth word is an index into this, plus one. Zero means that it has no own time.
+const BLOCKING: [Blocking; 3] = [Blocking::RuledOut, Blocking::Possible, Blocking::Seen];
 
 fn pack(activity: Activity, number: u64) -> u64 {
     number << 16 | u64::from(activity.0)
@@ -57,7 +48,11 @@ fn unpack(word: u64) -> (Activity, u64) {
 impl StallKind {
     /// A dispatch of which its thread has measured nothing.
     pub const fn dispatch(activity: Activity) -> Self {
-        Self::Dispatch { activity, run_queue_at_end: None, own_time: None }
+        Self::Dispatch { activity, own_time: None }
+    }
+
+    pub fn is_dispatch(self) -> bool {
+        matches!(self, Self::Dispatch { .. })
     }
 }
 
@@ -66,11 +61,14 @@ impl StallInterval {
         let mut words = [0; WORDS];
         (words[1], words[2]) = (self.start.0, self.end.0);
         match self.kind {
-            StallKind::Dispatch { activity, run_queue_at_end, own_time } => {
+            StallKind::Dispatch { activity, own_time } => {
                 words[0] = pack(activity, DISPATCH);
-                words[3] = run_queue_at_end.map_or(UNKNOWN, |time| time.as_nanos() as u64);
-                (words[4], words[5]) = own_time.map_or((UNKNOWN, 0), |it| (it.cpu.0, it.blocked.0));
+                if let Some(OwnTime { cpu, run_queue, blocking }) = own_time {
+                    words[3..6].copy_from_slice(&[blocking as u64 + 1, cpu.0, run_queue.0]);
+                }
             }
+            StallKind::SchedulingDelay => words[0] = pack(Activity::IDLE, SCHEDULING_DELAY),
+            StallKind::Stop => words[0] = pack(Activity::IDLE, STOP),
             StallKind::Backlog { worst_lag, contributors } => {
                 words[0] = pack(Activity::IDLE, BACKLOG + worst_lag.0);
                 for (word, (name, time)) in words[3..].iter_mut().zip(contributors.iter().flatten())
@@ -87,10 +85,14 @@ impl StallInterval {
         let kind = match unpack(words[0]) {
             (activity, DISPATCH) => StallKind::Dispatch {
                 activity,
-                run_queue_at_end: (words[3] != UNKNOWN).then(|| Duration::from_nanos(words[3])),
-                own_time: (words[4] != UNKNOWN)
-                    .then_some(OwnTime { cpu: Ticks(words[4]), blocked: Ticks(words[5]) }),
+                own_time: words[3].checked_sub(1).map(|index| OwnTime {
+                    cpu: Ticks(words[4]),
+                    run_queue: Ticks(words[5]),
+                    blocking: BLOCKING[index as usize],
+                }),
             },
+            (_, SCHEDULING_DELAY) => StallKind::SchedulingDelay,
+            (_, STOP) => StallKind::Stop,
             (_, number @ BACKLOG..) => StallKind::Backlog {
                 worst_lag: Ticks(number - BACKLOG),
                 contributors: std::array::from_fn(|index| {

@@ -1,7 +1,8 @@
 //! The writing side of a heartbeat.
 //!
 //! A dispatch costs one clock reading, one comparison and one shared store. All other bookkeeping
-//! waits for a checkpoint, which comes at most every 100 µs.
+//! waits for a checkpoint, which comes at most every 100 µs. Only a checkpoint in every few
+//! milliseconds makes system calls: it reads the thread's clocks, and pushes the watchdog's timer back.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -11,11 +12,11 @@ use std::time::Duration;
 
 use super::backlog::Backlog;
 use super::lag::LagTotals;
+use super::reading::OwnReading;
 use super::scheduler::ForeignWorker;
 use super::waker::WATCHDOG;
-use super::{Activity, Beat, Heartbeat, OwnTime, Role, StallInterval, StallKind};
+use super::{Activity, Beat, Heartbeat, Role, StallInterval, StallKind};
 use crate::sys::clock::{Stamp, Ticks};
-use crate::sys::procfs::ThreadFiles;
 use crate::sys::signal_stack::SignalStack;
 use crate::sys::usage::Usage;
 
@@ -23,6 +24,8 @@ const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
 /// A foreign worker is asked to expose the end of its turn once the turn has lasted the threshold
 /// divided by this. Shorter turns are not worth the cost.
 const LONG_TURNS_PER_THRESHOLD: u64 = 8;
+/// The thread reads its own clocks about this many times in a threshold.
+const READINGS_PER_THRESHOLD: u64 = 4;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<HeartbeatWriter>>> = const { RefCell::new(None) };
@@ -31,11 +34,14 @@ thread_local! {
 /// Publishes the current thread's heartbeat. The thread is idle, or in exactly one dispatch.
 pub struct HeartbeatWriter {
     heartbeat: Arc<Heartbeat>,
-    files: Arc<ThreadFiles>,
+    /// Reads the thread's totals, given the last that were read.
+    read_usage: Box<dyn Fn(&Usage) -> Usage>,
+    reads_at_each_checkpoint: bool,
     since: Cell<Stamp>,
     next_checkpoint: Cell<Stamp>,
     checkpoint_every: Ticks,
     renames: Cell<Renames>,
+    has_news: Cell<bool>,
     checkpoint: RefCell<Checkpoint>,
     _signal_stack: Option<SignalStack>,
 }
@@ -54,8 +60,9 @@ struct Checkpoint {
     at: Stamp,
     lag: LagTotals,
     backlog: Backlog,
-    /// Only a self-timed thread has this.
-    usage: Option<Usage>,
+    reading: OwnReading,
+    /// Whether the thread has lately been idle only for moments at a time.
+    wakes_often: bool,
 }
 
 /// Keeps a writer as its thread's current one, on which names and scopes act.
@@ -68,19 +75,32 @@ impl HeartbeatWriter {
     /// Makes the calling thread the writer of `heartbeat`, which must have no other.
     pub fn new(heartbeat: Arc<Heartbeat>) -> Rc<Self> {
         let files = heartbeat.claim();
-        let (now, lag) = (Stamp::now(), heartbeat.lag().unwrap_or_default());
+        Self::with_clocks(heartbeat, Box::new(move |last| last.read_again(&files)))
+    }
+
+    /// As [`Self::new`], for a thread whose totals `read_usage` gives.
+    pub fn with_clocks(
+        heartbeat: Arc<Heartbeat>,
+        read_usage: Box<dyn Fn(&Usage) -> Usage>,
+    ) -> Rc<Self> {
+        let (usage, lag) = (read_usage(&Usage::default()), heartbeat.lag().unwrap_or_default());
+        let (now, group) = (usage.at, &heartbeat.watch_group);
+        let reading = OwnReading { usage, wakes: heartbeat.wakes(), busy: lag.busy() };
+        heartbeat.readings.push(&reading.pack());
         let renames =
             Renames { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
-        let usage =
-            heartbeat.watch_group.is_self_timed.load(Ordering::Relaxed).then(Usage::default);
+        let checkpoint =
+            Checkpoint { at: now, lag, backlog: Backlog::new(), reading, wakes_often: false };
         Rc::new(Self {
+            read_usage,
+            reads_at_each_checkpoint: group.reads_at_each_checkpoint.load(Ordering::Relaxed),
             heartbeat,
-            files,
             since: Cell::new(now),
             next_checkpoint: Cell::new(now),
             checkpoint_every: CHECKPOINT_EVERY.into(),
             renames: Cell::new(renames),
-            checkpoint: RefCell::new(Checkpoint { at: now, lag, backlog: Backlog::new(), usage }),
+            has_news: Cell::new(false),
+            checkpoint: RefCell::new(checkpoint),
             _signal_stack: SignalStack::install(),
         })
     }
@@ -90,6 +110,11 @@ impl HeartbeatWriter {
     pub fn enter(self: &Rc<Self>, stack_floor: u64) -> Entered {
         self.heartbeat.stack_floor.store(stack_floor, Ordering::Relaxed);
         self.heartbeat.entered.store(true, Ordering::Relaxed);
+        // Whatever the thread has waited for until now, it was not this loop's work.
+        if self.is_reading_due(&self.checkpoint.borrow(), Stamp::now()) {
+            let last = &mut *self.checkpoint.borrow_mut();
+            self.publish_reading(self.read(last), last);
+        }
         // A loop can shut down while its thread exits, when `CURRENT` may be gone.
         let previous = CURRENT.try_with(|current| current.replace(Some(self.clone())));
         Entered { heartbeat: self.heartbeat.clone(), previous: previous.ok().flatten() }
@@ -119,10 +144,10 @@ impl HeartbeatWriter {
         &self.heartbeat
     }
 
-    /// A self-timed thread's totals at its last checkpoint.
+    /// The thread's totals when it last read them.
     #[cfg(feature = "tokio")]
-    pub fn usage_at_checkpoint(&self) -> Option<Usage> {
-        self.checkpoint.borrow().usage
+    pub fn last_usage(&self) -> Usage {
+        self.checkpoint.borrow().reading.usage
     }
 
     #[inline]
@@ -136,26 +161,27 @@ impl HeartbeatWriter {
         self.since.get()
     }
 
-    /// Ends idleness and begins a dispatch. A parked watchdog is woken here, before any handler
-    /// runs.
+    /// Ends idleness and begins a dispatch. The watchdog is made ready before any handler runs.
     #[inline]
     pub fn wake(&self, activity: Activity) {
-        let mut last = self.checkpoint.borrow_mut();
-        if let Some(usage) = &mut last.usage {
-            self.time_since(usage);
+        let (heartbeat, last) = (&*self.heartbeat, &mut *self.checkpoint.borrow_mut());
+        heartbeat.wakes.store(heartbeat.wakes() + 1, Ordering::Relaxed);
+        let mut now = Stamp::now();
+        if self.is_reading_due(last, now) {
+            now = self.measure_wake_up(last);
         }
-        let now = Stamp::now();
-        if let Some(worker) = self.heartbeat.foreign() {
+        if let Some(worker) = heartbeat.foreign() {
             worker.note_progress();
         }
-        self.heartbeat.lag.write(last.lag.advance(now, Some(now)));
+        heartbeat.lag.write(last.lag.advance(now, Some(now)));
         last.at = now;
-        self.heartbeat.wakes.store(self.heartbeat.wakes() + 1, Ordering::Relaxed);
         self.next_checkpoint.set(now + self.checkpoint_every);
         self.publish(now, activity);
-        // A pool's job limit is long, so the watchdog visits its threads on a timer.
-        if matches!(self.heartbeat.role, Role::Loop(_)) && WATCHDOG.parking.must_wake() {
-            WATCHDOG.wake_as_of(now);
+        self.tell_news();
+        match (&heartbeat.timer, &heartbeat.role) {
+            (Some(timer), _) => timer.keep_ahead(Stamp::now(), heartbeat.watch_group.threshold()),
+            (None, Role::Loop(_)) if WATCHDOG.parking.must_wake() => WATCHDOG.wake_as_of(now),
+            (None, _) => {}
         }
     }
 
@@ -170,9 +196,10 @@ impl HeartbeatWriter {
     pub fn begin_at(&self, now: Stamp, activity: Activity) -> bool {
         let is_due = now >= self.next_checkpoint.get();
         if is_due {
-            self.take_checkpoint(now);
+            self.take_checkpoint(now, activity);
+        } else {
+            self.publish(now, activity);
         }
-        self.publish(now, activity);
         is_due
     }
 
@@ -189,20 +216,25 @@ impl HeartbeatWriter {
     /// Ends the dispatch in progress, with nothing left waiting.
     #[inline]
     pub fn idle(&self) {
-        let now = Stamp::now();
+        let mut now = Stamp::now();
         if now >= self.next_checkpoint.get() {
-            self.take_checkpoint(now);
+            now = self.do_bookkeeping(now);
         }
         let mut last = self.checkpoint.borrow_mut();
         self.heartbeat.lag.write(last.lag.advance(now, None));
         self.finish_backlog(last.backlog.close(now));
         self.publish(now, Activity::IDLE);
+        self.tell_news();
+        if let Some(timer) = self.heartbeat.timer.as_ref().filter(|_| !last.wakes_often) {
+            timer.disarm();
+        }
     }
 
     /// Says that the loop looked for new work just before the dispatch in progress.
     #[inline]
     pub fn end_turn(&self) {
         self.finish_backlog(self.checkpoint.borrow_mut().backlog.end_turn());
+        self.tell_news();
     }
 
     /// Says when the oldest work that may be waiting began to wait, as of this dispatch's start.
@@ -232,6 +264,7 @@ impl HeartbeatWriter {
     /// Says that the waiting up to this dispatch's start is not to count as a backlog.
     pub(super) fn reset_backlog(&self) {
         self.finish_backlog(self.checkpoint.borrow_mut().backlog.close(self.since.get()));
+        self.tell_news();
     }
 
     #[inline]
@@ -258,12 +291,25 @@ impl HeartbeatWriter {
     }
 
     #[cold]
-    fn take_checkpoint(&self, now: Stamp) {
-        self.next_checkpoint.set(now + self.checkpoint_every);
+    fn take_checkpoint(&self, now: Stamp, next: Activity) {
+        let now = self.do_bookkeeping(now);
+        self.publish(now, next);
+        self.tell_news();
+        if let Some(timer) = &self.heartbeat.timer {
+            timer.keep_ahead(now, self.heartbeat.watch_group.threshold());
+        }
+    }
+
+    /// Ends the dispatch in progress, and returns when it ended. That is later than `now` if the
+    /// thread reads its clocks, so that the dispatch and the reading end at the same moment.
+    #[cold]
+    fn do_bookkeeping(&self, now: Stamp) -> Stamp {
         let last = &mut *self.checkpoint.borrow_mut();
-        let (threshold, activity) =
-            (self.heartbeat.watch_group.threshold(), self.longest_name(now).1);
-        let own_time = last.usage.as_mut().map(|usage| self.time_since(usage));
+        let (earlier, threshold) = (last.reading, self.heartbeat.watch_group.threshold());
+        let reading = self.is_reading_due(last, now).then(|| self.read(last));
+        let now = reading.map_or(now, |reading| reading.usage.at);
+        self.next_checkpoint.set(now + self.checkpoint_every);
+        let activity = self.longest_name(now).1;
         let start = match self.heartbeat.foreign() {
             Some(worker) => self.follow_turns(worker, last, now),
             None => self.since.get(),
@@ -271,16 +317,25 @@ impl HeartbeatWriter {
         let elapsed = now - std::mem::replace(&mut last.at, now);
         if now - start > threshold {
             self.finish_backlog(last.backlog.close(now));
-            let run_queue_at_end = self.files.run_queue_if_kept();
-            let kind = StallKind::Dispatch { activity, run_queue_at_end, own_time };
-            self.heartbeat.push_finished(StallInterval { start, end: now, kind });
+            let own_time = reading.map(|reading| reading.own_time(&earlier, start));
+            let kind = StallKind::Dispatch { activity, own_time };
+            self.finish(StallInterval { start, end: now, kind });
         } else if let Some(oldest) = last.lag.oldest().filter(|_| !activity.is_expected()) {
             // Charging the whole interval to the dispatch that ended it is fair on average.
             last.backlog.charge(activity.name(), elapsed);
+            let was_open = last.backlog.is_open();
             if let Some(stall) = last.backlog.observe(now, oldest, threshold) {
                 self.heartbeat.backlog.write(&stall.pack());
+                self.has_news.set(self.has_news.get() || !was_open);
             }
         }
+        if let Some(reading) = reading {
+            // Between two polls of a foreign worker, only the watchdog can place a wait for a CPU.
+            let has_waited = reading.usage.time_since(&earlier.usage)[1] > threshold.duration();
+            self.has_news.set(self.has_news.get() || has_waited);
+            self.publish_reading(reading, last);
+        }
+        now
     }
 
     /// Brings the lag and the backlog up to date with the turns that a foreign worker has made
@@ -291,21 +346,23 @@ impl HeartbeatWriter {
         let (change, is_retired) = (worker.note_progress(), self.heartbeat.is_retired());
         let has_many_turns = change.has_turned && self.activity() == Activity::UNNAMED;
         let start = if has_many_turns || is_retired { now } else { since };
-        let mut restart_lag = |busy_until: Stamp, busy_from: Stamp| {
+        let oldest = last.lag.oldest();
+        let mut restart_lag = |busy_until: Stamp, busy_from: Stamp, oldest: Option<Stamp>| {
             self.heartbeat.lag.write(last.lag.advance(busy_until, None));
-            self.heartbeat.lag.write(last.lag.advance(busy_from, Some(busy_from)));
+            self.heartbeat.lag.write(last.lag.advance(busy_from, oldest.or(Some(busy_from))));
         };
         if now - since > threshold {
-            restart_lag(since, now);
+            // Work that waited before a long poll is still waiting after it.
+            restart_lag(since, now, oldest.filter(|_| !change.has_turned && !is_retired));
             self.finish_backlog(last.backlog.close(now));
             if has_many_turns && !is_retired {
                 worker.note_many_turns(since, now);
             }
         } else if change.has_parked || is_retired {
-            restart_lag(last.at, start);
+            restart_lag(last.at, start, None);
             self.finish_backlog(last.backlog.close(start));
         } else if change.has_turned {
-            restart_lag(start, start);
+            restart_lag(start, start, None);
             self.finish_backlog(last.backlog.end_turn());
         }
         let turn = last.lag.oldest().map_or(0, |began| (now - began).0).max((now - start).0);
@@ -315,21 +372,61 @@ impl HeartbeatWriter {
         start
     }
 
-    /// Reads the thread's clocks into `usage`, and returns its own time since the last reading.
+    /// Counts the time for which work has waited for this thread to get a CPU. Returns the present.
     #[cold]
-    fn time_since(&self, usage: &mut Usage) -> OwnTime {
-        let before = std::mem::replace(usage, usage.read_again(&self.files));
-        let split = usage.split_since(&before);
-        let [cpu, blocked] =
-            [split.cpu, split.blocked].map(|it| Duration::from_secs_f64(it).into());
-        OwnTime { cpu, blocked }
+    fn measure_wake_up(&self, last: &mut Checkpoint) -> Stamp {
+        let (mut reading, threshold) = (self.read(last), self.heartbeat.watch_group.threshold());
+        let end = reading.usage.at;
+        if let Role::Loop(_) = self.heartbeat.role {
+            let start = end - reading.wake_up_delay(&last.reading, end - self.since(), threshold);
+            last.lag.advance(start, Some(start));
+            reading.busy += end - start;
+            if end - start > threshold {
+                self.finish(StallInterval { start, end, kind: StallKind::SchedulingDelay });
+            }
+        }
+        self.publish_reading(reading, last);
+        end
+    }
+
+    #[inline]
+    fn is_reading_due(&self, last: &Checkpoint, now: Stamp) -> bool {
+        let gap = self.heartbeat.watch_group.threshold().0 / READINGS_PER_THRESHOLD;
+        (now - last.reading.usage.at).0 >= gap || self.reads_at_each_checkpoint
+    }
+
+    fn read(&self, last: &Checkpoint) -> OwnReading {
+        let usage = (self.read_usage)(&last.reading.usage);
+        OwnReading { usage, wakes: self.heartbeat.wakes(), busy: last.lag.at(usage.at).busy() }
+    }
+
+    fn publish_reading(&self, reading: OwnReading, last: &mut Checkpoint) {
+        let earlier = std::mem::replace(&mut last.reading, reading);
+        last.wakes_often = reading.wakes_often(&earlier, self.heartbeat.watch_group.threshold());
+        self.heartbeat.readings.push(&reading.pack());
     }
 
     #[inline]
     fn finish_backlog(&self, ended: Option<StallInterval>) {
         if let Some(stall) = ended {
-            self.heartbeat.push_finished(stall);
+            self.finish(stall);
             self.heartbeat.backlog.write(&[0]);
+        }
+    }
+
+    #[cold]
+    fn finish(&self, stall: StallInterval) {
+        self.heartbeat.finished.push(&stall.pack());
+        self.has_news.set(true);
+    }
+
+    /// Wakes the watchdog if a stall has ended, or a backlog has begun. The beat after it must have
+    /// been published, or the watchdog would leave it for a later visit.
+    #[inline]
+    fn tell_news(&self) {
+        if self.has_news.get() {
+            self.has_news.set(false);
+            self.heartbeat.wake_watchdog();
         }
     }
 }

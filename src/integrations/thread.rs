@@ -12,7 +12,7 @@ use crate::sys::fork::ParentOwned;
 /// A thread that is watched as a loop until this is dropped. It starts idle.
 ///
 /// A mark allocates only for a name that is new. It locks only to look up a name that the thread
-/// has not cached, or to wake a parked watchdog. [`named`](crate::named),
+/// has not cached, or to wake the watchdog. [`named`](crate::named),
 /// [`set_handler_name`](crate::set_handler_name) and [`expect_blocking`](crate::expect_blocking)
 /// work inside a handler.
 ///

@@ -152,7 +152,8 @@ impl Meter {
 
 /// Splits the time for which the thread was awake between two readings.
 fn split(tally: Tally, before: &Usage, after: &Usage) -> JobTime {
-    let ([cpu, run_queue], blocks) = (after.seconds_since(before), after.blocks_since(before));
+    let ([cpu, run_queue], blocks) =
+        (after.time_since(before).map(|time| time.as_secs_f64()), after.blocks_since(before));
     // If parking could explain each block, only time inside the jobs is sure to be their waiting.
     let not_the_jobs =
         if blocks <= tally.parks { tally.awake - tally.in_jobs } else { tally.locking };
@@ -181,7 +182,12 @@ mod tests {
         let time = split(
             tally,
             &Usage::default(),
-            &Usage { cpu: ms(cpu), run_queue: ms(run_queue), switches, at: Stamp(0) },
+            &Usage {
+                cpu: ms(cpu),
+                schedstat: crate::sys::procfs::Schedstat { run_queue: ms(run_queue), switches: 0 },
+                switches,
+                at: Stamp(0),
+            },
         );
         [time.cpu, time.wait, time.run_queue].map(|part| (part.as_secs_f64() * 1e3).round())
     }

@@ -19,7 +19,7 @@ use super::remote::{Mail, Remote};
 use crate::heartbeat::poll_in_own_frame;
 use crate::heartbeat::registry::{self, MAX_THREADS, Registered};
 use crate::heartbeat::{HandlerName, WatchGroup};
-use crate::sys::descriptors;
+use crate::sys::descriptor_table;
 
 /// A main thread has this much stack, so a task that fits on loop 0 fits on any loop.
 const STACK_SIZE: usize = 8 << 20;
@@ -65,7 +65,7 @@ impl Group {
         watch_group: Option<&Arc<WatchGroup>>,
         keep_alive: impl Clone + Send + 'static,
     ) -> io::Result<Self> {
-        descriptors::reserve();
+        descriptor_table::reserve();
         let too_many =
             || io::Error::other(format!("more than {MAX_THREADS} threads would be watched"));
         let watched = watch_group

@@ -86,7 +86,8 @@ impl Poller {
 
     #[inline]
     pub fn wait(&self, block: bool) {
-        self.fds.epoll.wait(&mut self.events.borrow_mut(), block);
+        // A loop that was only interrupted is still idle, and must not seem to have had work.
+        while !self.fds.epoll.wait(&mut self.events.borrow_mut(), block) && block {}
     }
 
     /// Wakes the tasks that the last wait's events are for.

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use super::readiness::{Direction, Readiness, ReadyEvent};
 use super::remote::{Mail, Remote};
 use super::{budget, context, waker};
-use crate::sys::descriptors;
+use crate::sys::descriptor_table;
 use crate::sys::epoll::Interest;
 
 /// A descriptor whose operations wait for readiness. Its loop delivers the events, and any thread
@@ -32,7 +32,7 @@ impl<T: AsFd> Source<T> {
     }
 
     pub fn with_interest(io: T, interest: Interest) -> Self {
-        descriptors::stay_ahead_of(io.as_fd());
+        descriptor_table::stay_ahead_of(io.as_fd());
         Self { io, interest, registration: OnceLock::new() }
     }
 

@@ -1,11 +1,13 @@
 //! epoll, and the two descriptors that end its wait: an eventfd for other threads, and a timerfd.
 
+#![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "the watch needs only a part"))]
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
@@ -48,8 +50,9 @@ impl Epoll {
         Ok(epoll::delete(&self.0, fd)?)
     }
 
-    /// Collects events, waiting for one if `block`. A signal ends the wait with none.
-    pub fn wait(&self, events: &mut Events, block: bool) {
+    /// Collects events, waiting for one if `block`. A signal or a stop ends the wait with none.
+    /// Returns whether there are any.
+    pub fn wait(&self, events: &mut Events, block: bool) -> bool {
         // rustix would call `epoll_pwait`, and thread dumps show an idle loop in `epoll_wait`.
         let (buffer, room) = (events.0.as_mut_ptr(), events.0.capacity() as i32);
         // SAFETY: the kernel writes at most `room` events, which the buffer has capacity for.
@@ -62,6 +65,7 @@ impl Epoll {
         };
         // SAFETY: the kernel has written `count` events.
         unsafe { events.0.set_len(count) };
+        count > 0
     }
 }
 
@@ -110,13 +114,28 @@ impl TimerFd {
 
     /// Arms the timer to fire once, in place of any earlier setting.
     pub fn fire_after(&self, delay: Duration) {
-        // A delay of zero would disarm the timer.
-        let delay = Timespec::try_from(delay.max(Duration::from_nanos(1)));
-        let it_value = delay.unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 });
-        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        self.set(delay.max(Duration::from_nanos(1)));
+    }
+
+    pub fn disarm(&self) {
+        self.set(Duration::ZERO);
+    }
+
+    /// Waits until the timer fires, or for `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(timeout)));
+        let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
+    }
+
+    fn set(&self, delay: Duration) {
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value: timespec(delay) };
         // The descriptor is open and the setting is valid, so the call cannot fail.
         let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting);
     }
+}
+
+fn timespec(time: Duration) -> Timespec {
+    Timespec::try_from(time).unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 })
 }
 
 impl AsFd for TimerFd {

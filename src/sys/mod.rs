@@ -11,8 +11,8 @@ pub mod cpu_timer;
 #[cfg(feature = "runtime")]
 pub mod cpus;
 #[cfg(feature = "runtime")]
+pub mod descriptor_table;
 pub mod descriptors;
-#[cfg(feature = "runtime")]
 pub mod epoll;
 pub mod exit;
 pub mod foreign;
@@ -38,6 +38,7 @@ mod slot;
 pub mod snapshot;
 #[cfg(feature = "runtime")]
 pub mod socket;
+pub mod stops;
 pub mod sync;
 pub mod thread;
 mod truncation;

@@ -7,25 +7,18 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::clock::Stamp;
 use super::lines;
 use super::thread::Tid;
-
-/// How many threads may keep their files open at once, at three descriptors each.
-const MAX_KEPT: usize = 128;
-
-static KEPT: AtomicUsize = AtomicUsize::new(0);
 
 /// A thread's files. Kept open, they still answer after the process has dropped its privileges or
 /// run out of descriptors.
 #[derive(Debug)]
 pub struct ThreadFiles {
     pub tid: Tid,
-    /// The thread's totals when it opened the files, if it did so itself.
-    pub first_totals: Option<Totals>,
+    /// The thread's totals when it made this value, or zero if another thread did.
+    pub first_schedstat: Schedstat,
     kept: Option<[Option<File>; 3]>,
 }
 
@@ -63,14 +56,6 @@ pub struct Schedstat {
     pub switches: u64,
 }
 
-/// A thread's CPU time and its scheduler's totals at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct Totals {
-    pub at: Stamp,
-    pub cpu: Duration,
-    pub schedstat: Schedstat,
-}
-
 /// The parts of `status` that the watch uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -88,19 +73,14 @@ pub struct Status {
 impl ThreadFiles {
     /// Opens each file only to read it.
     pub fn on_demand(tid: Tid) -> Self {
-        Self { tid, first_totals: None, kept: None }
+        Self { tid, first_schedstat: Schedstat::default(), kept: None }
     }
 
-    /// The calling thread's files, opened now and kept, unless many threads have done so.
-    pub fn keep_current() -> Self {
+    /// The calling thread's files. With `keep_open` they are opened now, at three descriptors.
+    pub fn current(keep_open: bool) -> Self {
         let mut files = Self::on_demand(Tid::current());
-        let claim = |kept| (kept < MAX_KEPT).then_some(kept + 1);
-        if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
-            files.kept = Some(FILE_NAMES.map(|name| files.open(name).ok()));
-        }
-        let totals = files.tid.cpu_time().ok().zip(files.schedstat().ok());
-        files.first_totals =
-            totals.map(|(cpu, schedstat)| Totals { at: Stamp::now(), cpu, schedstat });
+        files.kept = keep_open.then(|| FILE_NAMES.map(|name| files.open(name).ok()));
+        files.first_schedstat = files.schedstat().unwrap_or_default();
         files
     }
 
@@ -111,12 +91,6 @@ impl ThreadFiles {
 
     pub fn schedstat(&self) -> io::Result<Schedstat> {
         self.read(ProcFile::Schedstat, |file| read_line(file, parse_schedstat))
-    }
-
-    /// The run-queue time, if that takes only one read of an open file and no allocation.
-    pub fn run_queue_if_kept(&self) -> Option<Duration> {
-        self.kept.as_ref()?[ProcFile::Schedstat as usize].as_ref()?;
-        self.schedstat().ok().map(|stat| stat.run_queue)
     }
 
     pub fn status(&self) -> io::Result<Status> {
@@ -160,14 +134,6 @@ fn read_status(file: &File) -> io::Result<Status> {
         status = status.and_then(|status| status.with_line(str::from_utf8(line).unwrap_or("")));
     })?;
     status.ok_or(io::ErrorKind::InvalidData.into())
-}
-
-impl Drop for ThreadFiles {
-    fn drop(&mut self) {
-        if self.kept.is_some() {
-            KEPT.fetch_sub(1, Ordering::Relaxed);
-        }
-    }
 }
 
 /// Whether the calling thread is known to be free of any seccomp filter. systemd's filters kill the
@@ -249,7 +215,7 @@ mod tests {
     #[test]
     fn a_thread_reads_its_own_files() {
         let check = || {
-            let files = ThreadFiles::keep_current();
+            let files = ThreadFiles::current(true);
             let status = files.status().unwrap();
             assert_eq!((files.name().unwrap().as_str(), status.runnable), ("a:\tb", true));
             assert!(files.schedstat().unwrap().switches > 0);

@@ -20,20 +20,26 @@ pub enum Optional {
     Perf,
     CpuTimer,
     ReadMemory,
+    Scheduling,
 }
 
 /// The calls of each [`Optional`], in its order.
-const CALLS: [&[c_long]; 3] = [
+const CALLS: [&[c_long]; 4] = [
     &[libc::SYS_perf_event_open],
     &[libc::SYS_timer_create, libc::SYS_timer_settime, libc::SYS_timer_delete],
     &[libc::SYS_process_vm_readv],
+    &[libc::SYS_sched_getattr, libc::SYS_sched_setattr],
 ];
 
 /// The outcome of each trial, with how many filters were in force then.
 #[derive(Debug, Default)]
-pub struct Trials([Mutex<Option<(u32, bool)>>; 3]);
+pub struct Trials([Mutex<Option<(u32, bool)>>; 4]);
 
 impl Trials {
+    pub const fn new() -> Self {
+        Self([const { Mutex::new(None) }; 4])
+    }
+
     /// Whether the calling thread survives these calls, though they may fail. They are tried again
     /// only when the application has added a filter. This allocates nothing.
     pub fn is_safe(&self, optional: Optional) -> bool {

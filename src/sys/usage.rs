@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::clock::Stamp;
-use super::procfs::ThreadFiles;
+use super::procfs::{Schedstat, ThreadFiles};
 use super::thread::{self, Switches};
 
 /// How often a reading is tried before one that a context switch has interrupted is accepted.
@@ -37,7 +37,7 @@ impl Split {
 pub struct Usage {
     pub at: Stamp,
     pub cpu: Duration,
-    pub run_queue: Duration,
+    pub schedstat: Schedstat,
     pub switches: Switches,
 }
 
@@ -52,10 +52,13 @@ impl Usage {
         loop {
             let before = thread::own_switches();
             let cpu = files.tid.cpu_time().unwrap_or(self.cpu);
-            let run_queue = files.schedstat().map_or(self.run_queue, |stat| stat.run_queue);
+            // A thread that has not left its CPU has not waited for one.
+            let has_left = before != self.switches || self.at == Stamp(0);
+            let schedstat =
+                has_left.then(|| files.schedstat().ok()).flatten().unwrap_or(self.schedstat);
             let (at, switches) = (Stamp::now(), thread::own_switches());
             if switches == before || retries.next().is_none() {
-                return Self { at, cpu, run_queue, switches };
+                return Self { at, cpu, schedstat, switches };
             }
         }
     }
@@ -65,15 +68,16 @@ impl Usage {
         self.switches.voluntary - earlier.switches.voluntary
     }
 
-    /// The CPU time and the reported run-queue time since `earlier`, in seconds.
-    pub fn seconds_since(&self, earlier: &Self) -> [f64; 2] {
-        [self.cpu.saturating_sub(earlier.cpu), self.run_queue.saturating_sub(earlier.run_queue)]
-            .map(|time| time.as_secs_f64())
+    /// The CPU time and the reported run-queue time since `earlier`.
+    pub fn time_since(&self, earlier: &Self) -> [Duration; 2] {
+        let run_queue = self.schedstat.run_queue.saturating_sub(earlier.schedstat.run_queue);
+        [self.cpu.saturating_sub(earlier.cpu), run_queue]
     }
 
     /// Where all the time since `earlier` went.
+    #[cfg(feature = "tokio")]
     pub fn split_since(&self, earlier: &Self) -> Split {
-        let [cpu, run_queue] = self.seconds_since(earlier);
+        let [cpu, run_queue] = self.time_since(earlier).map(|time| time.as_secs_f64());
         Split::of((self.at - earlier.at).seconds(), cpu, run_queue, self.blocks_since(earlier) > 0)
     }
 }

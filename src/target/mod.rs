@@ -21,7 +21,7 @@ use socket2::SockAddr;
 pub use sources::Sources;
 pub use this_process::ThisProcess;
 
-use crate::sys::procfs::{Blocked, Schedstat, Status, Totals};
+use crate::sys::procfs::{Blocked, Schedstat, Status};
 use crate::sys::snapshot::Snapshot;
 use crate::sys::thread::Tid;
 
@@ -105,8 +105,8 @@ impl dyn Target + '_ {
 pub trait Thread: Send + Sync {
     fn tid(&self) -> Tid;
 
-    /// The thread's totals when it was first watched, if it read them itself.
-    fn first_totals(&self) -> Option<Totals>;
+    /// The thread's totals when it was first watched.
+    fn first_schedstat(&self) -> Schedstat;
 
     fn cpu_time(&self) -> io::Result<Duration>;
 

@@ -11,7 +11,7 @@ use socket2::SockAddr;
 
 use super::profiler::LocalProfiler;
 use super::{Descriptor, Profiler, Sources, Target, Thread};
-use crate::sys::procfs::{self, Blocked, Schedstat, Status, ThreadFiles, Totals};
+use crate::sys::procfs::{self, Blocked, Schedstat, Status, ThreadFiles};
 use crate::sys::thread::Tid;
 use crate::sys::{cgroup, foreign, memory};
 
@@ -103,8 +103,8 @@ impl Thread for ThreadFiles {
         self.tid
     }
 
-    fn first_totals(&self) -> Option<Totals> {
-        self.first_totals
+    fn first_schedstat(&self) -> Schedstat {
+        self.first_schedstat
     }
 
     fn cpu_time(&self) -> io::Result<Duration> {

@@ -104,7 +104,7 @@ fn judge<T>(
     let threshold = threshold.max(MIN_THRESHOLD);
     let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
         // The verdict must not depend on a watchdog that a busy machine may hold up.
-        watch.watch_group().inspect(|group| group.make_self_timed());
+        watch.watch_group().inspect(|group| group.read_at_each_checkpoint());
         let output = test(&watch);
         catch_up(&watch);
         output

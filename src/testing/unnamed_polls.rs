@@ -37,10 +37,9 @@ pub fn during<T>(test: impl FnOnce() -> T) -> (T, LongestPoll) {
 /// Times the unnamed work since the thread's last checkpoint, and then takes another checkpoint.
 pub fn measure() {
     HeartbeatWriter::with_current(|writer| {
-        let before =
-            writer.usage_at_checkpoint().filter(|_| writer.activity() == Activity::UNNAMED)?;
+        let before = (writer.activity() == Activity::UNNAMED).then(|| writer.last_usage())?;
         writer.begin(Activity::UNNAMED);
-        let poll = last_poll(&before, &writer.usage_at_checkpoint()?, keeps_real_time());
+        let poll = last_poll(&before, &writer.last_usage(), keeps_real_time());
         (LONGEST.get().seconds < poll.seconds && poll.seconds < MAX_SECONDS)
             .then(|| LONGEST.set(poll))
     });
@@ -117,7 +116,7 @@ mod tests {
             while cpu_time() < end {}
         };
         let group = WatchGroup::new(LONG);
-        group.make_self_timed();
+        group.read_at_each_checkpoint();
         let writer = HeartbeatWriter::new(Heartbeat::new(Role::Loop(0), group).into());
         let _entered = writer.enter(u64::MAX);
         writer.wake(Activity::UNNAMED);
@@ -140,8 +139,12 @@ mod tests {
     #[test]
     fn with_no_ticks_many_short_blocks_prove_only_their_average() {
         let switches = Switches { voluntary: 10, involuntary: 0 };
-        let after =
-            Usage { at: Stamp(0) + (LONG * 12).into(), cpu: LONG, run_queue: LONG, switches };
+        let after = Usage {
+            at: Stamp(0) + (LONG * 12).into(),
+            cpu: LONG,
+            schedstat: crate::sys::procfs::Schedstat { run_queue: LONG, switches: 0 },
+            switches,
+        };
         let poll = last_poll(&Usage::default(), &after, false);
         assert!((poll.seconds - LONG.as_secs_f64()).abs() < 1e-6);
     }

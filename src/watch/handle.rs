@@ -162,6 +162,6 @@ impl WatchHandle {
 
     /// How long the watchdog is overdue. This is near zero while it is healthy.
     pub fn watchdog_age(&self) -> Duration {
-        (Stamp::now() - Stamp(self.state.watchdog_due.load(Ordering::Relaxed))).duration()
+        self.state.watchdog_age()
     }
 }

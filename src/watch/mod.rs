@@ -26,7 +26,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 pub use handle::WatchHandle;
-pub use listener::{Flush, Listener, Policy};
+pub use listener::{Flush, Hang, Listener, Policy};
 pub use store::Event;
 #[cfg(feature = "endpoint")]
 pub use store::ProfileKey;
@@ -38,6 +38,7 @@ use crate::heartbeat::registry;
 use crate::heartbeat::waker::WATCHDOG;
 use crate::sys::perf::WarmEvent;
 use crate::sys::procfs::ThreadFiles;
+use crate::sys::stops::StopClock;
 use crate::sys::thread::{self, Priority};
 use crate::target::ThisProcess;
 use crate::target::unwind::Unwinder;
@@ -45,7 +46,7 @@ use analyst::Analyst;
 use detector::Detectors;
 use sampler::PauseDetector;
 use state::WatchState;
-use watchdog::Watchdog;
+use watchdog::{Standby, WakeSources, Watchdog};
 
 /// The threads of the process's one watch. Dropping this stops them.
 pub struct WatchThreads {
@@ -63,15 +64,21 @@ impl WatchThreads {
         let state = Arc::new(WatchState::new(&unwinder, Detectors::of_registry()));
         let watch = WatchHandle::new(state.clone(), unwinder.executable());
         let (to_analyst, messages) = mpsc::sync_channel(analyst::QUEUE_SIZE);
-        let (analyst, for_watchdog) = (Analyst::new(state.clone()), state.clone());
-        let analyst =
-            thread::spawn("analyst", Priority::Background, move || analyst.run(&messages))?;
-        let watchdog = thread::spawn("watchdog", Priority::Interactive, move || {
-            let pauses = PauseDetector::new(Arc::new(ThreadFiles::keep_current()));
-            Watchdog::new(for_watchdog, unwinder, pauses, to_analyst).run();
-        })?;
-        WATCHDOG.set_thread(Some(watchdog.thread().clone()));
-        Ok(Self { watch, state, threads: vec![watchdog, analyst], _perf })
+        let (sources, stops) = (WakeSources::new()?, StopClock::start()?);
+        let (analyst, standby) =
+            (Analyst::new(state.clone()), Arc::new(Standby::new(state.clone())?));
+        WATCHDOG.set_notifier(Some(sources.notifier.clone()));
+        // If a thread cannot be started, dropping this stops the others.
+        let mut this = Self { watch, state: state.clone(), threads: Vec::new(), _perf };
+        this.threads
+            .push(thread::spawn("analyst", Priority::Background, move || analyst.run(&messages))?);
+        let helpers = (sources, standby.clone());
+        this.threads.push(thread::spawn("watchdog", Priority::Interactive, move || {
+            let pauses = PauseDetector::new(Box::new((ThreadFiles::current(true), stops)));
+            Watchdog::new(state, unwinder, pauses, to_analyst, helpers).run();
+        })?);
+        this.threads.push(thread::spawn("standby", Priority::Interactive, move || standby.run())?);
+        Ok(this)
     }
 }
 
@@ -80,7 +87,10 @@ impl Drop for WatchThreads {
         self.state.is_stopping.store(true, Ordering::Release);
         WATCHDOG.wake();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
-        WATCHDOG.set_thread(None);
-        registry::all().iter().filter(|it| it.is_retired()).for_each(registry::remove);
+        WATCHDOG.set_notifier(None);
+        registry::all()
+            .iter()
+            .filter(|it| it.is_retired())
+            .for_each(|it| registry::remove(it.serial));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -57,6 +58,11 @@ impl WatchState {
     pub fn request(&self, request: Request) {
         self.requests.lock().push(request);
         WATCHDOG.wake();
+    }
+
+    /// How long the watchdog is overdue, or has been in one round.
+    pub fn watchdog_age(&self) -> Duration {
+        (Stamp::now() - Stamp(self.watchdog_due.load(Ordering::Relaxed))).duration()
     }
 
     pub fn count_dropped(&self, count: u64) {

@@ -44,22 +44,10 @@ unsafe impl GlobalAlloc for OneLock {
     }
 }
 
-#[test]
-fn a_handler_that_sleeps_with_the_lock_has_its_stack_copied_before_it_moves_on() {
-    with_and_without_perf(|| {
-        on_each_runtime(|service| {
-            service.diagnose(Cause::Sleep, || {
-                IS_HANDLER.set(true);
-                IS_HELD.store(true, SeqCst);
-                let line = line_of!(sleep(ms(300)));
-                IS_HELD.store(false, SeqCst);
-                // The dispatch goes on for a moment, in another place.
-                let start = Instant::now();
-                while start.elapsed() < ms(10) {}
-                line
-            });
-        });
-    });
+pub fn holding_the_lock<T>(work: impl FnOnce() -> T) -> T {
+    IS_HANDLER.set(true);
+    IS_HELD.store(true, SeqCst);
+    (work(), IS_HELD.store(false, SeqCst)).0
 }
 
 #[test]

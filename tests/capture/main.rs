@@ -4,6 +4,7 @@
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 mod allocator;
+mod held_up;
 mod io_uring;
 mod kernel_locks;
 #[allow(dead_code, reason = "the diagnosis tests use the rest")]

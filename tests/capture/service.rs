@@ -28,10 +28,14 @@ pub enum Service {
 /// Runs `test` on each kind of service in turn.
 pub fn on_each_runtime(test: impl Fn(&Service)) {
     test(&Service::tokio());
-    test(&Service::Ours(loopwatch::Runtime::builder().loops(1).build().unwrap()));
+    test(&Service::ours());
 }
 
 impl Service {
+    pub fn ours() -> Self {
+        Self::Ours(loopwatch::Runtime::builder().loops(1).build().unwrap())
+    }
+
     pub fn tokio() -> Self {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_time().build().unwrap();

@@ -136,14 +136,19 @@ fn an_abort_leads_with_the_pipe_and_lists_those_that_wait_for_its_lock() {
         host.begin(|| (io::stdout().lock(), ALL_THERE.wait(), tracing::info!("first")).2);
         (unread, host)
     };
-    on_each_host(&[("LOOPWATCH_ABORT_AFTER", "6s")], service, |process| {
-        let log = io::read_to_string(process.stderr.take().unwrap()).unwrap();
-        assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGABRT), "{log}");
-        let message = log.split_once("ERROR aborting").unwrap().1;
-        assert!(message.lines().next().unwrap().contains("waiting on a pipe"), "{message}");
-        let victims = message.lines().filter(|line| line.starts_with("also: loop "));
-        assert_eq!(victims.filter(|line| line.contains("on a lock")).count(), 3, "{message}");
-    });
+    // The log's own record of a victim would take the lock before the handler could.
+    on_each_host(
+        &[("LOOPWATCH_ABORT_AFTER", "6s"), ("LOOPWATCH_LOG", "off")],
+        service,
+        |process| {
+            let log = io::read_to_string(process.stderr.take().unwrap()).unwrap();
+            assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGABRT), "{log}");
+            let message = log.split_once("ERROR aborting").unwrap().1;
+            assert!(message.lines().next().unwrap().contains("waiting on a pipe"), "{message}");
+            let victims = message.lines().filter(|line| line.starts_with("also: loop "));
+            assert_eq!(victims.filter(|line| line.contains("on a lock")).count(), 3, "{message}");
+        },
+    );
 }
 
 #[test]

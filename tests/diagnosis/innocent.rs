@@ -13,6 +13,7 @@ use loopwatch::record::{Cause, Stall};
 
 use crate::compute;
 use crate::process::{self, alone, with_and_without_perf};
+use crate::quota::Quota;
 use crate::watching::*;
 
 #[test]
@@ -192,18 +193,12 @@ fn a_short_handler_beside_cpu_hogs_is_starved() {
 #[test]
 #[ignore = "needs root, to make a cgroup; scripts/test runs it"]
 fn a_short_handler_under_a_small_quota_is_starved_by_the_quota() {
-    let is_unified = std::fs::exists("/sys/fs/cgroup/cgroup.controllers").unwrap();
-    let (root, file, quota) = match is_unified {
-        true => ("/sys/fs/cgroup", "cpu.max", "10000 100000"),
-        false => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "10000"),
-    };
-    let name = format!("{root}/loopwatch-test-{}", std::process::id());
-    let group = std::path::PathBuf::from(process::role().unwrap_or(name));
-    std::fs::create_dir_all(&group).unwrap();
-    let ended = process::run_in(process::this_test(group.to_str().unwrap()), || {
-        std::fs::write(group.join("cgroup.procs"), std::process::id().to_string()).unwrap();
-        let runtime = runtime();
-        std::fs::write(group.join(file), quota).unwrap();
+    let quota = process::role().is_none().then(Quota::new);
+    let path = quota.as_ref().map(|quota| quota.0.display().to_string()).unwrap_or_default();
+    let ended = process::run_in(process::this_test(&path), || {
+        let (quota, runtime) = (Quota(process::role().unwrap().into()), runtime());
+        quota.add(std::process::id());
+        quota.set(Some(10));
         let mut stalls = run_short_handlers(&runtime);
         // The quota holds the process up for most of its period of 100 ms, and neighbours do not.
         stalls.retain(|(_, usage)| usage.wall > ms(60));
@@ -215,14 +210,11 @@ fn a_short_handler_under_a_small_quota_is_starved_by_the_quota() {
         }
         run(&runtime, "guilty", || compute!(ms(30)));
         // Reading symbols would take many seconds under the quota.
-        std::fs::write(group.join(file), if is_unified { "max" } else { "-1" }).unwrap();
+        quota.set(None);
         let twin = the_stall_of(&runtime, "guilty");
         assert!(twin.cause == Cause::Cpu && twin.site.is_some(), "{twin} {:?}", twin.time);
     });
-    if let Some(ended) = ended {
-        std::fs::remove_dir(group).unwrap();
-        ended.passed();
-    }
+    ended.map(process::Ended::passed);
 }
 
 #[test]

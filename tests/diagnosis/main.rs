@@ -5,6 +5,7 @@
 mod application;
 mod blocked_log;
 mod culprit;
+mod delays;
 mod deployment;
 mod end_of_life;
 mod exit;
@@ -16,8 +17,10 @@ mod inheritance;
 mod innocent;
 mod libraries;
 mod logging;
+mod many_loops;
 mod metrics;
 mod process;
+mod quota;
 mod settings;
 #[path = "../shared/mod.rs"]
 mod shared;

@@ -32,68 +32,9 @@ mod sys {
     #[path = "../../tests/loom/sync.rs"]
     pub mod sync;
 
-    pub mod thread {
-        #[derive(Debug, PartialEq)]
-        pub struct Tid;
-
-        impl Tid {
-            pub fn current() -> Self {
-                Self
-            }
-        }
-    }
-
-    pub mod procfs {
-        use super::thread::Tid;
-
-        #[derive(Debug)]
-        pub struct ThreadFiles {
-            pub tid: Tid,
-        }
-
-        impl ThreadFiles {
-            pub fn keep_current() -> Self {
-                Self { tid: Tid }
-            }
-
-            pub fn run_queue_if_kept(&self) -> Option<std::time::Duration> {
-                None
-            }
-
-            pub fn on_demand(tid: Tid) -> Self {
-                Self { tid }
-            }
-        }
-    }
-
-    pub mod usage {
-        /// No model's thread times itself.
-        #[derive(Clone, Copy, Default)]
-        pub struct Usage {
-            pub cpu: f64,
-            pub blocked: f64,
-        }
-
-        impl Usage {
-            pub fn read_again(&self, _: &super::procfs::ThreadFiles) -> Self {
-                *self
-            }
-
-            pub fn split_since(&self, _: &Self) -> Self {
-                *self
-            }
-        }
-    }
-
-    pub mod signal_stack {
-        pub struct SignalStack;
-
-        impl SignalStack {
-            pub fn install() -> Option<Self> {
-                None
-            }
-        }
-    }
+    #[path = "../../tests/loom/kernel.rs"]
+    mod kernel;
+    pub use kernel::{descriptors, epoll, procfs, signal_stack, thread, usage};
 }
 
 /// Bounds the preemptions of a model that has a loop in it, which would otherwise take many

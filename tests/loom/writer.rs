@@ -10,9 +10,10 @@ use std::time::Duration;
 use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use loom::thread;
 use protocol::scheduler::{FrameName, Progress, Scheduler, StackContext};
+use protocol::timer::WatchdogTimer;
 use protocol::{Activity, HandlerName, Heartbeat, HeartbeatWriter, Role, WatchGroup};
 
-use crate::sys::clock;
+use crate::sys::clock::{self, Stamp};
 
 const START: u64 = 1_000_000;
 /// How long the dispatch has run when the race begins. This is ten times the threshold.
@@ -40,6 +41,34 @@ fn whoever_sees_a_later_dispatch_finds_the_stall_before_it_in_the_ring() {
         });
         writer.begin(Activity::LOOP);
         watchdog.join().unwrap();
+    });
+}
+
+#[test]
+fn a_watchdog_that_relies_on_a_loops_timer_is_woken_if_the_loop_then_hangs() {
+    crate::with_preemptions(2).check(|| {
+        let mut heartbeat = heartbeat();
+        heartbeat.timer = WatchdogTimer::new().ok();
+        let (threshold, heartbeat) = (heartbeat.watch_group.threshold(), Arc::new(heartbeat));
+        let writer = HeartbeatWriter::new(heartbeat.clone());
+        // The loop wakes often, so it leaves its timer armed while it is idle.
+        writer.wake(Activity::LOOP);
+        writer.idle();
+        writer.wake(Activity::LOOP);
+        writer.idle();
+        let seen = heartbeat.clone();
+        let watchdog = thread::spawn(move || {
+            // The timer fires here, wherever the loop has got to.
+            let timer = seen.timer.as_ref().unwrap();
+            timer.fd.0.lock().unwrap().take_if(|due| {
+                clock::set(due.0.max(Stamp::now().0));
+                true
+            });
+            seen.beat().is_idle() || timer.is_set(Stamp::now(), threshold)
+        });
+        writer.wake(Activity::LOOP);
+        let is_relied_on = watchdog.join().unwrap();
+        assert!(!is_relied_on || heartbeat.timer.as_ref().unwrap().fd.0.lock().unwrap().is_some());
     });
 }
 

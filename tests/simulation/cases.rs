@@ -4,11 +4,11 @@ use super::Step::*;
 use super::{Outcome, Simulation, Step};
 use crate::record::{Cause, Stall};
 
-fn run(script: impl Into<Vec<Step>>) -> Outcome {
+pub fn run(script: impl Into<Vec<Step>>) -> Outcome {
     Simulation::of(script).run()
 }
 
-fn run_foreign(script: impl Into<Vec<Step>>) -> Outcome {
+pub fn run_foreign(script: impl Into<Vec<Step>>) -> Outcome {
     Simulation { is_foreign: true, ..Simulation::of(script) }.run()
 }
 
@@ -17,7 +17,7 @@ fn ms(seconds: f64) -> i64 {
 }
 
 /// Each stall's cause and milliseconds.
-fn summary(outcome: &Outcome) -> Vec<(Cause, i64)> {
+pub fn summary(outcome: &Outcome) -> Vec<(Cause, i64)> {
     outcome.stalls().iter().map(|stall| (stall.cause, ms(stall.duration_seconds))).collect()
 }
 
@@ -26,7 +26,7 @@ fn split(stall: &Stall) -> [i64; 4] {
 }
 
 /// The first loop's busy milliseconds, and those in which its lag was above 25 ms.
-fn busy_and_late(outcome: &Outcome) -> [i64; 2] {
+pub fn busy_and_late(outcome: &Outcome) -> [i64; 2] {
     outcome.watch.loops();
     let totals = outcome.watch.loop_totals()[0].1;
     [ms(totals.busy_seconds()), ms(totals.lag_buckets()[9..].iter().sum())]
@@ -82,7 +82,7 @@ fn the_machine_is_at_fault_only_if_the_handler_would_have_been_quick_without_it(
         (Stolen(40.0), Cause::Starved, None),
         (Throttled(90.0), Cause::Starved, Some("cgroup CPU quota")),
     ] {
-        let outcome = run([Handler(1), Compute(2.0), lost, Compute(1.0)]);
+        let outcome = run([Idle(5.0), Handler(1), Compute(2.0), lost, Compute(1.0)]);
         let innocent = outcome.stalls()[0];
         assert_eq!((innocent.cause, innocent.resource.as_deref()), (cause, resource), "{lost:?}");
         assert!(innocent.stacks.is_empty() && split(innocent)[..2] == [3, 0], "{innocent:?}");
@@ -126,6 +126,20 @@ fn a_stop_is_a_pause_and_a_sleep_as_long_is_not() {
 #[test]
 fn a_sleep_that_the_kernel_reports_as_a_wait_for_a_cpu_is_still_a_sleep() {
     assert_eq!(summary(&run([Handler(1), MisreportedSleep(50.0)])), [(Cause::Sleep, 50)]);
+}
+
+#[test]
+fn a_short_sleep_whose_timer_is_late_is_the_machines_fault_unless_it_is_one_of_many() {
+    for (sleeps, cause) in [
+        (vec![TimedSleep(1, 30.0)], Cause::Starved),
+        (vec![TimedSleep(30, 30.0)], Cause::Sleep),
+        ([TimedSleep(1, 1.0), Compute(0.01)].repeat(30), Cause::Sleep),
+    ] {
+        let named = run([&[Handler(1)], &sleeps[..]].concat());
+        for outcome in [named, run_foreign([&[Unnamed], &sleeps[..]].concat())] {
+            assert_eq!(summary(&outcome), [(cause, 30)]);
+        }
+    }
 }
 
 #[test]

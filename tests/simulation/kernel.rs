@@ -1,6 +1,5 @@
 //! A simulated process, as the kernel would show it. This is the second [`Target`].
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -11,10 +10,12 @@ use parking_lot::Mutex;
 
 use crate::sys::arch::Registers;
 use crate::sys::clock::Stamp;
-use crate::sys::procfs::{Blocked, Schedstat, Status, Syscall, Totals};
+use crate::sys::procfs::{Blocked, Schedstat, Status, Syscall};
 use crate::sys::snapshot::Snapshot;
-use crate::sys::thread::Tid;
+use crate::sys::thread::{Switches, Tid};
+use crate::sys::usage::Usage;
 use crate::target::{Descriptor, Profiler, Sources, Target, Thread};
+use crate::watch::sampler::WatchdogClocks;
 
 /// Where the executable is loaded. It has only headers, so each stack has one frame.
 const BASE: u64 = 0x1_0000;
@@ -28,7 +29,6 @@ pub struct Process {
 
 pub struct KernelThread {
     pub tid: Tid,
-    pub created: Stamp,
     pub state: Mutex<ThreadState>,
 }
 
@@ -37,14 +37,15 @@ pub struct ThreadState {
     pub cpu: Duration,
     pub schedstat: Schedstat,
     pub blocks: u64,
-    /// The run-queue time at the start of each step, as the thread itself could read it.
-    pub run_queue_at: BTreeMap<Stamp, Duration>,
     pub is_blocked: bool,
+    pub timeout_ms: Option<u64>,
     /// The thread's offset in the executable.
     pub offset: u64,
     /// While it is profiled: the period, and the CPU time at which the next snapshot is due.
     pub profile: Option<(Duration, Duration)>,
     pub snapshots: Vec<(Stamp, u64)>,
+    /// The start of a stop that the thread has not asked about yet.
+    pub stopped_at: Option<Stamp>,
 }
 
 impl ThreadState {
@@ -58,13 +59,32 @@ impl ThreadState {
     }
 }
 
+impl KernelThread {
+    /// The totals as the thread itself would read them.
+    pub fn usage(&self) -> Usage {
+        let state = self.state.lock();
+        let switches = Switches { voluntary: state.blocks, involuntary: 0 };
+        Usage { at: Stamp::now(), cpu: state.cpu, schedstat: state.schedstat, switches }
+    }
+}
+
+impl WatchdogClocks for Arc<KernelThread> {
+    fn usage(&mut self, _: &Usage) -> Usage {
+        KernelThread::usage(self)
+    }
+
+    fn since_new_stop(&mut self) -> Option<Duration> {
+        self.state.lock().stopped_at.take().map(|start| (Stamp::now() - start).duration())
+    }
+}
+
 impl Thread for KernelThread {
     fn tid(&self) -> Tid {
         self.tid
     }
 
-    fn first_totals(&self) -> Option<Totals> {
-        Some(Totals { at: self.created, cpu: Duration::ZERO, schedstat: Schedstat::default() })
+    fn first_schedstat(&self) -> Schedstat {
+        Schedstat::default()
     }
 
     fn cpu_time(&self) -> io::Result<Duration> {
@@ -83,7 +103,10 @@ impl Thread for KernelThread {
 
     fn blocked(&self) -> io::Result<Option<Blocked>> {
         let state = self.state.lock();
-        let call = Some(Syscall { number: libc::SYS_clock_nanosleep as u32, args: [0; 6] });
+        let call = Some(match state.timeout_ms {
+            Some(ms) => Syscall { number: libc::SYS_poll as u32, args: [0, 0, ms, 0, 0, 0] },
+            None => Syscall { number: libc::SYS_clock_nanosleep as u32, args: [0; 6] },
+        });
         Ok(state.is_blocked.then_some(Blocked { call, sp: 0, pc: BASE + state.offset }))
     }
 }

@@ -9,7 +9,10 @@ mod kernel;
 mod properties;
 mod recorded;
 mod thread;
+mod waiting;
 
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -19,15 +22,16 @@ use super::analyst::{Analyst, QUEUE_SIZE};
 use super::detector::{self, Detectors};
 use super::sampler::PauseDetector;
 use super::state::WatchState;
-use super::watchdog::Watchdog;
+use super::watchdog::{Standby, WakeSources, Watchdog};
 use super::{Event, Listener, Policy, WatchHandle};
+use crate::heartbeat::timer::WatchdogTimer;
 use crate::heartbeat::{Heartbeat, HeartbeatWriter, Role, WatchGroup};
 use crate::record::Stall;
-use crate::sys::clock::{Stamp, VIRTUAL_TIME};
+use crate::sys::clock::{Stamp, Ticks, VIRTUAL_TIME};
 use crate::sys::thread::Tid;
 use crate::target::unwind::Unwinder;
 use kernel::{KernelThread, Process};
-use thread::{Rebound, ScriptedScheduler, ScriptedThread, Step, millis};
+use thread::{ScriptedScheduler, ScriptedThread, Step, millis};
 
 /// The threshold, in milliseconds.
 const THRESHOLD: f64 = 10.0;
@@ -42,6 +46,10 @@ struct Simulation {
     /// Says whether the analyst gets to run after a round.
     analyst_runs: Box<dyn FnMut() -> bool>,
     queue_size: usize,
+    /// Whether each loop has a timer. If not, the watchdog polls it.
+    has_timers: bool,
+    /// The watchdog, but not the standby thread, is held up for this range of milliseconds.
+    held_up: Range<f64>,
 }
 
 /// What the listeners were told.
@@ -54,6 +62,8 @@ struct Told {
 struct Outcome {
     told: Told,
     watch: WatchHandle,
+    /// How often the watchdog woke.
+    rounds: u32,
 }
 
 impl Listener for Mutex<Told> {
@@ -86,18 +96,15 @@ impl Simulation {
             lateness: Box::new(|| 0.0),
             analyst_runs: Box::new(|| true),
             queue_size: QUEUE_SIZE,
+            has_timers: true,
+            held_up: 0.0..0.0,
         }
     }
 
     fn run(mut self) -> Outcome {
         VIRTUAL_TIME.set(Some(Stamp(1 << 30)));
-        let new_thread = |tid: usize| {
-            Arc::new(KernelThread {
-                tid: Tid(tid as i32),
-                created: Stamp::now(),
-                state: Mutex::default(),
-            })
-        };
+        let new_thread =
+            |tid: usize| Arc::new(KernelThread { tid: Tid(tid as i32), state: Mutex::default() });
         let threads = (0..self.scripts.len()).map(new_thread).collect();
         let process = Arc::new(Process { threads, ..Process::default() });
         let (unwinder, group) =
@@ -111,18 +118,20 @@ impl Simulation {
 
         let start = |(script, kernel): (Vec<Step>, &Arc<KernelThread>)| {
             let mut heartbeat = Heartbeat::new(Role::Loop(kernel.tid.0 as usize), group.clone());
+            heartbeat.timer = self.has_timers.then(|| WatchdogTimer::new().unwrap());
             let scheduler = ScriptedScheduler::default();
             if self.is_foreign {
                 heartbeat = heartbeat.scheduled_by(Box::new((scheduler.clone(), kernel.clone())));
             }
             let (heartbeat, kernel) = (Arc::new(heartbeat), kernel.clone());
-            let rebound =
-                |id| Rebound(detector::of_heartbeat(id, heartbeat.clone(), 0), kernel.clone());
-            state.detectors.add(|id| Arc::new(rebound(id)));
+            state.detectors.add(|id| detector::of_simulated(id, heartbeat.clone(), kernel.clone()));
             // Each loop is idle for a moment first, as a real one is.
             let script = [vec![Step::Idle(1.0)], script].concat().into_iter();
-            let writer = HeartbeatWriter::new(heartbeat);
-            let mut thread = ScriptedThread { kernel, writer, scheduler, script, step: None };
+            let clocks = kernel.clone();
+            let writer =
+                HeartbeatWriter::with_clocks(heartbeat.clone(), Box::new(move |_| clocks.usage()));
+            let mut thread =
+                ScriptedThread { kernel, heartbeat, writer, scheduler, script, step: None };
             thread.next_step(Stamp::now());
             thread
         };
@@ -130,23 +139,35 @@ impl Simulation {
         let mut machine = Machine { watchdog: new_thread(usize::MAX), process, threads };
 
         let (sender, messages) = mpsc::sync_channel(self.queue_size);
-        let pauses = PauseDetector::new(machine.watchdog.clone());
-        let mut watchdog = Watchdog::new(state.clone(), unwinder, pauses, sender);
-        let (mut analyst, mut rounds_after_the_end) = (Analyst::new(state), 0);
+        let pauses = PauseDetector::new(Box::new(machine.watchdog.clone()));
+        let standby = Arc::new(Standby::new(state.clone()).unwrap());
+        let helpers = (WakeSources::new().unwrap(), standby.clone());
+        let mut watchdog = Watchdog::new(state.clone(), unwinder, pauses, sender, helpers);
+        let (mut analyst, mut rounds, mut rounds_after_the_end) =
+            (Analyst::new(state.clone()), 0, 0);
+        let [held_from, held_until] =
+            [self.held_up.start, self.held_up.end].map(|ms| Stamp::now() + millis(ms).into());
         while rounds_after_the_end < 8 {
-            let schedule = watchdog.round();
-            let is_over = machine.threads.iter().all(|thread| thread.step.is_none());
+            state.watchdog_due.store(Stamp::now().0, Relaxed);
+            while (held_from..held_until).contains(&Stamp::now()) {
+                machine.run_until(Stamp::now() + standby.round().min(millis(THRESHOLD)).into());
+            }
+            let (due, for_loop_timers) = watchdog.round().deadline(Stamp::now(), false);
+            let is_over = machine.is_over();
             if (self.analyst_runs)() || is_over {
                 analyst.handle(messages.try_iter().collect());
             }
-            let due = schedule.for_loops.into_iter().chain(schedule.for_others).min();
+            let is_called = is_over || !state.requests.lock().is_empty();
+            let due = if is_called { Some(Stamp::now() + millis(1.0).into()) } else { due };
             watchdog.pauses().sleep(|| {
-                machine.let_watchdog_sleep(due.unwrap(), (self.lateness)());
-                due
+                let due = machine.run_until_woken(due, for_loop_timers);
+                machine.let_watchdog_wait((self.lateness)());
+                Some(due)
             });
+            rounds += u32::from(!is_over);
             rounds_after_the_end += u32::from(is_over);
         }
-        Outcome { told: std::mem::take(&mut *told.lock()), watch }
+        Outcome { told: std::mem::take(&mut *told.lock()), watch, rounds }
     }
 }
 
@@ -157,14 +178,50 @@ struct Machine {
 }
 
 impl Machine {
-    fn let_watchdog_sleep(&mut self, due: Stamp, lateness: f64) {
+    fn is_over(&self) -> bool {
+        self.threads.iter().all(|thread| thread.step.is_none())
+    }
+
+    /// Returns when the watchdog is woken: at its deadline, by a loop's timer or news, or by a stop.
+    fn run_until_woken(&mut self, deadline: Option<Stamp>, for_loop_timers: bool) -> Stamp {
+        let (start, news) = (Stamp::now(), self.news());
+        loop {
+            let timers = self.threads.iter().filter(|_| for_loop_timers);
+            let timers = timers.filter_map(|it| it.heartbeat.timer.as_ref()?.due_after(start));
+            let (due, now) = (timers.chain(deadline).min(), Stamp::now());
+            let is_stopped = matches!(self.threads[0].step, Some((Step::Stopped(_), _)));
+            if due.is_some_and(|due| due <= now)
+                || self.news() != news
+                || is_stopped
+                || (due.is_none() && self.is_over())
+            {
+                return now;
+            }
+            let step_ends = self.threads.iter().filter_map(|thread| Some(thread.step?.1));
+            self.run_until(step_ends.chain(due).min().unwrap());
+        }
+    }
+
+    /// This changes whenever a loop would wake the watchdog.
+    fn news(&self) -> Vec<(u64, bool)> {
+        self.threads
+            .iter()
+            .map(|it| (it.heartbeat.finished(), it.heartbeat.backlog().is_some()))
+            .collect()
+    }
+
+    fn let_watchdog_wait(&mut self, lateness: f64) {
+        let woken = Stamp::now();
         // No wake-up is instant.
-        self.run_until(due.max(Stamp::now()) + millis(0.02 + lateness).into());
+        self.run_until(woken + millis(0.02 + lateness).into());
         let mut waited = millis(lateness);
         while let Some((step @ (Step::Throttled(_) | Step::Stopped(_)), end)) = self.threads[0].step
         {
-            if let Step::Throttled(_) = step {
-                waited += (end - Stamp::now()).duration();
+            match step {
+                Step::Stopped(ms) => {
+                    self.watchdog.state.lock().stopped_at = Some(end - Ticks::from(millis(ms)))
+                }
+                _ => waited += (end - Stamp::now()).duration(),
             }
             self.run_until(end);
         }

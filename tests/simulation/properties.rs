@@ -47,7 +47,13 @@ fn random_simulation(seed: u64, handlers_a_loop: u64) -> (Simulation, Vec<Truth>
     let most_late = [0.0, 3.0, 30.0, 400.0][seed as usize % 4];
     let lateness = Box::new(move || random.f64().powi(2) * most_late);
     (
-        Simulation { scripts, lateness, is_foreign: seed.is_multiple_of(3), ..Simulation::of([]) },
+        Simulation {
+            scripts,
+            lateness,
+            is_foreign: seed.is_multiple_of(3),
+            has_timers: !seed.is_multiple_of(5),
+            ..Simulation::of([])
+        },
         truths.concat(),
     )
 }
@@ -156,6 +162,19 @@ fn a_handler_over_the_threshold_is_always_blamed_by_a_watchdog_that_is_on_time()
             };
             let is_blamed = stall.cause.blames_code() && !stall.stacks.is_empty();
             assert!(is_blamed || truth.own < THRESHOLD * 1.5, "seed {seed}: {truth:?}, {stall:?}");
+        }
+    });
+}
+
+#[test]
+fn a_handler_over_the_threshold_is_never_let_off_as_starved_however_late_the_watchdog_is() {
+    for_each_seed(|seed, outcome, truths| {
+        for stall in outcome.stalls() {
+            let Some(truth) = handler_number(&stall.handler).map(|number| truths[number]) else {
+                continue;
+            };
+            let is_guilty = truth.own > THRESHOLD * 1.05;
+            assert!(!is_guilty || stall.cause.blames_code(), "seed {seed}: {truth:?}, {stall:?}");
         }
     });
 }

@@ -7,11 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::kernel::KernelThread;
-use crate::heartbeat::lag::LagTotals;
 use crate::heartbeat::scheduler::{FrameName, Progress, Scheduler, StackContext};
-use crate::heartbeat::{Activity, Beat, HeartbeatWriter, StallKind};
+use crate::heartbeat::{Activity, Heartbeat, HeartbeatWriter};
 use crate::sys::clock::Stamp;
-use crate::watch::detector::{Binding, Detector, Finished, Identity, IdleMark, State};
 
 /// One step of a thread's script. Times are in milliseconds.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +24,8 @@ pub enum Step {
     Sleep(f64),
     /// Sleeps, and the kernel then reports that time as a wait for a CPU.
     MisreportedSleep(f64),
+    /// Asks to sleep for the first time, and is woken after the second.
+    TimedSleep(u64, f64),
     /// Waits for a CPU that another thread has.
     Preempted(f64),
     /// Loses its CPU to the hypervisor, which the kernel does not report.
@@ -37,7 +37,7 @@ pub enum Step {
     Idle(f64),
     /// The scheduler ends a turn.
     Turn,
-    /// The scheduler parks the worker, which says nothing of it.
+    /// The scheduler parks the worker, which says nothing of it. It stays parked until it computes.
     Parked(f64),
     /// The thread hands its work over, which only its stacks show.
     HandOver,
@@ -52,6 +52,7 @@ pub fn millis(count: f64) -> Duration {
 
 pub struct ScriptedThread {
     pub kernel: Arc<KernelThread>,
+    pub heartbeat: Arc<Heartbeat>,
     pub writer: Rc<HeartbeatWriter>,
     pub scheduler: ScriptedScheduler,
     pub script: std::vec::IntoIter<Step>,
@@ -72,9 +73,7 @@ impl ScriptedThread {
                 kernel.schedstat.switches += 1;
                 kernel.cpu += Duration::from_micros(1);
             }
-            let run_queue = kernel.schedstat.run_queue;
-            kernel.run_queue_at.insert(now, run_queue);
-            self.scheduler.advance(0, matches!(step, Step::Parked(_)).into());
+            kernel.is_blocked = false;
         }
         while self.step.is_none() {
             let Some(step) = self.script.next() else {
@@ -87,18 +86,22 @@ impl ScriptedThread {
 
     /// Returns how long the step lasts, if it takes time.
     fn begin(&mut self, step: Step) -> Option<f64> {
-        let mut kernel = self.kernel.state.lock();
+        let is_parked = self.scheduler.0.lock().is_parked();
+        let stays_parked = match step {
+            Step::Preempted(_) | Step::Throttled(_) | Step::Stopped(_) => is_parked,
+            _ => matches!(step, Step::Parked(_)),
+        };
+        self.scheduler.advance(0, (is_parked != stays_parked).into());
         match step {
             Step::Handler(number) => {
-                kernel.offset = number;
+                self.kernel.state.lock().offset = number;
                 self.writer.start(Activity::handler(number.to_string().into()));
             }
             Step::Expected => self.writer.start(Activity::expected("on purpose".into())),
             Step::Unnamed => self.writer.start(Activity::UNNAMED),
             Step::Idle(_) if self.writer.activity() != Activity::IDLE => self.writer.idle(),
             Step::Turn => self.scheduler.advance(1, 0),
-            Step::Parked(_) => self.scheduler.advance(0, 1),
-            Step::HandOver => kernel.offset = HANDED_OVER,
+            Step::HandOver => self.kernel.state.lock().offset = HANDED_OVER,
             _ => {}
         }
         let (ms, is_blocked) = match step {
@@ -106,9 +109,12 @@ impl ScriptedThread {
                 (ms, false)
             }
             Step::Sleep(ms) | Step::MisreportedSleep(ms) | Step::Stopped(ms) => (ms, true),
+            Step::TimedSleep(_, ms) => (ms, true),
             Step::Idle(ms) | Step::Parked(ms) if ms > 0.0 => (ms, true),
             _ => return None,
         };
+        let mut kernel = self.kernel.state.lock();
+        kernel.timeout_ms = if let Step::TimedSleep(ms, _) = step { Some(ms) } else { None };
         kernel.is_blocked = is_blocked;
         kernel.blocks += u64::from(is_blocked);
         Some(ms)
@@ -123,6 +129,7 @@ impl ScriptedScheduler {
         let mut progress = self.0.lock();
         progress.count += turns + parks;
         progress.parks += parks;
+        progress.untimed_turns += turns;
     }
 }
 
@@ -147,52 +154,5 @@ impl Scheduler for (ScriptedScheduler, Arc<KernelThread>) {
         } else {
             StackContext::Scheduled(frames.len())
         }
-    }
-}
-
-/// A real detector, bound to a simulated thread in place of the one that runs the test.
-pub struct Rebound(pub Arc<dyn Detector>, pub Arc<KernelThread>);
-
-impl Detector for Rebound {
-    fn identity(&self) -> &Identity {
-        self.0.identity()
-    }
-
-    fn poll(&self, finished: &mut Finished) -> State {
-        let state = self.0.poll(finished);
-        for stall in &mut finished.stalls {
-            if let StallKind::Dispatch { run_queue_at_end, .. } = &mut stall.kind {
-                *run_queue_at_end = self.1.state.lock().run_queue_at.get(&stall.end).copied();
-            }
-        }
-        state
-    }
-
-    fn state(&self) -> State {
-        self.0.state()
-    }
-
-    fn lag(&self, now: Stamp) -> Option<LagTotals> {
-        self.0.lag(now)
-    }
-
-    fn wakes(&self) -> u64 {
-        self.0.wakes()
-    }
-
-    fn binding(&self) -> Option<Binding> {
-        Some(Binding { thread: self.1.clone(), ..self.0.binding()? })
-    }
-
-    fn idle_mark(&self, beat: Beat) -> Option<IdleMark> {
-        self.0.idle_mark(beat)
-    }
-
-    fn scheduler(&self) -> Option<&dyn Scheduler> {
-        self.0.scheduler()
-    }
-
-    fn dismiss(&self, start: Stamp) {
-        self.0.dismiss(start);
     }
 }

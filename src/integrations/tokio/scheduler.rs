@@ -45,7 +45,13 @@ impl Scheduler for WorkerScheduler {
         };
         let parks = metrics.worker_park_unpark_count(self.index);
         let busy = metrics.worker_total_busy_duration(self.index);
-        Progress { count: busy.as_nanos() as u64 + parks + self.yield_probe.turns(), parks, busy }
+        let untimed_turns = self.yield_probe.turns();
+        Progress {
+            count: busy.as_nanos() as u64 + parks + untimed_turns,
+            parks,
+            busy,
+            untimed_turns,
+        }
     }
 
     fn expose_next_turn(&self) {

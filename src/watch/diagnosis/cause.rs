@@ -27,7 +27,7 @@ pub fn machine_cause(update: &Update) -> Option<Cause> {
     // handlers are blamed only if their own time explains a lag that long.
     let waits = match update.kind {
         StallKind::Backlog { worst_lag, .. } => (update.duration / worst_lag.seconds()).max(1.0),
-        StallKind::Dispatch { .. } => 1.0,
+        _ => 1.0,
     };
     let TimeSplit { cpu, blocked, run_queue, paused } = update.time;
     let (own, limit) = (cpu + blocked, update.limits.threshold.seconds() * waits);

@@ -14,9 +14,10 @@ use std::time::Duration;
 
 pub use proof::is_one_call;
 pub use samples::{MAX_STRETCH, Sample, seconds_in};
-pub use tracker::{Limits, Observation, Output, Plan, Tracker, overdue_after};
+pub use tracker::{Limits, Observation, Output, Tracker};
 
-use super::sampler::{Reading, Stacks, Wait};
+use super::detector::Reading;
+use super::sampler::{Absences, Stacks, Wait};
 use crate::heartbeat::{Activity, StallKind};
 use crate::record::{Cause, TimeSplit};
 use crate::sys::clock::{Stamp, Ticks};
@@ -24,6 +25,7 @@ use crate::target::unwind::RawStack;
 use proof::LongCalls;
 use samples::Samples;
 use split::TimeAccount;
+use tracker::VisitOutput;
 
 /// A stall in progress is reported again each time that it grows by half, within these bounds.
 const UPDATE_GAP: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(200)];
@@ -55,7 +57,7 @@ pub struct Update {
 }
 
 impl Update {
-    /// What the thread was doing, or None for a backlog.
+    /// What the thread was doing, or None if no one dispatch was too long.
     pub fn activity(&self) -> Option<Activity> {
         if let StallKind::Dispatch { activity, .. } = self.kind { Some(activity) } else { None }
     }
@@ -77,6 +79,8 @@ struct Episode {
     long_calls: LongCalls,
     first_stack: Option<Stamp>,
     waiting_on: Option<Cause>,
+    /// The timeout of the last wait that was seen.
+    timeout: Option<Duration>,
     /// Each name that the dispatch was seen under, with the time that led up to those visits.
     names: Vec<(Activity, Ticks)>,
     why_no_running_stack: Option<String>,
@@ -97,6 +101,7 @@ impl Episode {
             long_calls: LongCalls::default(),
             first_stack: None,
             waiting_on: None,
+            timeout: None,
             names: Vec::new(),
             why_no_running_stack: None,
             why_no_blocked_stack: None,
@@ -114,14 +119,10 @@ impl Episode {
 
     /// Adds the new readings to the time split, as far as `until`. The first reading after `until`
     /// is used too, since the kernel reports a wait for a CPU only once it has ended.
-    fn account_for(&mut self, readings: &VecDeque<Reading>, until: Stamp) {
+    fn account_for(&mut self, readings: &VecDeque<Reading>, until: Stamp, absences: &Absences) {
         for (before, after) in readings.iter().zip(readings.iter().skip(1)) {
-            if after.at > self.accounted_until.max(self.start) && before.at <= until {
-                let mut after = *after;
-                if let StallKind::Dispatch { run_queue_at_end: Some(total), .. } = self.kind {
-                    after.schedstat.run_queue = after.schedstat.run_queue.min(total);
-                }
-                self.account.add(before, &after, self.start, until);
+            if after.at > self.accounted_until.max(self.start) && before.at < until {
+                self.account.add(before, after, self.start..until, absences);
                 self.accounted_until = after.at;
             }
         }
@@ -150,8 +151,8 @@ impl Episode {
         }
     }
 
-    /// Takes the blocked stack, which was taken at the episode's present end.
-    fn add_blocked(&mut self, stacks: &mut Stacks) {
+    /// Takes the blocked stack, which was taken at `at`.
+    fn add_blocked(&mut self, stacks: &mut Stacks, at: Stamp) {
         self.waiting_on = None;
         let Some(blocked) = stacks.blocked.take() else { return };
         let (stack, wait) = blocked.unwrap_or_else(|why| {
@@ -159,9 +160,9 @@ impl Episode {
             (RawStack::default(), Wait::default())
         });
         if !stack.addresses.is_empty() {
-            self.first_stack.get_or_insert(self.end);
+            self.first_stack.get_or_insert(at);
         }
-        self.waiting_on = Some(wait.cause);
+        (self.waiting_on, self.timeout) = (Some(wait.cause), wait.timeout);
         self.samples.add_blocked(stack, wait, self.account.so_far());
     }
 
@@ -177,7 +178,8 @@ impl Episode {
         self.duration() > due && !awaits_proof
     }
 
-    fn update(&mut self, is_ongoing: bool, limits: Limits, output: &mut Output) {
+    fn update(&mut self, is_ongoing: bool, visit: &mut VisitOutput<'_>) {
+        let VisitOutput { limits, absences, ref mut output } = *visit;
         let id = *self.id.get_or_insert_with(|| {
             output.last_id += 1;
             output.last_id
@@ -187,19 +189,25 @@ impl Episode {
         }
         self.reported = self.duration();
         let (duration, mut kind) = (self.duration().seconds(), self.kind);
-        let mut time = self.account.over(duration);
+        let mut time = match kind {
+            StallKind::SchedulingDelay => TimeSplit { run_queue: duration, ..TimeSplit::default() },
+            StallKind::Stop => TimeSplit { paused: duration, ..TimeSplit::default() },
+            _ => self.account.over(duration),
+        };
         if let StallKind::Dispatch { activity, own_time, .. } = &mut kind {
             // The thread does not time the names that `label` sets. So the name that the watchdog
             // saw for longest wins, unless it was seen for no more than a quarter of the dispatch.
             let longest = self.names.iter().max_by_key(|name| name.1);
             let longest = longest.filter(|name| name.1.0 * 4 > self.duration().0);
             *activity = longest.map_or(*activity, |name| name.0);
-            time = own_time.map_or(time, |own| self.account.corrected_by(own, duration));
+            let paused = absences.paused.seconds_in(self.start, self.end);
+            time = own_time.map_or(time, |own| self.account.corrected_by(own, duration, paused));
         }
-        let why_no_stack = |why: &Option<String>| match (why, self.account.is_observed()) {
+        let time = self.timeout.map_or(time, |timeout| self.account.limited_by(timeout, time));
+        let why_no_stack = |why: &Option<String>| match (why, !self.names.is_empty()) {
             (Some(why), _) => why.clone(),
             (None, true) => "no sample caught the thread there".to_owned(),
-            (None, false) => "it ended before the watchdog could run".to_owned(),
+            (None, false) => "the watchdog was late, and it ended before any sample".to_owned(),
         };
         output.updates.push(Update {
             id,

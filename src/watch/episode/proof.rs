@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::record::TimeSplit;
 use crate::sys::clock::{Stamp, Ticks};
-use crate::watch::sampler::Reading;
+use crate::watch::detector::Reading;
 
 /// The time that a thread is known to have spent in single calls, each longer than the threshold.
 ///
@@ -48,7 +48,7 @@ pub fn is_one_call(in_long_calls: f64, time: TimeSplit) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::sampler::RunStatus;
+    use crate::watch::detector::RunStatus;
 
     /// Whether 40 ms of blocking are proved by a reading each millisecond, given its CPU clock.
     fn is_proved(cpu_at: impl Fn(u64) -> u64) -> bool {

@@ -4,25 +4,18 @@
 //! between two readings. This adds what only an outside reader has to deal with: an interval that
 //! lies partly outside the stall, waits that the kernel reports late, and a process that stood still.
 
-use crate::heartbeat::OwnTime;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::heartbeat::reading::{Blocking, OwnTime};
 use crate::record::TimeSplit;
 use crate::sys::clock::Stamp;
 use crate::sys::usage::Split;
-use crate::watch::sampler::{Reading, RunStatus};
+use crate::watch::detector::{Reading, RunStatus};
+use crate::watch::sampler::Absences;
 
-/// If the watchdog loses more seconds than this, the process was stopped. A shorter loss may only
-/// mean that the watchdog was late.
-const CLEAR_PAUSE: f64 = 0.25;
-/// A loss of fewer seconds than this is put down to the hypervisor, and counts as run-queue time.
-const MIN_PAUSE: f64 = 0.05;
-
-/// Whether the thread blocked during the part of an interval that lies in the stall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Blocking {
-    Seen,
-    Possible,
-    RuledOut,
-}
+/// How much longer than it asked a sleep may take on a healthy machine.
+const TIMER_SLACK: Duration = Duration::from_millis(1);
 
 /// The time between two readings, in seconds.
 struct Interval<'a> {
@@ -64,6 +57,7 @@ impl<'a> Interval<'a> {
         }
     }
 
+    /// Whether the thread blocked during the part of the interval that lies in the stall.
     fn blocking(&self) -> Blocking {
         if [self.first, self.last].iter().flatten().any(|status| status.is_blocked) {
             return Blocking::Seen;
@@ -75,9 +69,9 @@ impl<'a> Interval<'a> {
                 .saturating_sub(self.before.is_idle.into());
             let blocks = after.voluntary_switches.saturating_sub(before.voluntary_switches);
             return match self.first.and(self.last) {
-                _ if blocks <= elsewhere => Blocking::RuledOut,
-                Some(_) => Blocking::Seen,
-                None => Blocking::Possible,
+                _ if blocks == 0 => Blocking::RuledOut,
+                Some(_) if blocks > elsewhere => Blocking::Seen,
+                _ => Blocking::Possible,
             };
         }
         // Without both statuses, only the count of times that it got a CPU is left. Waking from
@@ -85,6 +79,19 @@ impl<'a> Interval<'a> {
         let was_seen = self.first.or(self.last).is_some();
         let is_explained = self.switches <= if was_seen { self.wakes } else { 0 };
         if is_explained { Blocking::RuledOut } else { Blocking::Possible }
+    }
+
+    /// The most times that the thread can have blocked in the stall's part of the interval, if each
+    /// idle spell was one block.
+    fn blocks(&self) -> u64 {
+        match (self.before.status, self.after.status) {
+            (Some(before), Some(after)) => {
+                after.voluntary_switches.saturating_sub(before.voluntary_switches + self.wakes)
+            }
+            (None, Some(after)) => self.switches + u64::from(after.is_blocked),
+            // Getting a CPU once may be the return from a block that has been counted.
+            (_, None) => self.switches.saturating_sub(1),
+        }
     }
 
     /// The reported run-queue time that may lie in the stall. If that is unclear, all of it counts.
@@ -110,27 +117,41 @@ pub struct TimeAccount {
     /// The blocked time up to the last reading that found the thread blocked. No later wait for a
     /// CPU can reach back past that, though Linux 6.18 now and then reports a whole sleep as one.
     certain: f64,
-    /// Paused time that a wait for a CPU may yet explain.
-    briefly_paused: f64,
-    is_observed: bool,
+    /// The time off the CPU in which the thread is known not to have blocked, and that in which the
+    /// watchdog lost its CPU too. The kernel does not report what the hypervisor takes.
+    not_blocked: f64,
+    lost_together: f64,
+    blocks: u64,
 }
 
 impl TimeAccount {
-    /// Adds the part of the time between two readings that lies in `start..end`.
-    pub fn add(&mut self, before: &Reading, after: &Reading, start: Stamp, end: Stamp) {
-        let interval = Interval::new(before, after, start, end);
+    /// Adds the part of the time between two readings that lies in `stall`.
+    pub fn add(
+        &mut self,
+        before: &Reading,
+        after: &Reading,
+        stall: Range<Stamp>,
+        absences: &Absences,
+    ) {
+        let interval = Interval::new(before, after, stall.start, stall.end);
         let blocking = interval.blocking();
-        self.is_observed |= interval.first.or(interval.last).is_some();
+        self.blocks += interval.blocks();
 
+        let (start, end) = (before.at.max(stall.start), after.at.min(stall.end));
         // A suspended machine can charge the whole gap to whichever thread was running.
-        let frozen = (after.absence.asleep - before.absence.asleep).seconds();
-        let suspended = if frozen > CLEAR_PAUSE { frozen.min(interval.inside) } else { 0.0 };
+        let paused = absences.paused.seconds_in(start, end).min(interval.inside);
         // Other handlers in the interval are taken to have computed throughout.
-        let cpu = (interval.cpu - interval.busy_outside).clamp(0.0, interval.inside - suspended);
-        self.time.paused += suspended;
-        let mut off_cpu = interval.inside - suspended - cpu;
-        if frozen <= CLEAR_PAUSE {
-            off_cpu -= self.add_lost_together(&interval, blocking, frozen, off_cpu);
+        let cpu = (interval.cpu - interval.busy_outside).clamp(0.0, interval.inside - paused);
+        self.time.paused += paused;
+        let mut off_cpu = interval.inside - paused - cpu;
+        if blocking == Blocking::RuledOut && interval.first.and(interval.last).is_some() {
+            self.not_blocked += off_cpu;
+        } else if blocking == Blocking::Possible {
+            let lost =
+                absences.stolen.seconds_in(start, end).min(off_cpu - interval.queued).max(0.0);
+            self.time.run_queue += lost;
+            self.lost_together += lost;
+            off_cpu -= lost;
         }
         if blocking != Blocking::Seen && !after.status.is_some_and(|status| status.is_blocked) {
             // If those handlers were waiting for a CPU instead, this one computed for longer.
@@ -162,44 +183,12 @@ impl TimeAccount {
         }
     }
 
-    /// Takes from `off_cpu` the time that the watchdog lost too, and returns it.
-    fn add_lost_together(
-        &mut self,
-        interval: &Interval<'_>,
-        blocking: Blocking,
-        frozen: f64,
-        off_cpu: f64,
-    ) -> f64 {
-        // While awake, the watchdog may lose a short time to a lock, which does not show a pause.
-        // So a short absence counts only as far as the watchdog overslept.
-        let absent = (interval.after.absence.total - interval.before.absence.total).seconds();
-        let absent = if absent > CLEAR_PAUSE { absent } else { frozen };
-        if blocking == Blocking::Seen && absent <= CLEAR_PAUSE {
-            return 0.0;
-        }
-        let lost = absent.min(off_cpu - interval.queued).max(0.0);
-        if absent < MIN_PAUSE {
-            self.time.run_queue += lost;
-        } else {
-            self.time.paused += lost;
-            self.briefly_paused += if absent > CLEAR_PAUSE { 0.0 } else { lost };
-        }
-        lost
-    }
-
-    /// Moves time that earlier intervals counted as paused or blocked to the run queue, now that
-    /// the kernel has reported it as a wait for a CPU.
+    /// Moves time that earlier intervals counted as blocked to the run queue, now that the kernel has
+    /// reported it as a wait for a CPU.
     fn move_to_run_queue(&mut self, reported: f64) {
-        let unpaused = take(&mut self.briefly_paused, reported);
-        let unblocked = (self.time.blocked - self.certain).clamp(0.0, reported - unpaused);
-        self.time.paused -= unpaused;
+        let unblocked = (self.time.blocked - self.certain).clamp(0.0, reported);
         self.time.blocked -= unblocked;
-        self.time.run_queue += unpaused + unblocked;
-    }
-
-    /// Whether the thread's status was ever read during the stall.
-    pub fn is_observed(&self) -> bool {
-        self.is_observed
+        self.time.run_queue += unblocked;
     }
 
     /// The split as it stands. Time that is still in doubt is not held against the handler.
@@ -221,13 +210,27 @@ impl TimeAccount {
         TimeSplit { cpu, blocked, run_queue, paused }
     }
 
-    /// The split of a dispatch that its thread has timed. The thread's clocks are exact, but they
-    /// count a pause as blocking or computing, and a misreported sleep as run-queue time. The
-    /// watchdog's readings correct both.
-    pub fn corrected_by(&self, own: OwnTime, duration: f64) -> TimeSplit {
-        let (mut left, paused) = (duration, self.over(duration).paused);
-        let parts = [paused, own.cpu.seconds(), (own.blocked.seconds() - paused).max(self.certain)];
-        let [paused, cpu, blocked] = parts.map(|part| take(&mut left, part));
+    /// Corrects the split of a thread that was seen in a sleep of `timeout`. If that was its only
+    /// block, any more blocked time is a timer that the machine was late with.
+    pub fn limited_by(&self, timeout: Duration, time: TimeSplit) -> TimeSplit {
+        let late = time.blocked - timeout.saturating_add(TIMER_SLACK).as_secs_f64();
+        let late = if self.blocks <= 1 { late.max(0.0) } else { 0.0 };
+        TimeSplit { blocked: time.blocked - late, run_queue: time.run_queue + late, ..time }
+    }
+
+    /// The split of a dispatch that its thread has timed, which does not depend on the watchdog. To
+    /// the thread's clocks a pause or the hypervisor looks like blocking, and a misreported sleep
+    /// like a wait for a CPU. Any evidence that the watchdog has corrects that.
+    pub fn corrected_by(&self, own: OwnTime, duration: f64, paused: f64) -> TimeSplit {
+        let mut left = duration;
+        let [paused, cpu] = [paused, own.cpu.seconds()].map(|part| take(&mut left, part));
+        let run_queue = own.run_queue.seconds().max(self.not_blocked);
+        let blocked = match own.blocking {
+            Blocking::RuledOut => 0.0,
+            Blocking::Possible => left - run_queue - self.lost_together,
+            Blocking::Seen => left - run_queue,
+        };
+        let blocked = take(&mut left, blocked.max(self.certain));
         TimeSplit { cpu, blocked, run_queue: left, paused }
     }
 }
@@ -241,12 +244,9 @@ fn take(from: &mut f64, wanted: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::sys::clock::Ticks;
     use crate::sys::procfs::Schedstat;
-    use crate::watch::sampler::Absence;
 
     fn ticks(ms: u64) -> Ticks {
         Duration::from_millis(ms).into()
@@ -255,13 +255,16 @@ mod tests {
     /// Returns the CPU, blocked, run-queue and paused milliseconds of a stall.
     ///
     /// Each reading has five totals in milliseconds: time, CPU, run queue, busy and the watchdog's
-    /// absence. Its text starts with the status: `b`locked, `r`unnable or not read (`-`). Since the
+    /// absence, which is a pause if it is long. Its text starts with the status: `b`locked, `r`unnable or not read (`-`). Since the
     /// last reading, the thread has blocked once for each `v`, got a CPU for each `s`, and stopped
     /// being idle for each `w`. An `i` says that it is idle now.
     fn split(stall: std::ops::Range<u64>, readings: &[([u64; 5], &str)]) -> [u64; 4] {
-        let mut events = String::new();
+        let (mut events, mut absences, mut absent_so_far) = (String::new(), Absences::default(), 0);
         let reading = |&([at, cpu, run_queue, busy, absent], state): &([u64; 5], &str)| {
             events += state;
+            let lost = absent - std::mem::replace(&mut absent_so_far, absent);
+            let spans = if lost > 50 { &mut absences.paused } else { &mut absences.stolen };
+            spans.add(Stamp(0) + ticks(at - lost)..Stamp(0) + ticks(at));
             let [voluntary_switches, switches, wakes] =
                 ['v', 's', 'w'].map(|event| events.matches(event).count() as u64);
             Reading {
@@ -271,7 +274,6 @@ mod tests {
                 is_idle: state.contains('i'),
                 wakes,
                 busy: Some(ticks(busy)),
-                absence: Absence { total: ticks(absent), asleep: ticks(absent) },
                 status: (!state.starts_with('-')).then_some(RunStatus {
                     is_blocked: state.starts_with('b'),
                     voluntary_switches,
@@ -281,7 +283,7 @@ mod tests {
         let mut account = TimeAccount::default();
         for pair in readings.iter().map(reading).collect::<Vec<_>>().windows(2) {
             let [start, end] = [stall.start, stall.end].map(|ms| Stamp(0) + ticks(ms));
-            account.add(&pair[0], &pair[1], start, end);
+            account.add(&pair[0], &pair[1], start..end, &absences);
         }
         let time = account.over((stall.end - stall.start) as f64 / 1e3);
         [time.cpu, time.blocked, time.run_queue, time.paused]
@@ -392,12 +394,6 @@ mod tests {
 
     #[test]
     fn the_blocks_of_idleness_around_a_starved_handler_are_not_its_own() {
-        // The hypervisor took half of it, and the loop slept once, afterwards.
-        let readings = [([0; 5], "bi"), ([55, 1, 17, 36, 0], "rsswvi")];
-        assert_eq!(split(10..46, &readings)[1], 0);
-        // With one block more than that, it is.
-        let readings = [([0; 5], "bi"), ([55, 1, 17, 36, 0], "rsswvvi")];
-        assert_eq!(split(10..46, &readings)[1], 18);
         // Its own CPU time cannot be told from that of the handlers after it, which were starved too.
         let readings = [([0; 5], "r"), ([50, 3, 30, 50, 0], "rsswvv")];
         assert_eq!(split(0..33, &readings)[1], 0);
@@ -421,23 +417,8 @@ mod tests {
     }
 
     #[test]
-    fn a_watchdog_that_waits_for_a_lock_does_not_turn_a_sleep_into_a_pause() {
-        let absence = Absence { total: ticks(40), asleep: Ticks::ZERO };
-        let after = Reading { at: Stamp(0) + ticks(50), absence, ..Reading::default() };
-        let mut account = TimeAccount::default();
-        account.add(&Reading::default(), &after, Stamp(0), after.at);
-        assert_eq!(account.so_far().paused, 0.0);
-    }
-
-    #[test]
     fn a_brief_loss_of_every_cpu_is_starvation_and_a_longer_one_a_pause() {
         assert_eq!(split(0..14, &[START, ([14, 1, 0, 14, 13], "-")]), [1, 0, 13, 0]);
         assert_eq!(split(0..101, &[START, ([101, 1, 0, 101, 100], "-")]), [1, 0, 0, 100]);
-    }
-
-    #[test]
-    fn a_quota_that_stops_the_watchdog_too_is_starvation() {
-        let readings = [START, ([94, 3, 90, 93, 88], "-")];
-        assert_eq!(split(0..93, &readings), [3, 0, 90, 0]);
     }
 }

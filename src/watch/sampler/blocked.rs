@@ -7,6 +7,7 @@ use std::io;
 
 use super::Wait;
 use crate::sys::arch::Registers;
+use crate::sys::clock::Stamp;
 use crate::sys::procfs::Blocked;
 use crate::target::Thread;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
@@ -19,6 +20,8 @@ pub struct BlockedSample {
     pub wait: Wait,
     /// This is empty if the thread moved each time that it was copied.
     pub stack: RawStack,
+    /// A moment at which the thread was there.
+    pub at: Stamp,
     position: Blocked,
     switches: Option<u64>,
 }
@@ -43,6 +46,7 @@ pub fn sample_blocked(
     for _ in 0..MAX_TRIES {
         let before = switches();
         let Some(position) = thread.blocked()? else { continue };
+        let at = Stamp::now();
         let is_there = || thread.blocked().is_ok_and(|now| now == Some(position));
         let is_still = || is_there() && switches() == before;
         if Wait::is_io_uring(&position) {
@@ -52,12 +56,12 @@ pub fn sample_blocked(
         if let Some(previous) = at_same_place(&position)
             .filter(|it| before.is_some() && it.switches == before && !it.stack.truncated)
         {
-            return Ok(Some(previous.clone()));
+            return Ok(Some(BlockedSample { at, ..previous.clone() }));
         }
         let mut copy = StackCopy::of_blocked(&*target, position.sp, &mut buffer);
         // One call may sleep many times over, and then the stack itself shows that it has not moved.
         if !(is_there() && (switches() == before || copy.is_current())) {
-            last_seen = Some(position);
+            last_seen = Some((position, at));
             continue;
         }
         let wait = wait_at(&position);
@@ -67,9 +71,10 @@ pub fn sample_blocked(
             copy.stop_reading();
             stack = unwinder.unwind(registers, &mut copy, floor);
         }
-        return Ok(Some(BlockedSample { wait, stack, position, switches: before }));
+        return Ok(Some(BlockedSample { wait, stack, at, position, switches: before }));
     }
-    Ok(last_seen.map(|position| BlockedSample {
+    Ok(last_seen.map(|(position, at)| BlockedSample {
+        at,
         wait: wait_at(&position),
         stack: RawStack::default(),
         position,

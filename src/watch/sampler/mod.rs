@@ -10,12 +10,11 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use pause::{Absence, PauseDetector};
+pub use pause::{Absences, PauseDetector, WatchdogClocks};
 pub use wait::Wait;
 
-use super::detector::Detector;
-use crate::sys::clock::{Stamp, Ticks};
-use crate::sys::procfs::{Schedstat, Totals};
+use super::detector::{Detector, Reading, RunStatus};
+use crate::sys::clock::Stamp;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
 use blocked::{BlockedSample, sample_blocked};
@@ -24,30 +23,6 @@ use blocked::{BlockedSample, sample_blocked};
 const MAX_READING_TIME: Duration = Duration::from_micros(400);
 /// What a profiler took for a stall is released after this long without use.
 const KEEP_PROFILER: Duration = Duration::from_secs(2);
-
-/// A thread's running totals at one moment.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
-    pub at: Stamp,
-    pub cpu: Duration,
-    pub schedstat: Schedstat,
-    pub is_idle: bool,
-    /// How often it has stopped being idle.
-    pub wakes: u64,
-    /// How long it has not been idle, if that could be read.
-    pub busy: Option<Ticks>,
-    /// The watchdog's own lost time.
-    pub absence: Absence,
-    /// This costs more than the rest, so it is read only when it may matter.
-    pub status: Option<RunStatus>,
-}
-
-/// Whether a thread is blocked, and how often it has been.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunStatus {
-    pub is_blocked: bool,
-    pub voluntary_switches: u64,
-}
 
 /// The stack of a thread that was running.
 #[derive(Clone, Debug)]
@@ -67,6 +42,8 @@ pub struct Stacks {
     pub why_no_running_stack: Option<String>,
     /// Where the thread is blocked and on what, or why that cannot be read.
     pub blocked: Option<Result<(RawStack, Wait), String>>,
+    /// When the thread was there.
+    pub blocked_at: Stamp,
 }
 
 /// Samples one thread.
@@ -95,51 +72,34 @@ impl Sampler {
         }
     }
 
-    /// The reading that the thread took itself, which covers a stall that comes before our first.
-    pub fn first_reading(&self, absence: Absence) -> Option<Reading> {
-        let Totals { at, cpu, schedstat } = self.thread.first_totals()?;
-        Some(Reading { at, cpu, schedstat, busy: Some(Ticks::ZERO), absence, ..Reading::default() })
-    }
-
     /// Reads the thread's totals. A thread that has exited keeps its last ones.
-    pub fn read(
-        &mut self,
-        detector: &dyn Detector,
-        with_status: bool,
-        pauses: &mut PauseDetector,
-    ) -> Reading {
+    pub fn read(&mut self, detector: &dyn Detector) -> Reading {
         for _ in 0..3 {
             let (began, last, thread) = (Stamp::now(), self.last_reading, &self.thread);
-            let status = with_status.then(|| thread.status().ok()).flatten();
+            let status = thread.status().ok();
             // The CPU clock is read first. If it shows that the thread has run, the run-queue time
             // then includes the wait before that run.
             let cpu = thread.cpu_time().unwrap_or(last.cpu);
             let schedstat = thread.schedstat().unwrap_or(last.schedstat);
             let (is_idle, wakes, at) =
                 (detector.state().beat.is_idle(), detector.wakes(), Stamp::now());
-            let busy = detector.lag(at).map(|lag| lag.busy());
             self.blocked_signals = status.as_ref().map_or(0, |status| status.blocked_signals);
             let status = status.map(|status| RunStatus {
                 is_blocked: !status.runnable,
                 voluntary_switches: status.voluntary_switches,
             });
             self.last_reading =
-                Reading { at, cpu, schedstat, is_idle, wakes, busy, status, ..last };
+                Reading { at, cpu, schedstat, is_idle, wakes, busy: detector.busy(at), status };
             if Stamp::now() - began < MAX_READING_TIME.into() {
                 break;
             }
         }
-        self.last_reading.absence = pauses.absence(self.last_reading.at);
         self.last_reading
     }
 
     /// Gets ready to profile a loop, so that doing so needs nothing that its handler may hold.
     pub fn prepare(&mut self, target: &dyn Target) {
         self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid())).prepare();
-    }
-
-    pub fn is_blocked_while_profiled(&self) -> bool {
-        self.is_profiling && self.thread.blocked().is_ok_and(|position| position.is_some())
     }
 
     /// Unwinds what the profiler has taken into `stacks`, and returns how many samples it lost.
@@ -168,6 +128,7 @@ impl Sampler {
         stacks.blocked = sample.transpose().map(|sample| {
             let sample =
                 self.last_blocked.insert(sample.map_err(|it| blocked::why_unreadable(&it))?);
+            stacks.blocked_at = sample.at;
             Ok((sample.stack.clone(), sample.wait.clone()))
         });
     }
@@ -188,13 +149,13 @@ impl Sampler {
         }
     }
 
-    /// Releases a stopped profiler, if it will have been unused for long by `time`.
-    pub fn release_profiler_by(&mut self, time: Stamp) {
-        let is_unused =
-            |used: &mut Stamp| !self.is_profiling && time - *used > KEEP_PROFILER.into();
-        if self.last_profiled.take_if(is_unused).is_some() {
+    /// Releases a stopped profiler that has long been unused. Otherwise returns when to call again.
+    pub fn release_profiler_by(&mut self, now: Stamp) -> Option<Stamp> {
+        let due = self.last_profiled.filter(|_| !self.is_profiling)? + KEEP_PROFILER.into();
+        if self.last_profiled.take_if(|_| now >= due).is_some() {
             self.profiler.iter_mut().for_each(|profiler| profiler.release());
         }
+        self.last_profiled.map(|_| due)
     }
 
     /// Whether a profiler is still to be released.

@@ -1,5 +1,7 @@
 //! What a blocked thread is waiting for, from its system call and that call's arguments.
 
+use std::time::Duration;
+
 use socket2::SockAddr;
 use syscalls::Sysno;
 
@@ -19,6 +21,8 @@ pub struct Wait {
     pub cause: Cause,
     pub syscall: Option<String>,
     pub resource: Option<String>,
+    /// The longest that the call has asked to wait, if it is a sleep that says so.
+    pub timeout: Option<Duration>,
 }
 
 /// The kind of a wait, and what it is for.
@@ -32,7 +36,7 @@ impl Wait {
         let name = Sysno::new(number as usize)
             .map_or_else(|| format!("syscall {number}"), |call| call.name().to_owned());
         let (cause, resource) = classify(target, thread, &name, args);
-        Self { cause, syscall: Some(name), resource }
+        Self { cause, timeout: timeout(target, &name, args), syscall: Some(name), resource }
     }
 
     pub fn is_io_uring(blocked: &Blocked) -> bool {
@@ -42,6 +46,17 @@ impl Wait {
     pub fn is_restart(blocked: &Blocked) -> bool {
         blocked.call.is_some_and(|call| call.number == Sysno::restart_syscall as u32)
     }
+}
+
+fn timeout(target: &dyn Target, call: &str, args: [u64; 6]) -> Option<Duration> {
+    let address = match call {
+        "nanosleep" => args[0],
+        "clock_nanosleep" if args[1] as i32 & libc::TIMER_ABSTIME == 0 => args[2],
+        "poll" => return u64::try_from(args[2] as i32).ok().map(Duration::from_millis),
+        _ => return None,
+    };
+    let word = |offset| target.read_array(address.wrapping_add(offset)).map(u64::from_ne_bytes);
+    Duration::from_secs(word(0)?).checked_add(Duration::from_nanos(word(8)?))
 }
 
 /// Calls are matched by name, since the numbers differ from one CPU to another.

@@ -70,8 +70,7 @@ impl LoopTotals {
     /// `stat` covers the thread's whole life.
     fn of(detector: &dyn Detector, stat: Schedstat) -> Self {
         let mut totals = Self::default();
-        let first = detector.binding().and_then(|binding| binding.thread.first_totals());
-        let before = first.map(|totals| totals.schedstat).unwrap_or_default();
+        let before = detector.binding().map(|it| it.thread.first_schedstat()).unwrap_or_default();
         totals.0[RUN_QUEUE] = stat.run_queue.saturating_sub(before.run_queue).as_secs_f64();
         totals.0[SWITCHES] = stat.switches.saturating_sub(before.switches) as f64;
         // The clock is read first, so that lag is never extended past a change that was missed.

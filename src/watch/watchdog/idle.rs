@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::monitor::Monitor;
 use crate::heartbeat::WatchGroup;
+use crate::heartbeat::timer::overdue_after;
 use crate::sys::clock::Stamp;
 use crate::watch::detector::IdleMark;
-use crate::watch::episode::overdue_after;
 
 #[derive(Default)]
 pub struct IdleThreads(Vec<IdleThread>);
@@ -18,22 +18,25 @@ struct IdleThread {
     mark: IdleMark,
     watch_group: Arc<WatchGroup>,
     is_loop: bool,
-    monitor: Box<Monitor>,
+    monitor: Monitor,
 }
 
 impl IdleThreads {
     pub fn add(&mut self, monitor: Monitor, mark: IdleMark) {
         let watch_group = monitor.detector.identity().watch_group.clone();
-        self.0.push(IdleThread {
-            mark,
-            watch_group,
-            is_loop: monitor.is_loop(),
-            monitor: monitor.into(),
-        });
+        self.0.push(IdleThread { mark, watch_group, is_loop: monitor.is_loop(), monitor });
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
     }
 
     pub fn take_changed(&mut self) -> impl Iterator<Item = Monitor> {
-        self.0.extract_if(.., |it| it.mark.has_changed()).map(|it| *it.monitor)
+        self.0.extract_if(.., |it| it.mark.has_changed()).map(|it| it.monitor)
     }
 
     /// Whether every loop among them is still idle.

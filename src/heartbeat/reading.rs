@@ -1,0 +1,106 @@
+//! A thread's readings of its own clocks, and what they say of a stall.
+//!
+//! A thread takes one at a checkpoint if the last is a quarter of the threshold old. So every stall
+//! has one at its end and one shortly before its start, whether or not the watchdog could run.
+
+use std::time::Duration;
+
+use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::Schedstat;
+use crate::sys::thread::Switches;
+use crate::sys::usage::Usage;
+
+/// How many readings are published. They reach back to the start of a backlog that has just opened.
+pub const KEPT_READINGS: u64 = 8;
+pub(super) const WORDS: usize = 7;
+/// A thread that wakes more often than this in a threshold leaves the watchdog's timer armed while
+/// it is idle, since it will most likely be back in time.
+const FREQUENT_WAKES: u64 = 20;
+/// A wait for a CPU that fills a whole idle spell is believed up to this length.
+const MAX_WHOLE_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OwnReading {
+    pub usage: Usage,
+    /// How often the thread has stopped being idle, and for how long in all it has not been idle.
+    pub wakes: u64,
+    pub busy: Ticks,
+}
+
+/// A dispatch's time by its thread's own readings. The rest of it was spent blocked, stopped, or
+/// without a CPU that the hypervisor had taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OwnTime {
+    pub cpu: Ticks,
+    pub run_queue: Ticks,
+    pub blocking: Blocking,
+}
+
+/// Whether a thread blocked during a stretch of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocking {
+    RuledOut,
+    Possible,
+    Seen,
+}
+
+/// Linux 6.18 now and then reports a whole sleep as a wait for a CPU.
+pub fn is_misreported_sleep(waited: Ticks, idle_for: Ticks, threshold: Ticks) -> bool {
+    waited > MAX_WHOLE_WAIT.into() && idle_for - waited < threshold
+}
+
+impl OwnReading {
+    /// The time of the dispatch that began at `start` and has ended with this reading.
+    pub(super) fn own_time(&self, earlier: &Self, start: Stamp) -> OwnTime {
+        let ([cpu, run_queue], length) = (self.since(earlier), self.usage.at - start);
+        let run_queue = run_queue.min(length);
+        let blocking = match self.usage.blocks_since(&earlier.usage) {
+            0 => Blocking::RuledOut,
+            // Each idle spell before the dispatch may have been a block.
+            blocks if blocks <= self.wakes - earlier.wakes => Blocking::Possible,
+            _ => Blocking::Seen,
+        };
+        // Earlier handlers are taken to have computed, unless this one can have done nothing else.
+        let others = match blocking {
+            Blocking::RuledOut => Ticks::ZERO,
+            _ => self.busy - earlier.busy - length,
+        };
+        OwnTime { cpu: (cpu - others).min(length - run_queue), run_queue, blocking }
+    }
+
+    /// How long the thread waited for a CPU in the idle spell that has ended with this reading.
+    pub(super) fn wake_up_delay(&self, earlier: &Self, idle_for: Ticks, threshold: Ticks) -> Ticks {
+        let [cpu, run_queue] = self.since(earlier);
+        let delay = (run_queue - (self.busy - earlier.busy - cpu)).min(idle_for);
+        // A thread that computed while it was marked idle was not waiting for work.
+        let is_elsewhere = cpu.0 > threshold.0 / 2;
+        let is_misreported = is_misreported_sleep(delay, idle_for, threshold)
+            && self.usage.blocks_since(&earlier.usage) > 0;
+        if is_elsewhere || is_misreported { Ticks::ZERO } else { delay }
+    }
+
+    pub(super) fn wakes_often(&self, earlier: &Self, threshold: Ticks) -> bool {
+        let elapsed = self.usage.at - earlier.usage.at;
+        (self.wakes - earlier.wakes).saturating_mul(threshold.0 / FREQUENT_WAKES) > elapsed.0
+    }
+
+    /// The CPU time and the run-queue time since `earlier`.
+    fn since(&self, earlier: &Self) -> [Ticks; 2] {
+        self.usage.time_since(&earlier.usage).map(Ticks::from)
+    }
+
+    pub(super) fn pack(&self) -> [u64; WORDS] {
+        let Usage { at, cpu, schedstat, switches } = self.usage;
+        let [cpu, run_queue] = [cpu, schedstat.run_queue].map(|time| time.as_nanos() as u64);
+        [at.0, cpu, run_queue, schedstat.switches, switches.voluntary, self.wakes, self.busy.0]
+    }
+
+    /// The count of involuntary switches is not published, and reads zero.
+    pub(super) fn unpack(words: [u64; WORDS]) -> Self {
+        let [at, cpu, run_queue, switches, voluntary, wakes, busy] = words;
+        let [cpu, run_queue] = [cpu, run_queue].map(Duration::from_nanos);
+        let (schedstat, switches) =
+            (Schedstat { run_queue, switches }, Switches { voluntary, involuntary: 0 });
+        Self { usage: Usage { at: Stamp(at), cpu, schedstat, switches }, wakes, busy: Ticks(busy) }
+    }
+}

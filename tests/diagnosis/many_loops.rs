@@ -1,0 +1,64 @@
+//! Hundreds of loops neither use up the application's descriptors nor make the watch guess.
+
+use std::net::TcpListener;
+use std::sync::mpsc;
+use std::thread::sleep;
+
+use loopwatch::record::Cause;
+
+use crate::process::with_and_without_perf;
+use crate::watching::*;
+
+const LOOPS: usize = 256;
+
+fn open_descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+#[test]
+fn the_watch_holds_a_small_share_of_a_low_limit_and_still_names_every_loops_line() {
+    with_and_without_perf(|| {
+        rlimit::Resource::NOFILE.set(1_024, 1_024).unwrap();
+        let before = open_descriptors();
+        let runtime = builder().loops(LOOPS).build().unwrap();
+        let (_release, line) = hang(&runtime, LOOPS - 1, "stuck");
+        wait_for(|| {
+            stalls_of(&runtime, "stuck").into_iter().find(|it| site_line(it) == Some(line))
+        });
+        // Each loop needs three of its own.
+        let of_the_watch = open_descriptors() - before - 3 * LOOPS;
+        assert!(of_the_watch <= 110, "{of_the_watch}");
+        drop(Vec::from_iter((0..100).map(|_| TcpListener::bind("127.0.0.1:0").unwrap())));
+    });
+}
+
+#[test]
+fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog_falls() {
+    with_and_without_perf(|| {
+        let (runtime, finish) = collecting(builder().loops(LOOPS + 1).log(false));
+        let (done, all_done) = mpsc::channel::<()>();
+        for each in &runtime.handle().loops()[1..] {
+            let done = done.clone();
+            each.spawn_with("nap", || async move {
+                for _ in 0..3 {
+                    sleep(ms(15));
+                    loopwatch::yield_now().await;
+                }
+                drop(done);
+            });
+        }
+        drop(done);
+        assert!(all_done.recv().is_err());
+        let mut naps = finish(runtime);
+        naps.retain(|stall| stall.handler.as_deref() == Some("nap"));
+        let with_cause = naps.iter().filter(|stall| stall.cause == Cause::Sleep).count();
+        println!("{with_cause} of {} have their cause", naps.len());
+        assert!(naps.len() == 3 * LOOPS && with_cause > 0, "{}", naps.len());
+        for stall in naps.iter().filter(|stall| stall.cause != Cause::Sleep) {
+            assert!(
+                stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some(),
+                "{stall:#?}"
+            );
+        }
+    });
+}
