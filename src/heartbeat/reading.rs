@@ -1,7 +1,7 @@
 //! A thread's readings of its own clocks, and what they say of a stall.
 //!
-//! A thread takes one at a checkpoint if the last is a quarter of the threshold old. So every stall
-//! has one at its end and one shortly before its start, whether or not the watchdog could run.
+//! A thread takes one at a checkpoint when [`OwnReading::is_stale`] says so. So every stall has
+//! one at its end and one shortly before its start, whether or not the watchdog could run.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::sys::usage::Usage;
 
 /// How many readings are published. They reach back to the start of a backlog that has just opened.
 pub const KEPT_READINGS: u64 = 8;
-pub(super) const WORDS: usize = 7;
+pub(super) const WORDS: usize = 8;
 /// A thread that wakes more often than this in a threshold leaves the watchdog's timer armed while
 /// it is idle, since it will most likely be back in time.
-const FREQUENT_WAKES: u64 = 20;
+const FREQUENT_WAKES: u64 = 7;
 /// A wait for a CPU that fills a whole idle spell is believed up to this length.
 const MAX_WHOLE_WAIT: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ pub struct OwnReading {
     /// How often the thread has stopped being idle, and for how long in all it has not been idle.
     pub wakes: u64,
     pub busy: Ticks,
+    /// Whether it was taken on waking, so that the thread has judged the wait before it.
+    pub is_wake_up: bool,
 }
 
 /// A dispatch's time by its thread's own readings. The rest of it was spent blocked, stopped, or
@@ -50,6 +52,14 @@ pub fn is_misreported_sleep(waited: Ticks, idle_for: Ticks, threshold: Ticks) ->
 }
 
 impl OwnReading {
+    /// Whether the next reading is due, at a checkpoint that comes `gap` after the last. It is due
+    /// sooner after a long gap, which may hold a wait for a CPU that is not the next handler's.
+    #[inline]
+    pub(super) fn is_stale(&self, now: Stamp, gap: Ticks, threshold: Ticks) -> bool {
+        let age = (now - self.usage.at).0;
+        age >= threshold.0 / 2 || (age >= threshold.0 / 4 && gap.0 >= threshold.0 / 8)
+    }
+
     /// The time of the dispatch that began at `start` and has ended with this reading.
     pub(super) fn own_time(&self, earlier: &Self, start: Stamp) -> OwnTime {
         let ([cpu, run_queue], length) = (self.since(earlier), self.usage.at - start);
@@ -71,11 +81,15 @@ impl OwnReading {
     /// How long the thread waited for a CPU in the idle spell that has ended with this reading.
     pub(super) fn wake_up_delay(&self, earlier: &Self, idle_for: Ticks, threshold: Ticks) -> Ticks {
         let [cpu, run_queue] = self.since(earlier);
-        let delay = (run_queue - (self.busy - earlier.busy - cpu)).min(idle_for);
+        let (busy, blocks) = (self.busy - earlier.busy, self.usage.blocks_since(&earlier.usage));
+        // It may have woken and found nothing to do, as tokio's workers do. Each such wake-up may
+        // have had a short wait of its own.
+        let other_waits =
+            blocks.saturating_sub(self.wakes - earlier.wakes).saturating_mul(threshold.0 / 4);
+        let delay = (run_queue - (busy - cpu) - Ticks(other_waits)).min(idle_for);
         // A thread that computed while it was marked idle was not waiting for work.
-        let is_elsewhere = cpu.0 > threshold.0 / 2;
-        let is_misreported = is_misreported_sleep(delay, idle_for, threshold)
-            && self.usage.blocks_since(&earlier.usage) > 0;
+        let is_elsewhere = (cpu - busy).0 > threshold.0 / 2;
+        let is_misreported = blocks > 0 && is_misreported_sleep(delay, idle_for, threshold);
         if is_elsewhere || is_misreported { Ticks::ZERO } else { delay }
     }
 
@@ -92,15 +106,21 @@ impl OwnReading {
     pub(super) fn pack(&self) -> [u64; WORDS] {
         let Usage { at, cpu, schedstat, switches } = self.usage;
         let [cpu, run_queue] = [cpu, schedstat.run_queue].map(|time| time.as_nanos() as u64);
-        [at.0, cpu, run_queue, schedstat.switches, switches.voluntary, self.wakes, self.busy.0]
+        let (wakes, busy, is_wake_up) = (self.wakes, self.busy.0, self.is_wake_up.into());
+        [at.0, cpu, run_queue, schedstat.switches, switches.voluntary, wakes, busy, is_wake_up]
     }
 
     /// The count of involuntary switches is not published, and reads zero.
     pub(super) fn unpack(words: [u64; WORDS]) -> Self {
-        let [at, cpu, run_queue, switches, voluntary, wakes, busy] = words;
+        let [at, cpu, run_queue, switches, voluntary, wakes, busy, is_wake_up] = words;
         let [cpu, run_queue] = [cpu, run_queue].map(Duration::from_nanos);
         let (schedstat, switches) =
             (Schedstat { run_queue, switches }, Switches { voluntary, involuntary: 0 });
-        Self { usage: Usage { at: Stamp(at), cpu, schedstat, switches }, wakes, busy: Ticks(busy) }
+        Self {
+            usage: Usage { at: Stamp(at), cpu, schedstat, switches },
+            wakes,
+            busy: Ticks(busy),
+            is_wake_up: is_wake_up != 0,
+        }
     }
 }

@@ -4,9 +4,9 @@
 //! becomes overdue. The loop pushes it back at a checkpoint once half of that time has gone.
 //!
 //! # Invariant
-//! The timer is armed before its deadline is published, and fires no sooner. A loop that stops
+//! The timer is armed before its deadline is published, and fires about then. A loop that stops
 //! being idle publishes its beat first, and then reads the clock to see if the timer needs pushing
-//! back. So a watchdog that finds the loop idle, or the deadline still ahead, will be woken in time.
+//! back. So a watchdog that finds the loop idle, or the deadline well ahead, will be woken in time.
 //!
 //! `tests/loom/writer.rs` models this.
 
@@ -41,7 +41,10 @@ impl WatchdogTimer {
 
     /// Whether the timer has yet to fire, and will do so in time for a dispatch that begins now.
     pub fn is_set(&self, now: Stamp, threshold: Ticks) -> bool {
-        (Ticks(1)..=overdue_after(threshold)).contains(&(self.deadline() - now))
+        // The kernel's clock may run a few percent faster than ours, so a timer that is nearly due
+        // may have fired already.
+        let delay = overdue_after(threshold);
+        (Ticks(delay.0 / 8)..=delay).contains(&(self.deadline() - now))
     }
 
     /// When the timer was first due to fire after `since`, if it has been set to.
@@ -65,8 +68,7 @@ impl WatchdogTimer {
         if (Stamp(1)..now).contains(&self.deadline()) {
             self.missed.store(self.deadline().0, Ordering::Relaxed);
         }
-        // The margin covers the difference in rate between our clock and the kernel's.
-        self.fd.fire_after(Ticks(delay.0 + delay.0 / 1024).duration());
+        self.fd.fire_after(delay.duration());
         self.deadline.store((now + delay).0, Ordering::Release);
     }
 

@@ -24,8 +24,6 @@ const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
 /// A foreign worker is asked to expose the end of its turn once the turn has lasted the threshold
 /// divided by this. Shorter turns are not worth the cost.
 const LONG_TURNS_PER_THRESHOLD: u64 = 8;
-/// The thread reads its own clocks about this many times in a threshold.
-const READINGS_PER_THRESHOLD: u64 = 4;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<HeartbeatWriter>>> = const { RefCell::new(None) };
@@ -85,7 +83,8 @@ impl HeartbeatWriter {
     ) -> Rc<Self> {
         let (usage, lag) = (read_usage(&Usage::default()), heartbeat.lag().unwrap_or_default());
         let (now, group) = (usage.at, &heartbeat.watch_group);
-        let reading = OwnReading { usage, wakes: heartbeat.wakes(), busy: lag.busy() };
+        let reading =
+            OwnReading { usage, wakes: heartbeat.wakes(), busy: lag.busy(), is_wake_up: true };
         heartbeat.readings.push(&reading.pack());
         let renames =
             Renames { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
@@ -391,13 +390,18 @@ impl HeartbeatWriter {
 
     #[inline]
     fn is_reading_due(&self, last: &Checkpoint, now: Stamp) -> bool {
-        let gap = self.heartbeat.watch_group.threshold().0 / READINGS_PER_THRESHOLD;
-        (now - last.reading.usage.at).0 >= gap || self.reads_at_each_checkpoint
+        let threshold = self.heartbeat.watch_group.threshold();
+        last.reading.is_stale(now, now - last.at, threshold) || self.reads_at_each_checkpoint
     }
 
     fn read(&self, last: &Checkpoint) -> OwnReading {
         let usage = (self.read_usage)(&last.reading.usage);
-        OwnReading { usage, wakes: self.heartbeat.wakes(), busy: last.lag.at(usage.at).busy() }
+        OwnReading {
+            usage,
+            wakes: self.heartbeat.wakes(),
+            busy: last.lag.at(usage.at).busy(),
+            is_wake_up: self.activity() == Activity::IDLE,
+        }
     }
 
     fn publish_reading(&self, reading: OwnReading, last: &mut Checkpoint) {

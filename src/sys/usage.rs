@@ -9,7 +9,9 @@ use super::procfs::{Schedstat, ThreadFiles};
 use super::thread::{self, Switches};
 
 /// How often a reading is tried before one that a context switch has interrupted is accepted.
-const MAX_TRIES: u32 = 8;
+const MAX_TRIES: u32 = 4;
+/// A reading that takes longer than this is taken to have been interrupted.
+const MAX_READING_TIME: Duration = Duration::from_micros(100);
 
 /// The parts of a stretch of one thread's time, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -50,14 +52,15 @@ impl Usage {
     pub fn read_again(&self, files: &ThreadFiles) -> Self {
         let mut retries = 1..MAX_TRIES;
         loop {
-            let before = thread::own_switches();
-            let cpu = files.tid.cpu_time().unwrap_or(self.cpu);
+            let began = Stamp::now();
+            let (cpu, switches) =
+                (files.tid.cpu_time().unwrap_or(self.cpu), thread::own_switches());
             // A thread that has not left its CPU has not waited for one.
-            let has_left = before != self.switches || self.at == Stamp(0);
+            let has_left = switches != self.switches || self.at == Stamp(0);
             let schedstat =
                 has_left.then(|| files.schedstat().ok()).flatten().unwrap_or(self.schedstat);
-            let (at, switches) = (Stamp::now(), thread::own_switches());
-            if switches == before || retries.next().is_none() {
+            let at = Stamp::now();
+            if at - began < MAX_READING_TIME.into() || retries.next().is_none() {
                 return Self { at, cpu, schedstat, switches };
             }
         }

@@ -52,6 +52,7 @@ use watchdog::{Standby, WakeSources, Watchdog};
 pub struct WatchThreads {
     pub watch: WatchHandle,
     state: Arc<WatchState>,
+    standby: Arc<Standby>,
     threads: Vec<JoinHandle<()>>,
     _perf: Option<WarmEvent>,
 }
@@ -69,7 +70,13 @@ impl WatchThreads {
             (Analyst::new(state.clone()), Arc::new(Standby::new(state.clone())?));
         WATCHDOG.set_notifier(Some(sources.notifier.clone()));
         // If a thread cannot be started, dropping this stops the others.
-        let mut this = Self { watch, state: state.clone(), threads: Vec::new(), _perf };
+        let mut this = Self {
+            watch,
+            state: state.clone(),
+            standby: standby.clone(),
+            threads: Vec::new(),
+            _perf,
+        };
         this.threads
             .push(thread::spawn("analyst", Priority::Background, move || analyst.run(&messages))?);
         let helpers = (sources, standby.clone());
@@ -86,7 +93,11 @@ impl Drop for WatchThreads {
     fn drop(&mut self) {
         self.state.is_stopping.store(true, Ordering::Release);
         WATCHDOG.wake();
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.threads.drain(..) {
+            drop(thread.join());
+            // The standby thread comes last, when no watchdog can set its timer again.
+            self.standby.call();
+        }
         WATCHDOG.set_notifier(None);
         registry::all()
             .iter()

@@ -31,6 +31,7 @@ fn parse_reading(line: &str) -> Reading {
         schedstat: Schedstat { run_queue: micros(words[2]), switches: count(3) },
         wakes: count(4),
         busy: Some(ticks(5)),
+        is_wake_up: false,
         is_idle: words[6] == "idle",
         status: words.get(7).map(status),
     }

@@ -72,6 +72,29 @@ fn a_worker_with_no_hooks_has_the_same_stall_whether_it_was_parked_or_between_tu
 }
 
 #[test]
+fn a_wait_in_a_turn_that_looks_short_is_found_whichever_thread_runs_first_after_it() {
+    let (turns, rests) =
+        ([Compute(1.0), Turn].repeat(7), [Unnamed, Compute(0.1), Idle(0.1)].repeat(30));
+    // In the first, the watchdog looks before the wait is reported. In the second, hooks mark the rests.
+    for script in [
+        [&[Unnamed], &turns[..], &[Throttled(80.0), Preempted(0.5)], &turns].concat(),
+        [&rests[..], &[Unnamed, Compute(0.1), Throttled(80.0), Turn], &rests].concat(),
+    ] {
+        let found = summary(&run_foreign(script));
+        assert!(matches!(found[..], [(Cause::Starved, 72..=81)]), "{found:?}");
+    }
+}
+
+#[test]
+fn short_waits_of_a_thread_that_wakes_for_nothing_do_not_add_up_to_a_stall() {
+    for (last, stalls) in [(1.0, 0), (80.0, 1)] {
+        let idle = [Idle(10.0), Preempted(1.0)].repeat(15);
+        let script = [&idle[..], &[Idle(10.0), Preempted(last)], &REQUEST].concat();
+        assert_eq!(run(script).counted(), stalls);
+    }
+}
+
+#[test]
 fn a_long_sleep_that_the_kernel_reports_as_a_wait_for_a_cpu_is_still_idleness() {
     let script = |idle| [Handler(1), Compute(1.0), Idle(idle), Preempted(60_000.0), Handler(1)];
     assert_eq!(summary(&run(script(0.001))), []);

@@ -27,12 +27,12 @@ impl Delays {
         if self.last.is_some_and(|last| after.at <= last.at) {
             return None;
         }
-        // A thread that says when it wakes has measured the delay itself.
-        let before = self.last.replace(after).filter(|before| before.wakes == after.wakes)?;
+        let before = self.last.replace(after).filter(|_| !after.is_wake_up)?;
         let waited =
             Ticks::from(after.schedstat.run_queue.saturating_sub(before.schedstat.run_queue));
         let end = after.at.min(busy_since);
-        let start = (end - waited).max(before.at).max(self.counted_until);
+        // A wait is reported once it ends, so one that is longer than the interval began before it.
+        let start = (end - waited).max(before.at).min(after.at - waited).max(self.counted_until);
         let is_real =
             !before.is_idle || !is_misreported_sleep(waited, after.at - before.at, threshold);
         let kind = StallKind::SchedulingDelay;

@@ -13,6 +13,8 @@ pub struct Reading {
     pub cpu: Duration,
     pub schedstat: Schedstat,
     pub is_idle: bool,
+    /// Whether the thread took it on waking, and has judged the wait before it.
+    pub is_wake_up: bool,
     /// How often it has stopped being idle.
     pub wakes: u64,
     /// How long it has not been idle, if that could be read.
@@ -29,9 +31,9 @@ pub struct RunStatus {
 }
 
 impl From<OwnReading> for Reading {
-    fn from(OwnReading { usage, wakes, busy }: OwnReading) -> Self {
+    fn from(OwnReading { usage, wakes, busy, is_wake_up }: OwnReading) -> Self {
         let Usage { at, cpu, schedstat, switches } = usage;
         let status = Some(RunStatus { is_blocked: false, voluntary_switches: switches.voluntary });
-        Self { at, cpu, schedstat, is_idle: false, wakes, busy: Some(busy), status }
+        Self { at, cpu, schedstat, is_idle: false, is_wake_up, wakes, busy: Some(busy), status }
     }
 }

@@ -157,6 +157,7 @@ impl SchedulerDetector {
             cpu,
             schedstat,
             is_idle: beat.is_idle(),
+            is_wake_up: false,
             wakes: self.wakes(),
             busy: self.polled_lag(history, poll).map(|lag| lag.busy()),
             status: None,

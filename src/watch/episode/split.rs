@@ -53,7 +53,7 @@ impl<'a> Interval<'a> {
             cpu: after.cpu.saturating_sub(before.cpu).as_secs_f64(),
             queued: later.run_queue.saturating_sub(earlier.run_queue).as_secs_f64(),
             switches: later.switches.saturating_sub(earlier.switches),
-            wakes: after.wakes - before.wakes,
+            wakes: after.wakes.saturating_sub(before.wakes),
         }
     }
 
@@ -272,6 +272,7 @@ mod tests {
                 cpu: Duration::from_micros(cpu * 1_000 + switches),
                 schedstat: Schedstat { run_queue: Duration::from_millis(run_queue), switches },
                 is_idle: state.contains('i'),
+                is_wake_up: false,
                 wakes,
                 busy: Some(ticks(busy)),
                 status: (!state.starts_with('-')).then_some(RunStatus {

@@ -88,8 +88,16 @@ impl Sampler {
                 is_blocked: !status.runnable,
                 voluntary_switches: status.voluntary_switches,
             });
-            self.last_reading =
-                Reading { at, cpu, schedstat, is_idle, wakes, busy: detector.busy(at), status };
+            self.last_reading = Reading {
+                at,
+                cpu,
+                schedstat,
+                is_idle,
+                is_wake_up: false,
+                wakes,
+                busy: detector.busy(at),
+                status,
+            };
             if Stamp::now() - began < MAX_READING_TIME.into() {
                 break;
             }

@@ -9,8 +9,8 @@ use crate::sys::clock::Stamp;
 use crate::watch::detector::Detector;
 use crate::watch::listener::{Hang, Listener};
 
-/// A watchdog that is this late is stuck, and the analyst will hear nothing from it.
-const STUCK: Duration = Duration::from_secs(1);
+/// A watchdog that is this late twice in a row is stuck, and the analyst will hear nothing from it.
+const STUCK: Duration = Duration::from_millis(500);
 /// Otherwise the analyst has this long past the limit to report the hang, with its stack.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -27,6 +27,7 @@ struct Sighting {
     at: Stamp,
     cpu: Duration,
     is_blocked: bool,
+    is_watchdog_late: bool,
 }
 
 impl HangTimer {
@@ -43,7 +44,14 @@ impl HangTimer {
         beat.stalled_for(at, identity.watch_group.threshold())?;
         let thread = detector.binding()?.thread;
         let (cpu, is_blocked) = (thread.cpu_time().ok()?, !thread.status().ok()?.runnable);
-        let last = self.last.replace(Sighting { start: beat.since, at, cpu, is_blocked });
+        let is_watchdog_late = watchdog_age > STUCK;
+        let last = self.last.replace(Sighting {
+            start: beat.since,
+            at,
+            cpu,
+            is_blocked,
+            is_watchdog_late,
+        });
         let Some(last) = last.filter(|last| last.start == beat.since) else {
             self.own_time = Duration::ZERO;
             return None;
@@ -53,8 +61,11 @@ impl HangTimer {
         self.own_time += if is_blocked && last.is_blocked { gap } else { computed.min(gap) };
         // Only a stack can show that an unnamed turn is none, so it is left to the analyst if there
         // can be one. Otherwise it must be blocked, as it may be many short polls if it computes.
-        let is_stuck = watchdog_age > STUCK;
-        let is_certain = beat.activity != Activity::UNNAMED || (is_stuck && is_blocked);
+        // A borrowed thread may have gone back to its caller.
+        let is_stuck = is_watchdog_late && last.is_watchdog_late;
+        let is_worker = detector.scheduler().is_some_and(|it| !it.borrows_thread());
+        let is_certain =
+            beat.activity != Activity::UNNAMED || (is_stuck && is_blocked && is_worker);
         let grace = if is_stuck { Duration::ZERO } else { GRACE };
         if is_certain && self.own_time >= listener.hang_limit()?.saturating_add(grace) {
             let call = thread.blocked().ok().flatten().and_then(|blocked| blocked.call);

@@ -112,7 +112,6 @@ impl Watchdog {
             watch.watchdog_due.fetch_min(Stamp::now().0, Ordering::Relaxed);
             WATCHDOG.parking.cancel();
         }
-        self.standby.call();
     }
 
     #[cfg(test)]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::hang::HangTimer;
 use crate::heartbeat::timer::overdue_after;
@@ -89,14 +89,17 @@ impl Standby {
         }
     }
 
-    /// Wakes the thread, to look at its list again or to stop. Only the watchdog calls this.
-    pub(super) fn call(&self) {
+    /// Wakes the thread, to look at its list again or to stop. While there is a watchdog, only that
+    /// calls this.
+    pub fn call(&self) {
         self.is_called.store(true, Ordering::Release);
         self.timer.fire_after(Duration::ZERO);
     }
 
     /// Runs until it is called after the watch has been told to stop.
     pub fn run(&self) {
+        // A thread's first wait for one of parking_lot's locks may allocate, so it is made now.
+        Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_nanos(1));
         while !self.watch.is_stopping.load(Ordering::Acquire) {
             self.timer.wait(self.round());
             self.is_called.store(false, Ordering::Release);
