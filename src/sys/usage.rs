@@ -76,13 +76,6 @@ impl Usage {
         let run_queue = self.schedstat.run_queue.saturating_sub(earlier.schedstat.run_queue);
         [self.cpu.saturating_sub(earlier.cpu), run_queue]
     }
-
-    /// Where all the time since `earlier` went.
-    #[cfg(feature = "tokio")]
-    pub fn split_since(&self, earlier: &Self) -> Split {
-        let [cpu, run_queue] = self.time_since(earlier).map(|time| time.as_secs_f64());
-        Split::of((self.at - earlier.at).seconds(), cpu, run_queue, self.blocks_since(earlier) > 0)
-    }
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use ::tokio::time;
 
 use super::LongestPoll;
 use crate::heartbeat::{Activity, HeartbeatWriter};
-use crate::sys::usage::Usage;
+use crate::sys::usage::{Split, Usage};
 
 const TICK: Duration = Duration::from_millis(1);
 /// The longest that a tick can take, since tokio rounds a deadline up to the millisecond and the
@@ -47,7 +47,9 @@ pub fn measure() {
 
 /// A lower bound on the CPU and blocked time of the longest poll between these two readings.
 fn last_poll(before: &Usage, after: &Usage, is_ticking: bool) -> LongestPoll {
-    let split = after.split_since(before);
+    let [cpu, run_queue] = after.time_since(before).map(|time| time.as_secs_f64());
+    let split =
+        Split::of((after.at - before.at).seconds(), cpu, run_queue, after.blocks_since(before) > 0);
     let seconds = match is_ticking {
         true => split.cpu + split.blocked - MAX_TICK.as_secs_f64(),
         // The longest block is at least as long as the mean, and lies within one poll.
