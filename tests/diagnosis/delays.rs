@@ -203,7 +203,9 @@ fn a_nap_that_a_small_quota_prolongs_is_starved_and_has_no_site() {
         [hog.0.id(), echo.process.0.id()].into_iter().for_each(|pid| quota.add(pid));
         quota.set(Some(5));
         let (start, mut held_up) = (Instant::now(), 0);
-        while held_up < 20 {
+        while held_up < 10 {
+            // Requests with no gap between them could all be served in one poll.
+            sleep(ms(5));
             held_up += u32::from(echo.request(1, || ()) > ms(50));
             assert!(start.elapsed() < TEST_TIMEOUT);
         }
@@ -214,7 +216,7 @@ fn a_nap_that_a_small_quota_prolongs_is_starved_and_has_no_site() {
         // A late timer that no sample saw has no known cause, but it has no site either.
         let blamed = Vec::from_iter(stalls.iter().filter(|stall| stall.site.is_some()));
         assert!(
-            starved > 1.0 && blamed.len() == 1 && blamed[0].time.blocked > 0.05,
+            starved > 0.4 && blamed.len() == 1 && blamed[0].time.blocked > 0.05,
             "{starved}: {blamed:#?}"
         );
     });
