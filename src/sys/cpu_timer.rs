@@ -142,7 +142,10 @@ fn make_slots() -> Vec<Slot<Copied>> {
     let _ = pages.advise(memmap2::Advice::NoHugePage);
     // The clock's first reading sets it up, which the handler must not be the one to do.
     let at = Stamp::now();
-    let stacks = Box::leak(Box::new(pages)).chunks_mut(STACK_BYTES);
+    let mut pages = mem::ManuallyDrop::new(pages);
+    // SAFETY: the mapping is never unmapped, and nothing else refers to it.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(pages.as_mut_ptr(), pages.len()) };
+    let stacks = bytes.chunks_mut(STACK_BYTES);
     stacks.map(|stack| Slot::new(Copied { at, stack, ..Copied::default() })).collect()
 }
 
