@@ -230,7 +230,7 @@ fn a_loop_that_hangs_shows_everywhere_while_it_hangs() {
         let stall = served_report(&runtime)
             .stalls
             .into_iter()
-            .find(|stall| stall.loop_number == Some(2))
+            .find(|stall| stall.loop_number == Some(2) && stall.handler.as_deref() == Some("stuck"))
             .unwrap();
         assert!(stall.ongoing && site_line(&stall) == Some(line) && !stall.stacks.is_empty());
         assert!(scrape(&runtime)[r#"loopwatch_stalled_seconds{loop="2"}"#] >= 1.0);
