@@ -123,7 +123,10 @@ impl TimerFd {
 
     /// Waits until the timer fires, or for `timeout`.
     pub fn wait(&self, timeout: Duration) {
-        let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(timeout)));
+        // The call is refused if the limit on descriptors is zero, and the caller must not spin then.
+        if poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(timeout))).is_err() {
+            std::thread::sleep(timeout.min(Duration::from_millis(250)));
+        }
         let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
     }
 

@@ -93,15 +93,12 @@ fn the_accept_queue_shows_while_the_loop_is_blocked_and_goes_with_its_listener()
 #[test]
 fn running_out_of_descriptors_shows_as_accept_errors() {
     in_own_process(|| {
-        limit_descriptors(128);
         let (runtime, (listener, address)) = (exporting(1), listen());
         let _client = std::net::TcpStream::connect(address).unwrap();
-        run_on(&runtime, async {
-            let hoard: Vec<_> =
-                std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
-            assert!(stays_pending(listener.accept()).await);
-            drop(hoard);
-        });
+        run_on(
+            &runtime,
+            without_descriptors(async { assert!(stays_pending(listener.accept()).await) }),
+        );
         assert!(scrape(&runtime, "accept_errors_total").unwrap() >= 1.0);
     });
 }

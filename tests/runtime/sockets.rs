@@ -1,7 +1,6 @@
 //! The hazards of edge-triggered epoll.
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::future::poll_fn;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,24 +17,20 @@ use crate::support::*;
 #[test]
 fn out_of_descriptors_accepting_pauses_without_spinning_and_resumes() {
     in_own_process(|| {
-        limit_descriptors(128);
         let ((listener, address), runtime) = (listen(), runtime(1));
         run_on(&runtime, async {
             spawn(listener.serve(|stream, _| echo(stream)));
             let early = TcpStream::connect(address).await.unwrap();
             ping(&early).await;
             let late = TcpStream::from_std(std::net::TcpStream::connect(address).unwrap()).unwrap();
-            let mut hoard = Vec::new();
-            // Opening the figures of CPU time takes a descriptor, so the hoard lies between.
-            let used = cpu_time_of(async {
-                hoard.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
+            // Opening the figures of CPU time takes a descriptor, so the shortage lies between.
+            let used = cpu_time_of(without_descriptors(async {
                 sleep(ms(300)).await;
                 ping(&early).await;
                 assert!(stays_pending(late.read(&mut [0])).await);
                 late.write_all(b"x").await.unwrap();
                 assert!(stays_pending(late.read(&mut [0])).await);
-                hoard.clear();
-            });
+            }));
             assert!(used.await < ms(50));
             late.read_exact(&mut [0]).await.unwrap();
         });

@@ -148,6 +148,15 @@ pub fn limit_descriptors(limit: u64) {
     rlimit::Resource::NOFILE.set(limit, rlimit::Resource::NOFILE.get().unwrap().1).unwrap();
 }
 
+/// Runs `work` while no descriptor can be opened. Filling the table would not do that, since another
+/// thread may close one that it had open for a moment.
+pub async fn without_descriptors(work: impl Future<Output = ()>) {
+    let limit = rlimit::Resource::NOFILE.get().unwrap().0;
+    limit_descriptors(3);
+    work.await;
+    limit_descriptors(limit);
+}
+
 pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
