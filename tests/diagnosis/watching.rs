@@ -91,20 +91,21 @@ pub fn check_fault(runtime: &Runtime, fault: &'static Fault) -> (Arc<Stall>, Pla
 }
 
 /// Computes for this much CPU time, however busy the machine is. A macro has its caller's line.
+///
+/// It seldom reads its CPU clock. Each reading can end its turn between two of the kernel's ticks,
+/// which would hide it from the CPU timer.
 #[macro_export]
 #[collapse_debuginfo(yes)]
 macro_rules! compute {
     ($time:expr) => {{
-        let mut clock = [libc::timespec { tv_sec: 0, tv_nsec: 0 }; 2];
-        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut clock[0]) };
-        let nanos = std::time::Duration::as_nanos(&$time) as i64;
-        clock[1] = clock[0];
-        while (clock[1].tv_sec - clock[0].tv_sec) * 1_000_000_000 + clock[1].tv_nsec
-            - clock[0].tv_nsec
-            < nanos
-        {
-            std::hint::black_box(std::hint::black_box(&[3u8; 2048][..]).iter().max());
-            unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut clock[1]) };
+        let read = || rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        let cpu_time = || std::time::Duration::try_from(read()).unwrap();
+        let end = cpu_time() + $time;
+        while let Some(left) = end.checked_sub(cpu_time()) {
+            let start = std::time::Instant::now();
+            while start.elapsed() < left {
+                std::hint::black_box(std::hint::black_box(&[3u8; 2048][..]).iter().max());
+            }
         }
     }};
 }

@@ -35,8 +35,12 @@ pub(crate) use line_of;
 #[inline(never)]
 pub fn spin(time: Duration) {
     let end = cpu_time() + time;
-    while cpu_time() < end {
-        (0..2_000u64).for_each(|number| _ = black_box(number));
+    // Reading the CPU clock often would hide the thread from the CPU timer on a crowded machine.
+    while let Some(left) = end.checked_sub(cpu_time()) {
+        let start = Instant::now();
+        while start.elapsed() < left {
+            (0..2_000u64).for_each(|number| _ = black_box(number));
+        }
     }
 }
 
