@@ -1,8 +1,8 @@
 //! Snapshots of one of this process's running threads, from perf or from a CPU timer.
 //!
 //! Mapping perf's ring needs the address space's lock, which a handler holds while it frees or maps
-//! much memory, and a thread that waits for that lock holds up all others. So a loop's ring is
-//! mapped ahead. Any other thread gets one only once the timer has shown it in user mode. Nothing
+//! much memory, and a thread that waits for that lock holds up all others. So a ring is
+//! either mapped ahead, or only once the timer has shown it in user mode. Nothing
 //! is allocated on the way to arming either source.
 
 use std::sync::Arc;

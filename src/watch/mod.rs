@@ -61,7 +61,10 @@ impl WatchThreads {
     pub fn start(perf: Option<bool>) -> io::Result<Self> {
         let target = ThisProcess::default();
         perf.inspect(|&on| target.sources.set_perf(on));
-        let (_perf, unwinder) = (target.sources.probe(), Unwinder::new(Arc::new(target)));
+        // A perf event slows each context switch of its thread, so the caller's must not get one.
+        let sources = target.sources.clone();
+        let probe = thread::spawn("probe", Priority::Inherited, move || sources.probe())?;
+        let (_perf, unwinder) = (probe.join().unwrap_or_default(), Unwinder::new(Arc::new(target)));
         let state = Arc::new(WatchState::new(&unwinder, Detectors::of_registry()));
         let watch = WatchHandle::new(state.clone(), unwinder.executable());
         let (to_analyst, messages) = mpsc::sync_channel(analyst::QUEUE_SIZE);

@@ -100,12 +100,18 @@ fn freeing_much_memory_has_its_line() {
 }
 
 #[test]
-fn sixteen_loops_have_a_ring_before_any_stall_and_no_more_than_32_ever_do() {
+fn under_a_short_threshold_sixteen_loops_have_a_ring_before_any_stall_and_no_more_than_32_ever_do()
+{
     const LOOPS: usize = 40;
     static ALL_SAMPLED: Barrier = Barrier::new(LOOPS);
     alone(|| {
-        let runtime =
-            Runtime::builder().loops(LOOPS + 1).log(false).listen("127.0.0.1:0").build().unwrap();
+        let runtime = Runtime::builder()
+            .loops(LOOPS + 1)
+            .threshold(ms(5))
+            .log(false)
+            .listen("127.0.0.1:0")
+            .build()
+            .unwrap();
         let memlock = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
         if !has_perf(runtime.watch()) || memlock.is_some_and(|limit| limit < 8 << 20) {
             return;

@@ -168,6 +168,7 @@ fn an_unnamed_turn_is_proved_by_one_long_call_and_otherwise_only_suspected() {
     let short_sleeps = [Sleep(1.0), Compute(0.01)].repeat(50);
     for (work, cause, suspected) in [
         (vec![Sleep(50.0)], Cause::Sleep, false),
+        (vec![Idle(20.0), Unnamed, Compute(0.1), Sleep(12.0)], Cause::Sleep, false),
         (vec![Compute(50.0)], Cause::Cpu, true),
         (short_sleeps, Cause::Sleep, true),
     ] {

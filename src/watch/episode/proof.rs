@@ -13,7 +13,7 @@ use crate::watch::detector::Reading;
 /// been in one call since that reading.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LongCalls {
-    /// The CPU clock during the newest call, and when that call was first seen.
+    /// The CPU clock during the newest call, and the latest that the call can have begun.
     call: Option<(Duration, Stamp)>,
     in_newest_call: Ticks,
     in_earlier_calls: Ticks,
@@ -28,7 +28,9 @@ impl LongCalls {
         };
         if self.call.is_none_or(|(cpu, _)| cpu != last.cpu) {
             let first = readings.iter().find(|it| it.cpu == last.cpu).unwrap_or(last);
-            self.call = Some((last.cpu, first.at.max(start)));
+            let before = readings.iter().rfind(|it| it.at < first.at);
+            let began = before.and_then(|before| start_of_only_block(before, last));
+            self.call = Some((last.cpu, began.unwrap_or(first.at).min(first.at).max(start)));
             self.in_earlier_calls += std::mem::take(&mut self.in_newest_call);
         }
         let length = self.call.map(|(_, first_seen)| last.at - first_seen);
@@ -38,6 +40,15 @@ impl LongCalls {
     pub fn seconds(&self) -> f64 {
         (self.in_earlier_calls + self.in_newest_call).seconds()
     }
+}
+
+/// If a thread has blocked just once since `before`, it did so when it stopped computing or waiting
+/// for a CPU.
+fn start_of_only_block(before: &Reading, blocked: &Reading) -> Option<Stamp> {
+    let (earlier, later) = (before.status?, blocked.status?);
+    let queued = blocked.schedstat.run_queue.saturating_sub(before.schedstat.run_queue);
+    let is_only = !earlier.is_blocked && later.voluntary_switches == earlier.voluntary_switches + 1;
+    is_only.then(|| before.at + (blocked.cpu.saturating_sub(before.cpu) + queued).into())
 }
 
 /// Whether long calls took most of the blocked time, which proves that one of them is to blame.

@@ -14,13 +14,16 @@ pub use pause::{Absences, PauseDetector, WatchdogClocks};
 pub use wait::Wait;
 
 use super::detector::{Detector, Reading, RunStatus};
-use crate::sys::clock::Stamp;
+use crate::sys::clock::{Stamp, Ticks};
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
 use blocked::{BlockedSample, sample_blocked};
 
 /// If reading a thread's totals takes longer than this, they are not of one moment.
 const MAX_READING_TIME: Duration = Duration::from_micros(400);
+/// The CPU timer waits for the kernel's tick, so under a shorter threshold than this a loop keeps
+/// its perf event. Others do not, since it costs about a microsecond at each context switch.
+const LONGEST_TICK: Duration = Duration::from_millis(10);
 /// What a profiler took for a stall is released after this long without use.
 const KEEP_PROFILER: Duration = Duration::from_secs(2);
 
@@ -106,8 +109,11 @@ impl Sampler {
     }
 
     /// Gets ready to profile a loop, so that doing so needs nothing that its handler may hold.
-    pub fn prepare(&mut self, target: &dyn Target) {
-        self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid())).prepare();
+    pub fn prepare(&mut self, target: &dyn Target, threshold: Ticks) {
+        let profiler = self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid()));
+        if threshold < LONGEST_TICK.into() {
+            profiler.prepare();
+        }
     }
 
     /// Unwinds what the profiler has taken into `stacks`, and returns how many samples it lost.

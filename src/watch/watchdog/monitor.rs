@@ -175,7 +175,7 @@ impl Monitor {
         self.sampler.take_if(|sampler| sampler.thread.tid() != binding.thread.tid());
         if self.sampler.is_none() {
             let mut sampler = Sampler::new(binding.thread);
-            self.is_loop().then(|| sampler.prepare(target));
+            self.is_loop().then(|| sampler.prepare(target, self.limits().threshold));
             self.sampler = Some(sampler.into());
         }
         binding.stack_floor
