@@ -165,6 +165,11 @@ fn a_destructor_that_computes_for_good_is_suspected() {
 
 #[test]
 fn a_healthy_shutdown_reports_nothing_and_leaves_nothing() {
+    // `spin` would read its CPU clock in each, which can hide a thread from the CPU timer.
+    fn brief() {
+        let start = std::time::Instant::now();
+        while start.elapsed() < Duration::from_micros(600) {}
+    }
     let count = |of: &str| std::fs::read_dir(format!("/proc/self/{of}")).unwrap().count();
     with_and_without_perf(|| {
         // tokio keeps a pair of sockets for signals once it has had a runtime.
@@ -176,7 +181,7 @@ fn a_healthy_shutdown_reports_nothing_and_leaves_nothing() {
             // A thread that has run a current-thread runtime keeps its own `/proc` files.
             let run = move || {
                 let (runtime, _) = start(setup, watch);
-                (0..100).for_each(|_| leave_task(&runtime, || spin(Duration::from_micros(600))));
+                (0..100).for_each(|_| leave_task(&runtime, brief));
                 shut_down(runtime);
             };
             std::thread::spawn(run).join().unwrap();

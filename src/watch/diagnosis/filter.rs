@@ -52,6 +52,12 @@ impl StallFilter {
         if !is_named && is_ordinary_shutdown(scheduler, update, &contexts) {
             return if update.is_ongoing { Verdict::Undecided } else { Verdict::RuledOut };
         }
+        // A turn that computes and has no stack yet may be a shutdown that has not shown itself.
+        let is_unplaced = update.samples.iter().all(|it| it.stack.addresses.is_empty())
+            && update.time.cpu > update.time.blocked;
+        if !is_named && is_unplaced && update.is_ongoing && update.duration < SLOW_SHUTDOWN {
+            return Verdict::Undecided;
+        }
         if !scheduled.contains(&Some(false)) {
             let is_inside = is_named
                 || !scheduler.borrows_thread()
@@ -120,7 +126,9 @@ fn is_ordinary_shutdown(
             _ => {}
         }
     }
-    let reaches = |began: Stamp| (began - update.start).seconds() < update.duration;
+    // A turn is timed up to the last visit in it, so it may have gone on a little longer.
+    let reaches =
+        |began: Stamp| (began - update.start - update.limits.threshold).seconds() < update.duration;
     let is_shutdown = dropping > 0.0 || scheduler.shutdown_began().is_some_and(reaches);
     (is_shutdown && dropping >= polling)
         && update.duration < SLOW_SHUTDOWN
