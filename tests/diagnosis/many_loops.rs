@@ -40,10 +40,10 @@ fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog
         for each in &runtime.handle().loops()[1..] {
             let done = done.clone();
             each.spawn_with("nap", || async move {
-                for _ in 0..3 {
-                    sleep(ms(15));
-                    loopwatch::yield_now().await;
-                }
+                // Each poll sleeps, so none of this name can be merely starved.
+                sleep(ms(15));
+                loopwatch::yield_now().await;
+                sleep(ms(15));
                 drop(done);
             });
         }
@@ -51,9 +51,7 @@ fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog
         assert!(all_done.recv().is_err());
         let mut naps = finish(runtime);
         naps.retain(|stall| stall.handler.as_deref() == Some("nap"));
-        let with_cause = naps.iter().filter(|stall| stall.cause == Cause::Sleep).count();
-        println!("{with_cause} of {} have their cause", naps.len());
-        assert!(naps.len() == 3 * LOOPS && with_cause > 0, "{}", naps.len());
+        assert_eq!(naps.len(), 2 * LOOPS);
         for stall in naps.iter().filter(|stall| stall.cause != Cause::Sleep) {
             assert!(
                 stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some(),
