@@ -52,11 +52,14 @@ fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog
         let mut naps = finish(runtime);
         naps.retain(|stall| stall.handler.as_deref() == Some("nap"));
         assert_eq!(naps.len(), 2 * LOOPS);
-        for stall in naps.iter().filter(|stall| stall.cause != Cause::Sleep) {
-            assert!(
-                stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some(),
-                "{stall:#?}"
-            );
+        // Among so many threads, a poll may really wait for a lock too, such as the allocator's.
+        for stall in &naps {
+            let is_unknown =
+                stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some();
+            let was_seen = stall.cause.blames_code()
+                && stall.cause != Cause::Cpu
+                && stall.cause != Cause::Wait;
+            assert!(is_unknown || was_seen, "{stall:#?}");
         }
     });
 }
