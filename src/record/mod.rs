@@ -1,5 +1,6 @@
 //! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
 
+mod holder;
 pub(crate) mod text;
 
 use std::borrow::Cow;
@@ -7,6 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+pub use holder::Holder;
 
 /// The format of [`Report`]. Within a version, fields are only ever added.
 pub const REPORT_VERSION: u32 = 1;
@@ -76,6 +79,13 @@ pub struct Stall {
     pub time: TimeSplit,
     /// The line to blame. None when no code is, or when there is no stack to name it from.
     pub site: Option<Site>,
+    /// The function outside the application's own code that the site called, and that held most of
+    /// the time.
+    pub call: Option<Arc<str>>,
+    /// The application's own lines under the site, the hottest first.
+    pub lines: Vec<Line>,
+    /// For a lock wait, the thread that held the lock, if it was found.
+    pub holder: Option<Holder>,
     /// What to do about it, in one line.
     pub fix: String,
     /// The stacks that were sampled, the longest held first.
@@ -201,6 +211,21 @@ impl Site {
     }
 }
 
+/// A line of the application's own code, and its share of a stall.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Line {
+    /// The function.
+    pub function: Arc<str>,
+    /// Its file. None in a build without line tables.
+    pub file: Option<Arc<str>>,
+    /// Its line. None in a build without line tables.
+    pub line: Option<u32>,
+    /// The time spent on the line, and in the library code that it called.
+    pub seconds: f64,
+}
+
 /// A stack, and the time for which it stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -242,6 +267,9 @@ pub struct Frame {
     /// Tells this function from others of its name, for the site's id.
     #[serde(skip)]
     pub(crate) identity: u32,
+    /// Whether it is the body of an async function, block or closure.
+    #[serde(skip)]
+    pub(crate) is_async: bool,
 }
 
 impl Frame {
@@ -338,6 +366,10 @@ pub struct SiteSummary {
     pub first_seen: f64,
     /// When the newest began.
     pub last_seen: f64,
+    /// The call that goes with the cause.
+    pub call: Option<Arc<str>>,
+    /// Its hottest lines, with their time in all its stalls.
+    pub lines: Vec<Line>,
     /// What to do about it, in one line.
     pub fix: String,
 }

@@ -44,6 +44,7 @@ pub fn describe(
         file: file.map(Into::into),
         line: source.line,
         own,
+        is_async: name.is_some_and(|name| name.starts_with("{async_")),
         ..frame
     }
 }
