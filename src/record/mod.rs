@@ -4,6 +4,7 @@ mod holder;
 pub(crate) mod text;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -186,18 +187,18 @@ pub struct TimeSplit {
     pub paused: f64,
 }
 
-/// The innermost line of the application's own code.
+/// The narrowest piece of the application's own code that holds nearly all of a stall.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Site {
-    /// The same on every host, and after a rebuild that leaves the function alone.
+    /// The same in every stall of one bug, on every host, and after an edit elsewhere.
     pub id: String,
     /// The function.
     pub function: Arc<str>,
     /// Its file, from the workspace's root. None in a build without line tables.
     pub file: Option<Arc<str>>,
-    /// Its line. None in a build without line tables.
+    /// The line, or the function's hottest one. None in a build without line tables.
     pub line: Option<u32>,
 }
 
@@ -224,6 +225,25 @@ pub struct Line {
     pub line: Option<u32>,
     /// The time spent on the line, and in the library code that it called.
     pub seconds: f64,
+}
+
+impl Line {
+    /// How many lines a stall or a site lists.
+    const MAX: usize = 8;
+
+    /// Adds up the lines that are the same, and keeps the hottest, in order.
+    pub(crate) fn hottest(lines: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut totals = BTreeMap::new();
+        for Self { function, file, line, seconds } in lines {
+            *totals.entry((file, line, function)).or_insert(0.0) += seconds;
+        }
+        let line = |((file, line, function), seconds)| Self { function, file, line, seconds };
+        let mut hottest: Vec<_> = totals.into_iter().map(line).collect();
+        hottest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        hottest.truncate(Self::MAX);
+        hottest.shrink_to_fit();
+        hottest
+    }
 }
 
 /// A stack, and the time for which it stands.
@@ -264,12 +284,24 @@ pub struct Frame {
     pub build_id: Option<Arc<str>>,
     /// The address in that file, as `addr2line` takes it.
     pub offset: u64,
-    /// Tells this function from others of its name, for the site's id.
+    /// These stand for the function and for its line, on every host and after an edit elsewhere.
     #[serde(skip)]
-    pub(crate) identity: u32,
-    /// Whether it is the body of an async function, block or closure.
+    pub(crate) function_id: u32,
     #[serde(skip)]
-    pub(crate) is_async: bool,
+    pub(crate) line_id: u32,
+    #[serde(skip)]
+    pub(crate) kind: FrameKind,
+}
+
+/// What a frame's function is, as far as choosing a site goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum FrameKind {
+    #[default]
+    Plain,
+    /// The body of an async function, block or closure.
+    Async,
+    /// The destructor of such a body's future.
+    FutureDrop,
 }
 
 impl Frame {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::detector::Detector;
-use super::diagnosis::{self, SiteIds, StallFilter, Verdict};
+use super::diagnosis::{self, SiteHistory, StallFilter, Verdict};
 use super::episode::Update;
 use super::listener::{Flush, Policy};
 use super::sampler::dump::DumpedThread;
@@ -54,12 +54,12 @@ pub struct Circumstances {
 pub struct Analyst {
     watch: Arc<WatchState>,
     filter: StallFilter,
-    ids: SiteIds,
+    history: SiteHistory,
 }
 
 impl Analyst {
     pub fn new(watch: Arc<WatchState>) -> Self {
-        Self { watch, filter: StallFilter::default(), ids: SiteIds::default() }
+        Self { watch, filter: StallFilter::default(), history: SiteHistory::default() }
     }
 
     /// Runs until the watchdog has gone.
@@ -158,7 +158,7 @@ impl Analyst {
                 .as_secs_f64()
         };
         let mut stall =
-            diagnosis::diagnose(&update, &identity.role, &stacks, throttled, &mut self.ids);
+            diagnosis::diagnose(&update, &identity.role, &stacks, throttled, &mut self.history);
         stall.started_at = circumstances.started_at;
         self.add_other_threads(&mut stall, circumstances);
         let event = watch.store.lock().record(Arc::new(stall), &stacks);

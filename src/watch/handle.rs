@@ -95,7 +95,7 @@ impl WatchHandle {
 
     /// The site with most time comes first.
     pub fn sites(&self) -> Vec<SiteSummary> {
-        self.state.store.lock().sites.summaries()
+        self.state.store.lock().site_summaries()
     }
 
     /// The rows of the site metric with their seconds, and the seconds that had no row.

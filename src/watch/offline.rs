@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::diagnosis::{SiteIds, explain_again};
+use super::diagnosis::{SiteHistory, explain_again};
 use super::symbols::Binary;
 use crate::record::{Frame, REPORT_VERSION, Report, Stall};
 
@@ -53,10 +53,10 @@ impl Report {
         let names = self.names_in(binary);
         let names =
             names.map_err(|why| io::Error::other(format!("{}: {why}", binary.display())))?;
-        let mut ids = SiteIds::default();
+        let mut history = SiteHistory::default();
         for stall in self.stalls.iter_mut().chain(&mut self.slow_jobs).map(Arc::make_mut) {
             match names.is_executable {
-                true => explain_again(stall, |stall| names.apply_to(stall), &mut ids),
+                true => explain_again(stall, |stall| names.apply_to(stall), &mut history),
                 false => names.apply_to(stall),
             }
         }

@@ -15,6 +15,7 @@ mod process;
 #[path = "../shared/mod.rs"]
 mod shared;
 mod shutdown;
+mod sites;
 mod stripped;
 mod support;
 mod testing;

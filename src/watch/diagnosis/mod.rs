@@ -2,8 +2,11 @@
 //!
 //! Given the names of the frames, this stage is pure.
 
+mod blame;
 mod cause;
 mod filter;
+mod narrowing;
+mod shortlist;
 mod site;
 mod threads;
 
@@ -11,7 +14,8 @@ use std::collections::BTreeMap;
 
 pub use cause::{cause_of, fix, machine_cause};
 pub use filter::{StallFilter, Verdict};
-pub use site::{SiteIds, explain, explain_again};
+pub use narrowing::SiteHistory;
+pub use site::{explain, explain_again};
 pub use threads::group_threads;
 
 use super::episode::{Update, is_one_call};
@@ -28,7 +32,7 @@ pub fn diagnose(
     role: &Role,
     stacks: &[Stack],
     throttled: impl FnOnce() -> f64,
-    ids: &mut SiteIds,
+    history: &mut SiteHistory,
 ) -> Stall {
     let (wait, activity, time) = (cause_of(update), update.activity(), update.time);
     let (cause, handler) = (wait.cause, activity.map(|it| it.name().as_str().to_owned()));
@@ -59,8 +63,8 @@ pub fn diagnose(
         Cause::Cpu => &update.why_no_running_stack,
         _ => &update.why_no_blocked_stack,
     };
-    explain(&mut stall, stacks, why_no_stack, ids);
-    stall.fix = fix(&stall).to_owned();
+    let particular = explain(&mut stall, stacks, why_no_stack, history);
+    stall.fix = particular.unwrap_or_else(|| fix(&stall).to_owned());
     stall
 }
 

@@ -4,22 +4,22 @@ mod loops;
 mod profile;
 mod sites;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 pub use loops::{LoopFigures, LoopHistory, LoopTotals};
 pub use profile::ProfileKey;
 pub use sites::SiteRow;
 
-use crate::record::{Cause, Stack, Stall};
+use crate::record::{Cause, SiteSummary, Stack, Stall};
 use profile::{Profile, StackSeconds};
 use sites::Sites;
 
 /// How many finished stalls are kept. As many expected ones and slow jobs are kept beside them.
 const MAX_RECORDS: usize = 256;
 /// Counters cannot fall, so an ongoing stall adds no time to them until it is this old. By then its
-/// cause and site have usually settled.
-const SETTLING_SECONDS: f64 = 0.2;
+/// cause and site have usually settled, and the log first tells of it.
+const SETTLING_SECONDS: f64 = 1.0;
 
 /// A stall that has just been stored, for the first time or again.
 #[derive(Clone)]
@@ -46,7 +46,8 @@ pub struct Lost {
 struct Credit {
     seconds: f64,
     stacks: StackSeconds,
-    site: Option<String>,
+    /// The ids of the sites that have had some of its time.
+    sites: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -66,7 +67,7 @@ impl Store {
     pub fn record(&mut self, stall: Arc<Stall>, stacks: &[Stack]) -> Event {
         let known = self.ongoing.remove(&stall.id);
         let (is_new, mut credit) = (known.is_none(), known.map(|it| it.1).unwrap_or_default());
-        if let Some(number) = stall.loop_number.filter(|_| stall.expected.is_none()) {
+        if let Some(number) = counted_loop(&stall) {
             self.count(number, is_new.into());
             if !stall.ongoing || stall.duration_seconds >= SETTLING_SECONDS {
                 self.credit_growth(&stall, stacks, &mut credit);
@@ -109,22 +110,31 @@ impl Store {
         all.into_iter().partition(|stall| stall.pool.is_none())
     }
 
+    /// The site with most time comes first.
+    pub fn site_summaries(&self) -> Vec<SiteSummary> {
+        let ongoing = self.ongoing.values().map(|known| &*known.0);
+        self.sites.summaries(ongoing.filter(|stall| counted_loop(stall).is_some()))
+    }
+
     fn count(&mut self, loop_number: usize, stalls: u64) {
         *self.counts.entry(loops::label_of(loop_number)).or_default() += stalls;
     }
 
-    /// Adds to every total the time that the stall has lasted since it was last added.
+    /// Adds to every total the time that the stall has lasted since it was last added. If its site
+    /// has changed, the earlier one keeps what it had, so the metric, the summaries and the profile agree.
     fn credit_growth(&mut self, stall: &Stall, stacks: &[Stack], credit: &mut Credit) {
         let growth = (stall.duration_seconds - credit.seconds).max(0.0);
-        let site = stall.site.as_ref().map(|site| site.id.clone());
-        if let Some(before) = std::mem::replace(&mut credit.site, site) {
-            self.sites.take_back(&before, credit.seconds, credit.site.as_deref());
-        }
+        let is_new = stall.site.as_ref().is_some_and(|site| credit.sites.insert(site.id.clone()));
         credit.seconds += growth;
         self.seconds_by_cause[stall.cause as usize] += growth;
-        self.sites.add(stall, credit.seconds, growth);
+        self.sites.add(stall, growth, is_new);
         self.profile.add(stall, stacks, growth, &mut credit.stacks);
     }
+}
+
+/// The loop under which a stall counts. Expected blocking and a pool's jobs do not count.
+fn counted_loop(stall: &Stall) -> Option<usize> {
+    stall.loop_number.filter(|_| stall.expected.is_none())
 }
 
 #[cfg(test)]
@@ -158,7 +168,7 @@ mod tests {
             assert!(store.record(stall(id, id, 1.0, false), &[]).is_new);
         }
         assert_eq!(
-            (store.stalls().0.len(), store.sites.summaries().len(), store.sites.rows().0.len()),
+            (store.stalls().0.len(), store.site_summaries().len(), store.sites.rows().0.len()),
             (256, 1024, 256)
         );
         assert_eq!(in_rows(&store), 5_000.0);
@@ -181,18 +191,24 @@ mod tests {
     }
 
     #[test]
-    fn a_stall_whose_blame_moves_is_counted_once() {
+    fn the_summaries_the_metric_and_the_profile_agree_while_the_blame_moves() {
         let mut store = Store::default();
-        assert!(store.record(stall(1, 7, 1.0, true), &[]).is_new);
-        assert!(
-            !store.record(stall(1, 8, 3.0, true), &[]).is_new
-                && !store.record(stall(1, 8, 4.0, false), &[]).is_new
-        );
-        let sites = store.sites.summaries();
-        assert_eq!(
-            (sites.len(), &*sites[0].site.id, sites[0].count, sites[0].total_seconds),
-            (1, "8", 1, 4.0)
-        );
-        assert_eq!(in_rows(&store), 4.0);
+        let updates = [(6, 0.5, true), (7, 1.0, true), (8, 3.0, true), (8, 4.0, false)];
+        for (number, (site, seconds, ongoing)) in updates.into_iter().enumerate() {
+            assert_eq!(store.record(stall(1, site, seconds, ongoing), &[]).is_new, number == 0);
+            let (summaries, rows) = (store.site_summaries(), store.sites.rows().0);
+            assert!(summaries.iter().any(|it| it.site.id == site.to_string()));
+            assert_eq!(summaries.iter().map(|it| it.total_seconds).sum::<f64>(), in_rows(&store));
+            for SiteSummary { site, total_seconds, count, .. } in summaries {
+                let in_metric = rows.iter().filter(|it| it.0.site == site.id).map(|it| it.1);
+                let keys = store.profile.seconds.iter();
+                let in_profile =
+                    keys.filter(|it| it.0.site == Some(site.id.clone())).map(|it| it.1);
+                assert_eq!([in_metric.sum::<f64>(), in_profile.sum()], [total_seconds; 2]);
+                assert_eq!(count, 1);
+            }
+        }
+        let ids = Vec::from_iter(store.site_summaries().into_iter().map(|it| it.site.id));
+        assert_eq!((ids, store.counts[&Some(0)]), (vec!["8".to_owned(), "7".to_owned()], 1));
     }
 }

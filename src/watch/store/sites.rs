@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::record::{Cause, SiteSummary, Stall};
+use crate::record::{Cause, Line, Site, SiteSummary, Stall};
 
 /// How many sites are summarised. Past this, the one that has lost least time makes room.
 const MAX_SITES: usize = 1024;
@@ -23,11 +23,50 @@ pub struct SiteRow {
     pub suspected: bool,
 }
 
-/// A site's summary, and the votes on which of its handlers and causes it shows.
+/// A site's summary, and the votes on which of its lines, handlers, causes and calls it shows.
+#[derive(Default)]
 struct SiteEntry {
     summary: SiteSummary,
+    line: Majority,
     handler: Majority,
     cause: Majority,
+    call: Majority,
+}
+
+impl SiteEntry {
+    fn new(site: &Site, stall: &Stall) -> Self {
+        let (site, first_seen) = (site.clone(), stall.started_at);
+        let summary = SiteSummary { site, first_seen, suspected: true, ..Default::default() };
+        Self { summary, ..Self::default() }
+    }
+
+    fn add(&mut self, site: &Site, stall: &Stall, growth: f64) {
+        let summary = &mut self.summary;
+        summary.suspected &= stall.suspected;
+        summary.total_seconds += growth;
+        summary.worst_seconds = summary.worst_seconds.max(stall.duration_seconds);
+        summary.last_seen = summary.last_seen.max(stall.started_at);
+        let share = growth / stall.duration_seconds.max(f64::MIN_POSITIVE);
+        let grown = stall.lines.iter().map(|it| Line { seconds: it.seconds * share, ..it.clone() });
+        summary.lines = Line::hottest(std::mem::take(&mut summary.lines).into_iter().chain(grown));
+        // An update judges the whole stall afresh, so it outweighs the one before it.
+        if self.line.vote(summary.site == *site, stall.duration_seconds) {
+            summary.site.clone_from(site);
+        }
+        let name = stall.handler.as_deref().unwrap_or_default();
+        if self.handler.vote(summary.handler == name, growth) {
+            name.clone_into(&mut summary.handler);
+        }
+        if !self.cause.vote(summary.cause == stall.cause, growth) {
+            return;
+        }
+        if std::mem::replace(&mut summary.cause, stall.cause) != stall.cause {
+            self.call = Majority::default();
+        }
+        if self.call.vote(summary.call == stall.call, growth) {
+            (summary.call, summary.fix) = (stall.call.clone(), stall.fix.clone());
+        }
+    }
 }
 
 /// Boyer and Moore's majority vote, weighted by seconds. A value that has more than half of the
@@ -59,9 +98,17 @@ impl Sites {
         self.by_id.get(id).map(|entry| &entry.summary)
     }
 
-    /// The site with most time comes first.
-    pub fn summaries(&self) -> Vec<SiteSummary> {
+    /// The site with most time comes first. The sites of `ongoing` stalls are listed even if they
+    /// have no time yet, so that every id in a record leads somewhere.
+    pub fn summaries<'a>(&self, ongoing: impl Iterator<Item = &'a Stall>) -> Vec<SiteSummary> {
         let mut sites: Vec<_> = self.by_id.values().map(|it| it.summary.clone()).collect();
+        for (stall, site) in ongoing.filter_map(|stall| Some((stall, stall.site.as_ref()?))) {
+            if sites.iter().all(|known| known.site.id != site.id) {
+                let mut entry = SiteEntry::new(site, stall);
+                entry.add(site, stall, 0.0);
+                sites.push(SiteSummary { count: 1, ..entry.summary });
+            }
+        }
         sites.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
         sites
     }
@@ -73,19 +120,9 @@ impl Sites {
         )
     }
 
-    /// Takes an ongoing stall, which had lasted `seconds`, out of the summary of site `id`. A summary
-    /// is no counter, so when the blame moves to `next`, the whole stall moves with it.
-    pub fn take_back(&mut self, id: &str, seconds: f64, next: Option<&str>) {
-        let Some(SiteEntry { summary, .. }) = self.by_id.get_mut(id) else { return };
-        summary.count = summary.count.saturating_sub(1);
-        summary.total_seconds -= seconds;
-        if summary.count == 0 && next != Some(id) {
-            self.by_id.remove(id);
-        }
-    }
-
-    /// Adds a stall that has lasted `seconds`, of which `growth` are new.
-    pub fn add(&mut self, stall: &Stall, seconds: f64, growth: f64) {
+    /// Adds `growth`, which is the part of the stall that is new. The stall `is_new` to a site that
+    /// has had none of its time yet.
+    pub fn add(&mut self, stall: &Stall, growth: f64, is_new: bool) {
         self.add_to_row(stall, growth);
         let Some(site) = &stall.site else { return };
         if self.by_id.len() == MAX_SITES && !self.by_id.contains_key(&site.id) {
@@ -93,30 +130,10 @@ impl Sites {
             let least = summaries.min_by(|a, b| a.total_seconds.total_cmp(&b.total_seconds));
             least.map(|least| least.site.id.clone()).and_then(|id| self.by_id.remove(&id));
         }
-        let first = || SiteEntry {
-            summary: SiteSummary {
-                site: site.clone(),
-                first_seen: stall.started_at,
-                ..Default::default()
-            },
-            handler: Majority::default(),
-            cause: Majority::default(),
-        };
-        let SiteEntry { summary, handler, cause } =
-            self.by_id.entry(site.id.clone()).or_insert_with(first);
-        summary.suspected = stall.suspected && (summary.suspected || summary.count == 0);
-        summary.count += 1;
-        summary.total_seconds += seconds;
-        summary.worst_seconds = summary.worst_seconds.max(stall.duration_seconds);
-        summary.last_seen = summary.last_seen.max(stall.started_at);
-        let name = stall.handler.as_deref().unwrap_or_default();
-        if handler.vote(summary.handler == name, growth) {
-            name.clone_into(&mut summary.handler);
-        }
-        if cause.vote(summary.cause == stall.cause, growth) {
-            summary.cause = stall.cause;
-            summary.fix.clone_from(&stall.fix);
-        }
+        let entry =
+            self.by_id.entry(site.id.clone()).or_insert_with(|| SiteEntry::new(site, stall));
+        entry.summary.count += u64::from(is_new || entry.summary.count == 0);
+        entry.add(site, stall, growth);
     }
 
     fn add_to_row(&mut self, stall: &Stall, seconds: f64) {

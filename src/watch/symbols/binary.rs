@@ -11,7 +11,7 @@ use object::{NativeEndian, Object, ObjectSection};
 
 use super::declaration::find_enclosing_closures;
 use super::dwarf::{self, Dwarf, SourceFrame};
-use super::names;
+use super::names::{Context, describe};
 use super::own_code::OwnCode;
 use crate::record::Frame;
 use crate::sys::mapped_file::MappedFile;
@@ -116,16 +116,8 @@ impl Binary {
         let frames_at = |&offset: &u64| {
             let symbol = symbols.remove(&offset).map(|symbol| symbol.name);
             let sources = sources.remove(&offset).unwrap_or_else(|| vec![SourceFrame::default()]);
-            let frames = sources.iter().zip(1..).map(|(source, count)| {
-                names::describe(
-                    source,
-                    symbol.as_deref(),
-                    own,
-                    in_executable,
-                    Frame { offset, inlined: count < sources.len(), ..blank.clone() },
-                )
-            });
-            (offset, frames.collect())
+            let context = Context { symbol: symbol.as_deref(), own_code: own, in_executable };
+            (offset, describe(&sources, &context, &Frame { offset, ..blank.clone() }))
         };
         offsets.iter().map(frames_at).collect()
     }
@@ -150,7 +142,7 @@ impl Binary {
     }
 
     /// Sets `same_name_rank` for the application's own closures. The closures of one function have
-    /// the same demangled name, so only their order in the source tells them apart.
+    /// the same demangled name, so with only line tables their order in the source tells them apart.
     fn rank_closures(
         &self,
         symbols: &Symbols,
@@ -161,7 +153,8 @@ impl Binary {
         let closures = sources.iter_mut().filter_map(|(offset, frames)| {
             let (stem, body) =
                 (closure_stem(symbols.get(offset)?.name.as_bytes())?, frames.last_mut()?);
-            own.includes(Some(body.file.as_deref()?), None, in_executable).then_some((stem, body))
+            let is_own = own.includes(Some(body.file.as_deref()?), None, in_executable);
+            (is_own && body.declaration.linkage_name.is_none()).then_some((stem, body))
         });
         let closures: Vec<_> = closures.collect();
         if closures.is_empty() {

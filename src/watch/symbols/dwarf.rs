@@ -30,9 +30,8 @@ pub struct SourceFrame {
     pub line: Option<u32>,
     /// The function's first line that has code.
     pub first_line: Option<u32>,
-    /// The number of functions with the same name that start on an earlier line, which tells
-    /// closures apart. An inlined function is compared with the others that were inlined into the
-    /// same function, and any other function is compared with the symbols.
+    /// The number of symbols with the same name that start on an earlier line, which tells closures
+    /// apart.
     pub same_name_rank: usize,
     /// The name and root file of the crate that the function was compiled in.
     pub compiled_in: Option<(String, PathBuf)>,
@@ -330,38 +329,18 @@ impl Function {
             // Code that the optimiser merged from several lines has line zero and an arbitrary file.
             let at = row.replace(scope.call).filter(|row| row.line > 0);
             let declaration = reader.read(scope.entry);
-            let is_anonymous = declaration.name.as_ref().is_some_and(|name| name.starts_with('{'));
             SourceFrame {
                 file: at
                     .or(scope.first)
                     .and_then(|row| file_of(reader.dwarf, reader.unit, row.file)),
                 line: at.map(|row| row.line),
                 first_line: scope.first.map(|row| row.line),
-                same_name_rank: if is_anonymous {
-                    self.same_name_rank(scope, &declaration.name, reader)
-                } else {
-                    0
-                },
+                same_name_rank: 0,
                 compiled_in: crate_of(reader.unit),
                 declaration,
             }
         });
         frames.collect()
-    }
-
-    fn same_name_rank(
-        &self,
-        scope: &Scope,
-        name: &Option<String>,
-        reader: &mut DeclarationReader<'_, '_>,
-    ) -> usize {
-        let Some(start) = scope.first else { return 0 };
-        let above = self.scopes.iter().filter_map(|other| {
-            let first =
-                other.first.filter(|first| first.file == start.file && first.line < start.line)?;
-            (reader.read(other.entry).name == *name).then_some(first.line)
-        });
-        above.collect::<std::collections::BTreeSet<_>>().len()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Gives each instruction on a stack its function, file and line.
 
 mod binary;
+mod closure_type;
 mod declaration;
 mod dwarf;
 mod names;
@@ -13,8 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 pub use binary::Binary;
-pub use names::checksum;
-pub use own_code::{OwnCode, WORKSPACE};
+pub use own_code::{OwnCode, WORKSPACE, crate_of};
 
 use crate::record::Frame;
 use crate::sys::mapped_file::MappedFile;

@@ -2,55 +2,100 @@
 //!
 //! Both come from the binary alone, so they are the same on every host that runs it.
 
+use super::closure_type::{ClosureType, without_index};
 use super::dwarf::SourceFrame;
 use super::own_code::OwnCode;
-use crate::record::Frame;
+use crate::record::{Frame, FrameKind};
 
 /// Longer names are cut, because generic arguments can make a name several kilobytes long.
 const MAX_NAME_BYTES: usize = 240;
 
-/// Fills in `frame` from its debug information. `symbol` is the mangled name of the function that
-/// the code was compiled into, which for an inlined frame is one of its callers.
-pub fn describe(
+/// What is known of the code at one address, beside the debug information of each frame there.
+pub struct Context<'a> {
+    /// The mangled name of the function that the code was compiled into.
+    pub symbol: Option<&'a str>,
+    pub own_code: &'a OwnCode,
+    pub in_executable: bool,
+}
+
+/// Returns the frames at one address, innermost first as `sources` are. Each starts as `blank`.
+pub fn describe(sources: &[SourceFrame], context: &Context<'_>, blank: &Frame) -> Vec<Frame> {
+    let mut frames = Vec::<Frame>::new();
+    for (index, source) in sources.iter().enumerate().rev() {
+        let caller = sources.get(index + 1).zip(frames.last());
+        frames.push(describe_one(source, caller, context, blank));
+    }
+    frames.reverse();
+    frames
+}
+
+/// `caller` is the function into which this one was inlined, if it was.
+fn describe_one(
     source: &SourceFrame,
-    symbol: Option<&str>,
-    own_code: &OwnCode,
-    in_executable: bool,
-    frame: Frame,
+    caller: Option<(&SourceFrame, &Frame)>,
+    &Context { symbol, own_code, in_executable }: &Context<'_>,
+    blank: &Frame,
 ) -> Frame {
-    let symbol = symbol.map(demangle);
-    let name = source.declaration.short_name();
-    let linkage_name = source.declaration.linkage_name.as_deref();
-    let path = symbol.clone().filter(|_| !frame.inlined).or(linkage_name.map(demangle));
+    let declaration = &source.declaration;
+    let (name, enclosing) = (declaration.short_name(), &declaration.enclosing_closures);
+    let mangled = symbol.filter(|_| caller.is_none()).or(declaration.linkage_name.as_deref());
+    let path = mangled.map(demangle);
     let own = own_code.includes(source.file.as_deref(), path.as_deref(), in_executable);
-    let function = match (&path, name) {
-        (Some(path), _) => Some(readable(path, &source.declaration.enclosing_closures, name)),
-        (None, Some(name)) if own => Some(path_from_file_name(source, name)),
-        (None, name) => name.map(str::to_owned),
-    };
     let file = source.file.as_deref().map(|file| own_code.shorten(file));
-    // The line counts from the function's start, so that an edit above the function keeps the id.
-    let line =
-        source.line.zip(source.first_line).map(|(line, first)| i64::from(line) - i64::from(first));
-    // A named function that has no path is known by its file and name, wherever it was inlined.
-    let qualifier = match name {
-        Some(name) if !name.starts_with('{') && path.is_none() => None,
-        _ => Some((path.or(symbol), source.same_name_rank)),
+    let caller_name = caller.and_then(|(source, _)| source.declaration.name.as_deref());
+    // Line tables give an inlined closure or async body no path, but the library that runs it is
+    // generic over its type.
+    let by_type = name.zip(caller_name).filter(|_| own && caller.is_some_and(|it| !it.1.own));
+    let by_type = by_type.and_then(|(name, caller)| ClosureType::only_one_of(caller, name));
+    let dropped = ClosureType::dropped_by(declaration.name.as_deref().or(path.as_deref()));
+
+    // Each arm gives a name to read, and a text that tells the function from all others.
+    let (function, key) = match (&dropped, &path, by_type, name) {
+        (Some(future), ..) => {
+            (Some(format!("dropping the task of `{}`", future.owner())), format!("drop {future}"))
+        }
+        (_, Some(path), ..) => {
+            let rank = declaration.linkage_name.is_none().then_some(source.same_name_rank);
+            (
+                Some(readable(path, enclosing, name)),
+                format!("{path} {enclosing:?} {name:?} {rank:?}"),
+            )
+        }
+        (_, _, Some(closure), _) => (Some(closure.readable()), format!("{file:?} {closure}")),
+        (_, _, _, Some(name)) => {
+            // With no name of its own, a function is known by the line that it was inlined into.
+            let place =
+                caller.filter(|_| name.starts_with('{')).map(|it| (it.1.line_id, caller_name));
+            let function = if own { path_from_file_name(source, name) } else { name.to_owned() };
+            (Some(function), format!("{file:?} {name} {place:?}"))
+        }
+        _ => (None, format!("{file:?}")),
     };
+    // The line counts from the function's start, so that an edit above the function keeps the id.
+    let offset = source.line.zip(source.first_line).map(|(line, first)| line.wrapping_sub(first));
+    let kind = match name {
+        _ if dropped.is_some() => FrameKind::FutureDrop,
+        Some(name) if name.starts_with("{async_") => FrameKind::Async,
+        _ => FrameKind::Plain,
+    };
+    // A destructor's line in the standard library would say nothing of the task.
+    let has_place = own || dropped.is_none();
     Frame {
-        // Site ids come from this text, so any change to it changes the ids that users have saved.
-        identity: checksum(&format!("{file:?} {name:?} {qualifier:?} {line:?}")),
+        // Site ids come from these texts, so any change to them changes the ids that users have saved.
+        function_id: checksum(&key),
+        line_id: checksum(&format!("{key} {offset:?}")),
         function: function.map(|name| name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()),
-        file: file.map(Into::into),
-        line: source.line,
+        file: file.filter(|_| has_place).map(Into::into),
+        line: source.line.filter(|_| has_place),
+        inlined: caller.is_some(),
         own,
-        is_async: name.is_some_and(|name| name.starts_with("{async_")),
-        ..frame
+        kind,
+        ..blank.clone()
     }
 }
 
 /// Hashes `text` to a value that is the same on every host and in every release.
-pub fn checksum(text: &str) -> u32 {
+fn checksum(text: &str) -> u32 {
     crc32fast::hash(text.as_bytes())
 }
 
@@ -102,11 +147,6 @@ fn readable(path: &str, enclosing: &[String], name: Option<&str>) -> String {
     }
     // The compiler makes two nested items of one async closure.
     format!("{head}{tail}").replace("{closure}::{async closure}", "{async closure}")
-}
-
-/// Turns a debug name such as `{async_block#0}` into `{async block}`.
-fn without_index(name: &str) -> String {
-    format!("{}}}", name.split(['#', '}']).next().unwrap_or(name).replace('_', " "))
 }
 
 /// Infers a function's path from the name of its file. Line tables give an inlined function no path.
@@ -161,24 +201,37 @@ mod tests {
         );
     }
 
-    /// The ids are those that release 0.1.0 gives the stall in `docs/getting-started.md`.
-    #[test]
-    fn a_sites_id_is_as_released_with_and_without_a_linkage_name() {
-        let own_code = OwnCode::new(&[], Some("/shop".into()), std::iter::empty());
-        let identity = |linkage_name: Option<&str>| {
-            let mut source = SourceFrame {
-                file: Some("/shop/src/main.rs".into()),
-                line: Some(13),
-                first_line: Some(13),
-                ..Default::default()
-            };
-            source.declaration.name = Some("look_up_price".into());
-            source.declaration.linkage_name = linkage_name.map(String::from);
-            let inlined = Frame { inlined: true, ..Frame::default() };
-            describe(&source, Some("caller"), &own_code, true, inlined).identity
+    /// The frames at a line of an async block that is inlined into tokio, with line tables only.
+    fn spawned_block(owner: &str, first_line: u32) -> Vec<Frame> {
+        let source = |name: String, file: &str, line| {
+            let (file, first_line) = (Some(file.into()), Some(line));
+            let mut source =
+                SourceFrame { file, line: Some(line + 1), first_line, ..Default::default() };
+            source.declaration.name = Some(name);
+            source
         };
-        assert_eq!(identity(None), 0xfd9c_aa05);
-        assert_eq!(identity(Some("_ZN4shop13look_up_price17h0123456789abcdefE")), 0xe866_abc5);
+        let sources = [
+            source("{async_block#0}".into(), "/shop/app/main.rs", first_line),
+            source(format!("poll<shop::{owner}::{{async_block_env#0}}, u8>"), "/tokio/core.rs", 1),
+        ];
+        let own_code = &OwnCode::new(&[], Some("/shop".into()), std::iter::empty());
+        let context = Context { symbol: Some("poll"), own_code, in_executable: true };
+        describe(&sources, &context, &Frame::default())
+    }
+
+    #[test]
+    fn an_inlined_block_is_known_by_its_function_wherever_that_moves() {
+        let [first, moved, second] = [("pay", 10), ("pay", 30), ("refund", 10)]
+            .map(|(owner, line)| spawned_block(owner, line).remove(0));
+        assert_eq!(first.function.as_deref(), Some("shop::pay::{async block}"));
+        assert_eq!((first.function_id, first.line_id), (moved.function_id, moved.line_id));
+        assert!(first.function_id != second.function_id && first.line_id != second.line_id);
+    }
+
+    /// Users save ids in dashboards and reports, so a change to this one goes in the changelog.
+    #[test]
+    fn an_id_does_not_change_by_accident() {
+        assert_eq!(spawned_block("pay", 10)[0].line_id, 0x0682_eb5e);
     }
 
     #[test]

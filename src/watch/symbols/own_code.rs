@@ -132,7 +132,7 @@ fn library() -> &'static Path {
 
 /// Returns the crate of a demangled path. For `<Type as Trait>::method` that is the type's crate,
 /// or the trait's if the type is a generic parameter or belongs to the standard library.
-fn crate_of(path: &str) -> Option<&str> {
+pub fn crate_of(path: &str) -> Option<&str> {
     fn first(path: &str) -> Option<&str> {
         let name =
             path.trim_start_matches(['<', '&', '*']).trim_start_matches("mut ").split_once("::")?.0;
