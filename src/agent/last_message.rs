@@ -2,7 +2,7 @@
 //! locks that those need.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::sys::foreign::RawStderr;
@@ -27,8 +27,10 @@ impl LastMessage {
     pub fn prepare() -> io::Result<Self> {
         let state = MessageState::Empty(Vec::with_capacity(PREPARED_BYTES));
         let shared = Arc::new((Mutex::new(state), Condvar::new()));
-        let this = Self(shared.clone());
+        let (this, started) = (Self(shared.clone()), Arc::new(Barrier::new(2)));
+        let has_started = started.clone();
         thread::spawn("abort", Priority::Interactive, move || {
+            started.wait();
             let is_empty = |state: &mut _| matches!(state, MessageState::Empty(_));
             let state = shared.0.lock().and_then(|state| shared.1.wait_while(state, is_empty));
             let state = state.map(|mut state| std::mem::replace(&mut *state, MessageState::Closed));
@@ -37,6 +39,8 @@ impl LastMessage {
                 std::process::abort();
             }
         })?;
+        // A thread allocates as it starts, so this one must have started before any handler runs.
+        has_started.wait();
         Ok(this)
     }
 

@@ -38,8 +38,8 @@ fn a_handler_that_never_gives_the_allocator_back_is_aborted_with_a_message() {
     let start = |role| process::unprivileged(role).env("LOOPWATCH_ABORT_AFTER", "1s").spawn();
     for ended in ["tokio", "ours"].map(start).map(|child| process::end_of(child.unwrap())) {
         assert_eq!(ended.status.signal(), Some(libc::SIGABRT), "{ended:?}");
-        let message =
-            ended.stderr.split_once("ERROR aborting, since a handler has hung for 1s").unwrap().1;
+        let parts = ended.stderr.split_once("ERROR aborting, since a handler has hung for 1s");
+        let message = parts.unwrap_or_else(|| panic!("{ended:?}")).1;
         assert!(
             message.contains("waiting in clock_nanosleep") && message.contains("allocator"),
             "{message}"
