@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    calls: "docs/calls.md",
     channels: "docs/channels.md",
     getting_started: "docs/getting-started.md",
     http: "docs/http.md",

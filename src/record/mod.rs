@@ -114,13 +114,13 @@ pub enum Cause {
     Sleep,
     /// It waited on a futex: a mutex, a channel, a condition variable or a thread.
     Lock,
-    /// It waited for a file.
+    /// It did file I/O, or waited for a file.
     File,
-    /// It waited on a socket.
+    /// It waited on a socket or a blocking client, or resolved a name.
     Network,
     /// It waited on a pipe or a terminal.
     Pipe,
-    /// It waited for a child process.
+    /// It spawned a child process, or waited for one.
     Process,
     /// It waited for a page of memory.
     Memory,

@@ -158,7 +158,7 @@ impl Analyst {
                 .as_secs_f64()
         };
         let mut stall =
-            diagnosis::diagnose(&update, &identity.role, &stacks, throttled, &mut self.history);
+            diagnosis::diagnose(&update, &identity.role, &mut stacks, throttled, &mut self.history);
         stall.started_at = circumstances.started_at;
         self.add_other_threads(&mut stall, circumstances);
         let event = watch.store.lock().record(Arc::new(stall), &stacks);

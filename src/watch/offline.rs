@@ -47,8 +47,8 @@ impl Report {
         }
     }
 
-    /// Names the frames that lie in `binary`, and finds each stall's site again. The binary, or its
-    /// separate debug file, must have the build id of the one that ran.
+    /// Names the frames that lie in `binary`, and finds each stall's site and call again. The
+    /// binary, or its separate debug file, must have the build id of the one that ran.
     pub fn symbolize(&mut self, binary: &Path) -> io::Result<()> {
         let names = self.names_in(binary);
         let names =

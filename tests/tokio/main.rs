@@ -1,6 +1,7 @@
 //! The watch on a stock tokio, on any thread, and in tests.
 
 mod attach;
+mod calls;
 mod culprits;
 mod examples;
 #[path = "../diagnosis/faults.rs"]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::calls::is_known;
 use crate::record::{Cause, Frame, FrameKind, Stack};
 use crate::watch::symbols::{OwnCode, crate_of};
 
@@ -93,10 +94,6 @@ fn without_callbacks(stack: &Stack, mut own: Vec<usize>) -> Vec<usize> {
         inner.line.is_some() && inner.kind == FrameKind::Plain && place(pair[0]) == place(pair[1])
     };
     own.split_off(own.windows(2).take_while(is_same_line).count())
-}
-
-fn is_known(_: &Frame) -> bool {
-    false
 }
 
 /// The runtime whose own mutex the thread waits for. No line of the application can hold one.

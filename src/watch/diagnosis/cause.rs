@@ -1,15 +1,17 @@
-//! Decides why a thread stalled, and what to do about that.
+//! Decides why a thread stalled.
 
-use super::heaviest;
+use super::advice::called;
+use super::{calls, heaviest};
 use crate::heartbeat::StallKind;
-use crate::record::{Cause, Stall, TimeSplit};
+use crate::record::{Cause, Stack, Stall, TimeSplit};
 use crate::watch::episode::{Sample, Update};
 use crate::watch::sampler::Wait;
 
 /// A handler whose own time is less than this share of the threshold is not to blame.
 const BLAME_FROM: f64 = 0.75;
 
-/// The cause, with the call and the resource that took longest if it is a wait.
+/// The cause by the clocks and the system calls alone, with the system call and the resource that
+/// took longest if it is a wait.
 pub fn cause_of(update: &Update) -> Wait {
     let is_backlog = update.activity().is_none();
     match machine_cause(update).or(is_backlog.then_some(Cause::Overload)) {
@@ -36,54 +38,111 @@ pub fn machine_cause(update: &Update) -> Option<Cause> {
     if is_paused { Some(Cause::Paused) } else { is_machine.then_some(Cause::Starved) }
 }
 
-fn handler_cause(time: TimeSplit, samples: &[Sample]) -> Wait {
-    let waits = || samples.iter().filter_map(|it| Some((it.wait.as_ref()?, it.seconds)));
-    let cause =
-        heaviest(waits().map(|(wait, seconds)| (wait.cause, seconds))).unwrap_or(Cause::Wait);
-    // CPU time is compared with the heaviest kind of wait alone, and not with all waits together.
-    let others: f64 = waits().filter(|it| it.0.cause != cause).map(|it| it.1).sum();
-    if time.cpu >= time.blocked - others {
-        return Wait { cause: Cause::Cpu, ..Wait::default() };
+/// Corrects each stack's cause by the table of known calls, and then gives the cause that follows.
+/// `stacks` are the update's samples with their names.
+pub fn cause_by_stacks(update: &Update, stacks: &mut [Stack]) -> Wait {
+    let seen = cause_of(update);
+    if !seen.cause.blames_code() || !relabel(stacks) {
+        return seen;
     }
-    let longest = heaviest(waits().filter(|it| it.0.cause == cause));
-    longest.cloned().unwrap_or_default()
+    let was_wait_seen = update.samples.iter().any(|sample| sample.wait.is_some());
+    let cause = choose_by_stacks(update.time, stacks, was_wait_seen);
+    let samples = update.samples.iter().zip(&*stacks).filter(|it| it.1.cause == cause);
+    let wait = longest_wait(samples.map(|it| it.0));
+    // A wait that misled is on something of a library's own, such as the socket pair of a spawn.
+    let resource = wait.resource.filter(|_| wait.cause == cause);
+    Wait { cause, resource, ..wait }
 }
 
-/// What to do about the stall, in one line.
-pub fn fix(stall: &Stall) -> &'static str {
-    match stall.cause {
-        cause if cause.blames_code() && stall.pool.is_some() => {
-            "give the job a timeout, or raise the pool's job limit"
+/// Does the same for a saved stall whose frames have just been named.
+pub fn correct_cause(stall: &mut Stall) {
+    if !stall.cause.blames_code() || !relabel(&mut stall.stacks) {
+        return;
+    }
+    let was_wait_seen = stall.cause != Cause::Wait || stall.syscall.is_some();
+    let cause = choose_by_stacks(stall.time, &stall.stacks, was_wait_seen);
+    // A record keeps only its heaviest stacks, so the time that they lack need not be computing.
+    if cause != Cause::Cpu && cause != stall.cause {
+        (stall.cause, stall.resource) = (cause, None);
+    }
+}
+
+/// Returns whether any stack's cause changed.
+fn relabel(stacks: &mut [Stack]) -> bool {
+    let mut is_changed = false;
+    for stack in stacks {
+        let cause = calls::cause_in(called(stack), stack.cause);
+        is_changed |= std::mem::replace(&mut stack.cause, cause) != cause;
+    }
+    is_changed
+}
+
+fn choose_by_stacks(time: TimeSplit, stacks: &[Stack], was_wait_seen: bool) -> Cause {
+    let unseen = (!was_wait_seen).then_some((Cause::Wait, time.blocked));
+    choose(time, stacks.iter().map(|stack| (stack.cause, stack.seconds)).chain(unseen))
+}
+
+fn handler_cause(time: TimeSplit, samples: &[Sample]) -> Wait {
+    let cause = choose(time, samples.iter().map(|sample| (sample.cause(), sample.seconds)));
+    Wait { cause, ..longest_wait(samples.iter().filter(|sample| sample.cause() == cause)) }
+}
+
+/// `cpu`, or the kind of wait that took longest. `parts` are the samples' causes and times.
+fn choose(time: TimeSplit, parts: impl Iterator<Item = (Cause, f64)> + Clone) -> Cause {
+    let waits = parts.filter(|part| part.0 != Cause::Cpu);
+    let cause = heaviest(waits.clone()).unwrap_or(Cause::Wait);
+    // What the waits have beyond the blocked time was spent running, in a call such as `statx`.
+    let running = (waits.clone().map(|it| it.1).sum::<f64>() - time.blocked).max(0.0);
+    // CPU time is compared with the heaviest kind of wait alone, and not with all waits together.
+    let others: f64 = waits.filter(|it| it.0 != cause).map(|it| it.1).sum();
+    let in_cause = time.blocked + running - others;
+    // Such calls count double, so a third of the time is enough. A loop of them also computes
+    // between them, and at a half its cause would turn on a few samples.
+    if time.cpu - running >= in_cause + running.min(in_cause) { Cause::Cpu } else { cause }
+}
+
+fn longest_wait<'a>(samples: impl Iterator<Item = &'a Sample>) -> Wait {
+    let waits = samples.filter_map(|sample| Some((sample.wait.as_ref()?, sample.seconds)));
+    heaviest(waits).cloned().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::watch::diagnosis::advice::tests::stack;
+
+    /// The cause of a stall that spent these times in these calls, given what their samples saw.
+    fn corrected(seen: Cause, calls: &[(Cause, f64, &str)]) -> Cause {
+        let mut stall = Stall { cause: seen, ..Stall::default() };
+        for &(cause, seconds, call) in calls {
+            stall.stacks.push(stack(cause, seconds, &["app::a", call]));
+            *if cause == Cause::Cpu { &mut stall.time.cpu } else { &mut stall.time.blocked } +=
+                seconds;
         }
-        Cause::Cpu if stall.suspected => {
-            "wrap the task in loopwatch::named to be sure, and then move the computation to spawn_blocking"
+        correct_cause(&mut stall);
+        stall.cause
+    }
+
+    #[test]
+    fn a_third_of_the_time_in_file_calls_makes_computing_file_io() {
+        for (in_files, cause) in [(3.0, Cause::Cpu), (4.0, Cause::File)] {
+            let calls = [(Cause::Cpu, in_files, "statx"), (Cause::Cpu, 10.0 - in_files, "acme::f")];
+            assert_eq!(corrected(Cause::Cpu, &calls), cause);
         }
-        Cause::Cpu => {
-            "move the computation to a worker pool with spawn_blocking, or yield between chunks of it"
-        }
-        Cause::Sleep => "await the runtime's sleep instead of sleeping the thread",
-        Cause::Lock => "keep the critical section short, or use an async mutex, channel or join",
-        Cause::File => "do file I/O on a worker pool, with spawn_blocking",
-        Cause::Network => {
-            "use an async socket or client, or call the blocking one with spawn_blocking"
-        }
-        Cause::Pipe => {
-            "write through a queue to another thread, or use the pipe as an async descriptor"
-        }
-        Cause::Process => "run the child and wait for it with spawn_blocking",
-        Cause::Memory => {
-            "touch mapped files on a worker pool, and check for swapping or memory pressure"
-        }
-        Cause::Wait => "make this call on a worker pool, with spawn_blocking",
-        Cause::Overload => "add loops or instances, shed load, or make the listed handlers cheaper",
-        Cause::Starved if stall.resource.is_some() => {
-            "raise the CPU limit, or run fewer loops and workers under it"
-        }
-        Cause::Starved => {
-            "give the process more CPU: other threads, neighbours or the hypervisor had it"
-        }
-        Cause::Paused => {
-            "no code is at fault: look for SIGSTOP, a debugger, a freezer or a suspended machine"
-        }
+    }
+
+    #[test]
+    fn a_spawn_is_one_cause_whether_it_computes_or_waits() {
+        let spawn = "std::process::Command::spawn";
+        let calls =
+            [(Cause::Cpu, 3.0, spawn), (Cause::Network, 3.0, spawn), (Cause::Sleep, 5.0, "f")];
+        assert_eq!(corrected(Cause::Sleep, &calls), Cause::Process);
+    }
+
+    #[test]
+    fn a_stray_sample_neither_blames_code_for_the_machine_nor_names_a_wait_that_was_not_seen() {
+        assert_eq!(corrected(Cause::Starved, &[(Cause::Cpu, 1.0, "statx")]), Cause::Starved);
+        let time = TimeSplit { cpu: 1.0, blocked: 50.0, ..TimeSplit::default() };
+        assert_eq!(choose_by_stacks(time, &[stack(Cause::File, 1.0, &[])], false), Cause::Wait);
     }
 }

@@ -1,8 +1,10 @@
-//! Stage 4: says what the measurements mean. It names the cause, the site and the fix.
+//! Stage 4: says what the measurements mean. It names the cause, the site, the call and the fix.
 //!
 //! Given the names of the frames, this stage is pure.
 
+mod advice;
 mod blame;
+mod calls;
 mod cause;
 mod filter;
 mod narrowing;
@@ -12,7 +14,7 @@ mod threads;
 
 use std::collections::BTreeMap;
 
-pub use cause::{cause_of, fix, machine_cause};
+pub use cause::{cause_of, machine_cause};
 pub use filter::{StallFilter, Verdict};
 pub use narrowing::SiteHistory;
 pub use site::{explain, explain_again};
@@ -25,21 +27,25 @@ use crate::record::{Cause, Contributor, Stack, Stall};
 /// The `resource` of a stall that a quota starved.
 const QUOTA: &str = "cgroup CPU quota";
 
-/// Makes a stall's record. `stacks` are its samples with their names, and `throttled` gives the
-/// seconds for which a quota has held the process back since about its start.
+/// Makes a stall's record. `stacks` are its samples with their names, and have their causes
+/// corrected. `throttled` gives the seconds for which a quota has held the process back since about
+/// its start.
 pub fn diagnose(
     update: &Update,
     role: &Role,
-    stacks: &[Stack],
+    stacks: &mut [Stack],
     throttled: impl FnOnce() -> f64,
     history: &mut SiteHistory,
 ) -> Stall {
-    let (wait, activity, time) = (cause_of(update), update.activity(), update.time);
+    let (wait, activity, time) =
+        (cause::cause_by_stacks(update, stacks), update.activity(), update.time);
     let (cause, handler) = (wait.cause, activity.map(|it| it.name().as_str().to_owned()));
     // A turn of at most `polls` polls that took `polls` thresholds must hold one that is too long.
     let passes =
         |polls| time.cpu + time.blocked > update.limits.threshold.seconds() * f64::from(polls);
-    let is_proved = (cause != Cause::Cpu && is_one_call(update.in_long_calls, time))
+    // Only a real wait is proof. A thread that runs in file calls may be making many short polls.
+    let is_proved = (cause_of(update).cause != Cause::Cpu
+        && is_one_call(update.in_long_calls, time))
         || update.limits.max_polls.is_some_and(passes);
     let is_quota = cause == Cause::Starved && throttled() > time.run_queue / 2.0;
     let mut stall = Stall {
@@ -64,7 +70,7 @@ pub fn diagnose(
         _ => &update.why_no_blocked_stack,
     };
     let particular = explain(&mut stall, stacks, why_no_stack, history);
-    stall.fix = particular.unwrap_or_else(|| fix(&stall).to_owned());
+    advice::advise(&mut stall, stacks, particular);
     stall
 }
 

@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::advice::advise;
+use super::cause::correct_cause;
 use super::blame::{Blame, blame, culprit, is_library, is_whole};
 use super::narrowing::{CallPath, Narrowest, SiteHistory, keep_heaviest_root};
 use super::shortlist::{MAX_STACKS, shortlist};
@@ -44,8 +46,16 @@ pub fn explain_again(
     let was_missed = stall.site.is_none() && !is_cut && sampled < whole / 2.0;
     add_names(stall);
     if !was_missed {
+        // A service that had names took its cause and advice from more samples than it saved.
+        let had_site = stall.site.is_some();
+        if !had_site {
+            correct_cause(stall);
+        }
         let stacks = stall.stacks.clone();
-        explain(stall, &stacks, "most samples missed it", history);
+        let particular = explain(stall, &stacks, "most samples missed it", history);
+        if !had_site && stall.site.is_some() {
+            advise(stall, &stacks, particular);
+        }
     }
 }
 

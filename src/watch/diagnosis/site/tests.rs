@@ -199,3 +199,19 @@ fn nor_is_it_once_a_saved_stall_has_its_names_whatever_its_note_says() {
         );
     }
 }
+
+#[test]
+fn a_saved_stall_gets_its_cause_its_call_and_its_advice_with_its_names() {
+    let mut stall = Stall { cause: Cause::Cpu, ..Stall::default() };
+    (stall.time.cpu, stall.stacks) = (1.0, vec![stack(1.0, ":0")]);
+    let add_names = |it: &mut Stall| it.stacks = vec![stack(1.0, "std::fs::metadata:1 app::a:2")];
+    explain_again(&mut stall, add_names, &mut SiteHistory::default());
+    assert_eq!((stall.cause, stall.call.as_deref()), (Cause::File, Some("std::fs::metadata")));
+    assert!(stall.fix.contains("file I/O"), "{stall}");
+}
+
+#[test]
+fn code_that_a_parser_calls_back_is_not_the_site() {
+    let parsing = "serde_json::de::next:1 app::Order::visit:2 serde_json::de::from_str:3 app::get!:30";
+    assert_site(&[stack(1.0, parsing)], "app::get:30");
+}
