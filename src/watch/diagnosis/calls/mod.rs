@@ -60,11 +60,11 @@ pub fn call_in(called: &[Arc<Frame>]) -> Option<String> {
     Some(alias.map_or(path, |alias| alias.1.to_owned())).filter(|path| !path.is_empty())
 }
 
-/// The names of the frames that have one, outermost first.
+/// The names of the libraries' frames, outermost first.
 fn names(called: &[Arc<Frame>]) -> impl Iterator<Item = Name<'_>> {
     let (inner, rest) = called.split_at(called.len().min(MAX_FROM_EACH_END));
     let outer = &rest[rest.len().saturating_sub(MAX_FROM_EACH_END)..];
-    inner.iter().chain(outer).rev().filter_map(|frame| Name::of(frame))
+    inner.iter().chain(outer).rev().filter(|frame| !frame.own).filter_map(|frame| Name::of(frame))
 }
 
 fn first_row(name: &Name, accepts: impl Fn(&Row) -> bool) -> Option<&'static Row> {
@@ -176,6 +176,7 @@ pub mod tests {
             "core::iter::traits::iterator::Iterator::collect",
             "<alloc::vec::Vec<T> as core::iter::traits::collect::FromIterator<T>>::from_iter",
             "call_once<fn(), ()> @ library/core/src/ops/function.rs",
+            "app::a::{closure}",
             "core::hint::black_box",
         ];
         assert_eq!(read(Cause::Cpu, &glue), (Cause::Cpu, String::new(), ""));
