@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::calls::{self, table};
 use super::blame::culprit;
+use super::calls::{self, table};
 use super::heaviest;
 use crate::record::{Cause, Frame, Site, Stack, Stall};
 

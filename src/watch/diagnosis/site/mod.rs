@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::advice::advise;
-use super::cause::correct_cause;
 use super::blame::{Blame, blame, culprit, is_library, is_whole};
+use super::cause::correct_cause;
 use super::narrowing::{CallPath, Narrowest, SiteHistory, keep_heaviest_root};
 use super::shortlist::{MAX_STACKS, shortlist};
 use crate::record::{Cause, Frame, FrameKind, Line, Site, Stack, Stall};

@@ -212,6 +212,7 @@ fn a_saved_stall_gets_its_cause_its_call_and_its_advice_with_its_names() {
 
 #[test]
 fn code_that_a_parser_calls_back_is_not_the_site() {
-    let parsing = "serde_json::de::next:1 app::Order::visit:2 serde_json::de::from_str:3 app::get!:30";
+    let parsing =
+        "serde_json::de::next:1 app::Order::visit:2 serde_json::de::from_str:3 app::get!:30";
     assert_site(&[stack(1.0, parsing)], "app::get:30");
 }
