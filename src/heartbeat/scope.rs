@@ -53,7 +53,7 @@ impl<'a> NameScope<'a> {
     fn enter(name: &'a mut HandlerName) -> Self {
         let outer = with_handler(|writer| {
             let outer = writer.activity();
-            switch(writer, outer, Activity::handler(*name));
+            switch(writer, outer, Activity::handler(*name), HeartbeatWriter::rename);
             outer
         });
         Self { name, outer }
@@ -66,7 +66,7 @@ impl Drop for NameScope<'_> {
         let Some(outer) = self.outer else { return };
         with_handler(|writer| {
             *self.name = writer.activity().name();
-            switch(writer, outer, outer);
+            switch(writer, outer, outer, HeartbeatWriter::restore_name);
         });
     }
 }
@@ -74,11 +74,16 @@ impl Drop for NameScope<'_> {
 /// Changes the name. On a thread that does not mark its dispatches, the outermost named future
 /// becomes a dispatch of its own.
 #[inline]
-fn switch(writer: &HeartbeatWriter, outer: Activity, to: Activity) {
+fn switch(
+    writer: &HeartbeatWriter,
+    outer: Activity,
+    to: Activity,
+    rename: impl FnOnce(&HeartbeatWriter, Activity),
+) {
     if outer == Activity::UNNAMED {
         writer.begin(to);
     } else if writer.activity() != to {
-        writer.rename(to);
+        rename(writer, to);
     }
 }
 
@@ -109,7 +114,7 @@ pub fn set_handler_name(name: impl Into<HandlerName>) {
     with_handler(|writer| {
         // An unnamed dispatch has no marked end, so the name would stick to the thread's next
         // tasks.
-        if writer.activity() != Activity::UNNAMED {
+        if ![Activity::UNNAMED, activity].contains(&writer.activity()) {
             writer.rename(activity);
         }
     });

@@ -18,8 +18,9 @@ pub struct StallInterval {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StallKind {
-    /// One dispatch ran past the threshold.
-    Dispatch { activity: Activity, own_time: Option<OwnTime> },
+    /// One dispatch ran past the threshold. Its name is a guess if the thread did not time it, and
+    /// may have spent the time outside it.
+    Dispatch { activity: Activity, is_guess: bool, own_time: Option<OwnTime> },
     /// Work had arrived, and the thread waited past the threshold for a CPU to begin it on.
     SchedulingDelay,
     /// Work waited past the threshold while the process was stopped, and no dispatch was going on.
@@ -48,7 +49,7 @@ fn unpack(word: u64) -> (Activity, u64) {
 impl StallKind {
     /// A dispatch of which its thread has measured nothing.
     pub const fn dispatch(activity: Activity) -> Self {
-        Self::Dispatch { activity, own_time: None }
+        Self::Dispatch { activity, is_guess: false, own_time: None }
     }
 
     pub fn is_dispatch(self) -> bool {
@@ -61,8 +62,8 @@ impl StallInterval {
         let mut words = [0; WORDS];
         (words[1], words[2]) = (self.start.0, self.end.0);
         match self.kind {
-            StallKind::Dispatch { activity, own_time } => {
-                words[0] = pack(activity, DISPATCH);
+            StallKind::Dispatch { activity, is_guess, own_time } => {
+                (words[0], words[6]) = (pack(activity, DISPATCH), is_guess.into());
                 if let Some(OwnTime { cpu, run_queue, blocking }) = own_time {
                     words[3..6].copy_from_slice(&[blocking as u64 + 1, cpu.0, run_queue.0]);
                 }
@@ -85,6 +86,7 @@ impl StallInterval {
         let kind = match unpack(words[0]) {
             (activity, DISPATCH) => StallKind::Dispatch {
                 activity,
+                is_guess: words[6] != 0,
                 own_time: words[3].checked_sub(1).map(|index| OwnTime {
                     cpu: Ticks(words[4]),
                     run_queue: Ticks(words[5]),

@@ -11,7 +11,7 @@ use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use loom::thread;
 use protocol::scheduler::{FrameName, Progress, Scheduler, StackContext};
 use protocol::timer::WatchdogTimer;
-use protocol::{Activity, HandlerName, Heartbeat, HeartbeatWriter, Role, WatchGroup};
+use protocol::{Activity, HandlerName, Heartbeat, HeartbeatWriter, Role, StallKind, WatchGroup};
 
 use crate::sys::clock::{self, Stamp};
 
@@ -39,6 +39,31 @@ fn whoever_sees_a_later_dispatch_finds_the_stall_before_it_in_the_ring() {
             assert!(beat.since == began || finished == 1);
             assert!(finished == 0 || heartbeat.finished_stall(0).unwrap().start == began);
         });
+        writer.begin(Activity::LOOP);
+        watchdog.join().unwrap();
+    });
+}
+
+#[test]
+fn a_named_poll_reads_no_clock_and_its_name_is_seen_only_with_its_own_dispatch() {
+    crate::with_preemptions(2).check(|| {
+        let heartbeat = Arc::new(heartbeat());
+        let writer = HeartbeatWriter::new(heartbeat.clone());
+        let [task, route] = ["task", "route"].map(|name| Activity::handler(HandlerName::new(name)));
+        writer.wake(task);
+        let began = writer.since();
+        clock::set(START + LONG);
+        writer.rename(route);
+        assert_eq!(Stamp::now(), Stamp(START + LONG));
+        let watchdog = thread::spawn(move || {
+            let beat = heartbeat.beat();
+            assert_eq!(beat.since == began, [task, route].contains(&beat.activity));
+            if beat.since != began {
+                let kind = heartbeat.finished_stall(0).unwrap().kind;
+                assert!(matches!(kind, StallKind::Dispatch { activity, is_guess: true, .. } if activity == route));
+            }
+        });
+        writer.restore_name(task);
         writer.begin(Activity::LOOP);
         watchdog.join().unwrap();
     });

@@ -54,6 +54,25 @@ fn a_dispatch_is_a_stall_only_past_the_threshold() {
 }
 
 #[test]
+fn a_stall_has_the_name_that_it_was_seen_under_or_else_the_inner_one() {
+    let name = |steps: &[Step]| {
+        let outcome = run([&[Handler(1)], steps, &[Idle(1.0)]].concat());
+        let [stall] = outcome.stalls()[..] else { panic!("{:?}", outcome.stalls()) };
+        stall.handler.clone().unwrap().to_string()
+    };
+    assert_eq!(name(&[Enter(2), Sleep(50.0), LeaveTo(1)]), "2");
+    assert_eq!(name(&[Sleep(50.0), Enter(2), LeaveTo(1)]), "1");
+    assert_eq!(name(&[Enter(2), LeaveTo(1), Sleep(50.0)]), "1");
+    // The watchdog sees little or nothing of a throttled thread.
+    assert_eq!(name(&[Sleep(8.0), Throttled(90.0), Enter(2), LeaveTo(1)]), "1");
+    assert_eq!(name(&[Enter(2), Throttled(90.0), LeaveTo(1)]), "2");
+    let (first, second) =
+        ([Enter(2), Sleep(8.0), LeaveTo(1)], [Enter(3), Throttled(90.0), LeaveTo(1)]);
+    assert_eq!(name(&[first, second].concat()), "3");
+    assert_eq!(name(&[second, first].concat()), "3");
+}
+
+#[test]
 fn a_hang_is_one_stall_that_is_reported_at_the_threshold_and_as_it_grows() {
     let outcome = run([Handler(1), Sleep(60_000.0)]);
     let lengths = Vec::from_iter(outcome.told.updates.iter().map(|it| ms(it.duration_seconds)));

@@ -16,6 +16,10 @@ use crate::sys::clock::Stamp;
 pub enum Step {
     /// Begins a dispatch of the handler with this number, which is also its code's offset.
     Handler(u64),
+    /// Enters a future with this number for its name.
+    Enter(u64),
+    /// Leaves that future, and is again in the handler with this number.
+    LeaveTo(u64),
     /// Begins a dispatch in which blocking is expected.
     Expected,
     /// Begins work that nobody has named.
@@ -96,6 +100,10 @@ impl ScriptedThread {
             Step::Handler(number) => {
                 self.kernel.state.lock().offset = number;
                 self.writer.start(Activity::handler(number.to_string().into()));
+            }
+            Step::Enter(number) => self.writer.rename(Activity::handler(number.to_string().into())),
+            Step::LeaveTo(number) => {
+                self.writer.restore_name(Activity::handler(number.to_string().into()))
             }
             Step::Expected => self.writer.start(Activity::expected("on purpose".into())),
             Step::Unnamed => self.writer.start(Activity::UNNAMED),

@@ -6,6 +6,7 @@ use super::super::reading::OwnReading;
 use super::super::scheduler::ForeignWorker;
 use super::super::{Activity, Role, StallInterval, StallKind};
 use super::HeartbeatWriter;
+use super::names::LongestName;
 use crate::sys::clock::Stamp;
 
 /// A foreign worker is asked to expose the end of its turn once the turn has lasted the threshold
@@ -42,7 +43,8 @@ impl HeartbeatWriter {
         let reading = self.is_reading_due(last, now).then(|| self.read(last));
         let now = reading.map_or(now, |reading| reading.usage.at);
         self.next_checkpoint.set(now + self.checkpoint_every);
-        let activity = self.longest_name(now).1;
+        let LongestName { activity, is_guess } =
+            self.names.borrow().longest(self.since.get(), self.activity(), now);
         let start = match self.heartbeat.foreign() {
             Some(worker) => self.follow_turns(worker, last, now),
             None => self.since.get(),
@@ -51,7 +53,7 @@ impl HeartbeatWriter {
         if now - start > threshold {
             self.finish_backlog(last.backlog.close(now));
             let own_time = reading.map(|reading| reading.own_time(&earlier, start));
-            let kind = StallKind::Dispatch { activity, own_time };
+            let kind = StallKind::Dispatch { activity, is_guess, own_time };
             self.finish(StallInterval { start, end: now, kind });
         } else if let Some(oldest) = last.lag.oldest().filter(|_| !activity.is_expected()) {
             // Charging the whole interval to the dispatch that ended it is fair on average.

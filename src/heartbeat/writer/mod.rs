@@ -5,6 +5,7 @@
 //! milliseconds makes system calls: it reads the thread's clocks, and pushes the watchdog's timer back.
 
 mod checkpoint;
+mod names;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -20,6 +21,7 @@ use crate::sys::clock::{Stamp, Ticks};
 use crate::sys::signal_stack::SignalStack;
 use crate::sys::usage::Usage;
 use checkpoint::Checkpoint;
+use names::Names;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_micros(100);
 
@@ -36,19 +38,10 @@ pub struct HeartbeatWriter {
     since: Cell<Stamp>,
     next_checkpoint: Cell<Stamp>,
     checkpoint_every: Ticks,
-    renames: Cell<Renames>,
+    names: RefCell<Names>,
     has_news: Cell<bool>,
     checkpoint: RefCell<Checkpoint>,
     _signal_stack: Option<SignalStack>,
-}
-
-/// Tracks which name has held a dispatch for longest, if the dispatch changes its name.
-#[derive(Clone, Copy)]
-struct Renames {
-    /// The start of the dispatch that the other fields describe.
-    dispatch: Stamp,
-    changed: Stamp,
-    longest: (Ticks, Activity),
 }
 
 /// Keeps a writer as its thread's current one, on which names and scopes act.
@@ -74,8 +67,6 @@ impl HeartbeatWriter {
         let reading =
             OwnReading { usage, wakes: heartbeat.wakes(), busy: lag.busy(), is_wake_up: true };
         heartbeat.readings.push(&reading.pack());
-        let renames =
-            Renames { dispatch: Stamp(0), changed: now, longest: (Ticks::ZERO, Activity::IDLE) };
         let checkpoint =
             Checkpoint { at: now, lag, backlog: Backlog::new(), reading, wakes_often: false };
         Rc::new(Self {
@@ -85,7 +76,7 @@ impl HeartbeatWriter {
             since: Cell::new(now),
             next_checkpoint: Cell::new(now),
             checkpoint_every: CHECKPOINT_EVERY.into(),
-            renames: Cell::new(renames),
+            names: RefCell::new(Names::new()),
             has_news: Cell::new(false),
             checkpoint: RefCell::new(checkpoint),
             _signal_stack: SignalStack::install(),
@@ -233,16 +224,23 @@ impl HeartbeatWriter {
         }
     }
 
-    /// Changes the dispatch's name, and keeps track of which name held it for longest.
+    /// Gives the dispatch a name within its present one.
     #[inline]
-    pub fn rename(&self, activity: Activity) {
-        let now = Stamp::now();
-        let longest = self.longest_name(now);
-        self.renames.set(Renames { dispatch: self.since.get(), changed: now, longest });
-        self.relabel(activity);
+    pub fn rename(&self, inner: Activity) {
+        let outer = self.activity();
+        self.names.borrow_mut().change(self.since.get(), outer, [outer, inner], Stamp::now);
+        self.relabel(inner);
     }
 
-    /// Changes the dispatch's name without reading the clock. Only samples see this name.
+    /// Gives the dispatch back the name that it had before a [`Self::rename`].
+    #[inline]
+    pub fn restore_name(&self, outer: Activity) {
+        let inner = self.activity();
+        self.names.borrow_mut().change(self.since.get(), inner, [outer, inner], Stamp::now);
+        self.relabel(outer);
+    }
+
+    /// Changes the dispatch's name for the watchdog's samples alone.
     #[inline]
     pub fn relabel(&self, activity: Activity) {
         self.write_beat(self.since.get(), activity);
@@ -263,18 +261,6 @@ impl HeartbeatWriter {
     #[inline]
     fn write_beat(&self, since: Stamp, activity: Activity) {
         self.heartbeat.beat.store(Beat { since, activity }.pack(), Ordering::Release);
-    }
-
-    #[inline]
-    fn longest_name(&self, now: Stamp) -> (Ticks, Activity) {
-        let (renames, since) = (self.renames.get(), self.since.get());
-        if renames.dispatch != since {
-            (now - since, self.activity())
-        } else if now - renames.changed > renames.longest.0 {
-            (now - renames.changed, self.activity())
-        } else {
-            renames.longest
-        }
     }
 
     #[inline]

@@ -194,11 +194,12 @@ impl Episode {
             StallKind::Stop => TimeSplit { paused: duration, ..TimeSplit::default() },
             _ => self.account.over(duration),
         };
-        if let StallKind::Dispatch { activity, own_time, .. } = &mut kind {
+        if let StallKind::Dispatch { activity, is_guess, own_time } = &mut kind {
             // The thread does not time the names that `label` sets. So the name that the watchdog
             // saw for longest wins, unless it was seen for no more than a quarter of the dispatch.
+            // Any name that it saw is better than the thread's guess.
             let longest = self.names.iter().max_by_key(|name| name.1);
-            let longest = longest.filter(|name| name.1.0 * 4 > self.duration().0);
+            let longest = longest.filter(|name| *is_guess || name.1.0 * 4 > self.duration().0);
             *activity = longest.map_or(*activity, |name| name.0);
             let paused = absences.paused.seconds_in(self.start, self.end);
             time = own_time.map_or(time, |own| self.account.corrected_by(own, duration, paused));
