@@ -220,7 +220,7 @@ mod tests {
     use super::*;
 
     fn own_timer() -> CpuTimer {
-        CpuTimer::new(Tid::current(), 0, Memory::open(|| true).into()).unwrap()
+        CpuTimer::new(Tid::current(), 0, Memory::open().into()).unwrap()
     }
 
     /// Computes until the timer has a snapshot for `read`.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use super::seccomp::{self, Optional};
 use super::thread::Tid;
 
 const PAGE: u64 = 4096;
@@ -26,11 +27,13 @@ pub enum Memory {
 }
 
 impl Memory {
-    pub fn open(is_call_safe: impl FnOnce() -> bool) -> Self {
+    pub fn open() -> Self {
         let finds_guards = readable_length((&raw const READABLE).addr() as u64, 1) == 1;
         let file = File::open("/proc/thread-self/mem").ok();
         let file = file.map(|file| Self::File { file, finds_guards }).filter(Self::works);
-        file.unwrap_or_else(|| if is_call_safe() { Self::Call } else { Self::Unreadable })
+        file.unwrap_or_else(|| {
+            if seccomp::is_safe(Optional::ReadMemory) { Self::Call } else { Self::Unreadable }
+        })
     }
 
     pub fn works(&self) -> bool {
@@ -118,7 +121,7 @@ mod tests {
         let second = pages[4096..].as_mut_ptr();
         // SAFETY: the page is ours, and is not touched again.
         assert_eq!(unsafe { libc::mprotect(second.cast(), 4096, libc::PROT_NONE) }, 0);
-        let file = crate::sys::kernel_is_at_least(5, 14).then(|| Memory::open(|| false));
+        let file = crate::sys::kernel_is_at_least(5, 14).then(Memory::open);
         for memory in file.into_iter().chain([Memory::Call]) {
             let mut bytes = [0; 100];
             let count = memory.read(second.addr() as u64 - 10, &mut bytes);

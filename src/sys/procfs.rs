@@ -136,12 +136,6 @@ fn read_status(file: &File) -> io::Result<Status> {
     status.ok_or(io::ErrorKind::InvalidData.into())
 }
 
-/// Whether the calling thread is known to be free of any seccomp filter. systemd's filters kill the
-/// process for a call that they do not list, so an unusual call is made only if this holds.
-pub fn is_unfiltered() -> bool {
-    ThreadFiles::on_demand(Tid::current()).status().is_ok_and(|status| status.seccomp_filters == 0)
-}
-
 /// Every thread of the process.
 pub fn threads() -> io::Result<Vec<Tid>> {
     let entries = std::fs::read_dir("/proc/self/task")?;

@@ -5,9 +5,9 @@
 //! signal, which hides it from SIGCHLD and from the application's `wait`, and it dumps no core.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{mem, ptr};
 
-use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit};
 
 use super::procfs::ThreadFiles;
@@ -31,31 +31,27 @@ const CALLS: [&[c_long]; 4] = [
     &[libc::SYS_sched_getattr, libc::SYS_sched_setattr],
 ];
 
-/// The outcome of each trial, with how many filters were in force then.
-#[derive(Debug, Default)]
-pub struct Trials([Mutex<Option<(u32, bool)>>; 4]);
+/// The outcome of each [`Optional`]'s last trial in the lowest bit, and above it how many filters
+/// were in force then. Zero means that there has been no trial.
+static OUTCOMES: [AtomicU64; CALLS.len()] = [const { AtomicU64::new(0) }; CALLS.len()];
 
-impl Trials {
-    pub const fn new() -> Self {
-        Self([const { Mutex::new(None) }; 4])
+/// Whether the calling thread survives these calls, though they may fail. They are tried again only
+/// when the application has added a filter. This allocates nothing and takes no lock.
+pub fn is_safe(optional: Optional) -> bool {
+    let outcome = &OUTCOMES[optional as usize];
+    let status = ThreadFiles::on_demand(Tid::current()).status();
+    let (filters, last) = (status.ok().map(|it| it.seccomp_filters), outcome.load(Relaxed));
+    if filters == Some(0) {
+        // This is the answer for later calls too, if `/proc` cannot be read then.
+        let _ = outcome.compare_exchange(0, 1, Relaxed, Relaxed);
+        return true;
     }
-
-    /// Whether the calling thread survives these calls, though they may fail. They are tried again
-    /// only when the application has added a filter. This allocates nothing.
-    pub fn is_safe(&self, optional: Optional) -> bool {
-        let known = &self.0[optional as usize];
-        let filters = ThreadFiles::on_demand(Tid::current()).status().map(|it| it.seccomp_filters);
-        let last = *known.lock();
-        if let Some((_, is_safe)) =
-            last.filter(|it| filters.as_ref().ok().is_none_or(|&n| n == it.0))
-        {
-            return is_safe;
-        }
-        let filters = filters.unwrap_or(u32::MAX);
-        let is_safe = filters == 0 || child_survives(CALLS[optional as usize]);
-        *known.lock() = Some((filters, is_safe));
-        is_safe
+    if last != 0 && filters.is_none_or(|filters| u64::from(filters) == last >> 1) {
+        return last & 1 == 1;
     }
+    let is_safe = child_survives(CALLS[optional as usize]);
+    outcome.store(u64::from(filters.unwrap_or(u32::MAX)) << 1 | u64::from(is_safe), Relaxed);
+    is_safe
 }
 
 struct Trial {

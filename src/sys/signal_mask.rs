@@ -77,7 +77,7 @@ fn blocked_by(thread: Tid) -> Option<u64> {
         let mut set = [0; 8];
         if let Some(call) = call.filter(|call| i64::from(call.number) == libc::SYS_rt_sigtimedwait)
         {
-            Memory::open(procfs::is_unfiltered).read(call.args[0], &mut set);
+            Memory::open().read(call.args[0], &mut set);
         }
         u64::from_ne_bytes(set)
     };

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::clock;
-use super::seccomp::{Optional, Trials};
+use super::seccomp::{self, Optional};
 use super::signal_mask::SignalMask;
 
 /// The kernel's id of a thread in this process.
@@ -70,8 +70,7 @@ pub fn spawn<T: Send + 'static>(
     // The thread inherits the mask, so no signal slips in before it could set its own.
     let (mask, passed_on) = (SignalMask::ALL.apply(), INHERITANCE.get());
     let thread = std::thread::Builder::new().name(format!("{OUR_PREFIX}{job}")).spawn(move || {
-        static TRIALS: Trials = Trials::new();
-        let scheduling = TRIALS.is_safe(Optional::Scheduling).then(own_scheduling).flatten();
+        let scheduling = seccomp::is_safe(Optional::Scheduling).then(own_scheduling).flatten();
         let inheritance = passed_on.unwrap_or_else(|| Inheritance {
             mask,
             policy: scheduling.map_or(0, |attr| attr.sched_policy),

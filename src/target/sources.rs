@@ -13,7 +13,7 @@ use crate::sys::io_uring::RingSearch;
 use crate::sys::memory::Memory;
 use crate::sys::perf::{PerfEvent, WarmEvent};
 use crate::sys::procfs::ThreadFiles;
-use crate::sys::seccomp::{Optional, Trials};
+use crate::sys::seccomp::{self, Optional};
 use crate::sys::snapshot::Unavailable;
 use crate::sys::thread::Tid;
 
@@ -35,7 +35,6 @@ pub struct Sources {
     pub io_uring: RingSearch,
     /// Whether the user has turned perf on or off.
     perf_setting: Mutex<Option<bool>>,
-    trials: Trials,
     memory: OnceLock<Arc<Memory>>,
     /// How many rings are open for a while, and how many are kept.
     rings: [AtomicUsize; 2],
@@ -84,8 +83,7 @@ impl Sources {
     }
 
     pub(super) fn memory(&self) -> &Arc<Memory> {
-        let open = || Memory::open(|| self.trials.is_safe(Optional::ReadMemory));
-        self.memory.get_or_init(|| Arc::new(open()))
+        self.memory.get_or_init(|| Arc::new(Memory::open()))
     }
 
     pub(super) fn open_timer(
@@ -96,7 +94,7 @@ impl Sources {
         if self.io_uring.is_found() {
             return Err(Unavailable::Because("its signal could interrupt a wait in io_uring"));
         }
-        self.trials.is_safe(Optional::CpuTimer).then_some(()).ok_or(FILTERED)?;
+        seccomp::is_safe(Optional::CpuTimer).then_some(()).ok_or(FILTERED)?;
         CpuTimer::new(tid, blocked_signals, self.memory().clone())
     }
 
@@ -134,6 +132,6 @@ impl Sources {
     fn may_open_perf(&self) -> Result<(), Unavailable> {
         self.check_perf_setting()?;
         let is_forced = self.perf_setting.lock().is_some();
-        (is_forced || self.trials.is_safe(Optional::Perf)).then_some(()).ok_or(FILTERED)
+        (is_forced || seccomp::is_safe(Optional::Perf)).then_some(()).ok_or(FILTERED)
     }
 }
