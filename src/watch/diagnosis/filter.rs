@@ -49,14 +49,8 @@ impl StallFilter {
         let is_named = update.activity() != Some(Activity::UNNAMED);
         let contexts: Vec<_> = stacks.iter_mut().map(|stack| locate(scheduler, stack)).collect();
         let scheduled: Vec<_> = contexts.iter().map(|&it| is_scheduled(it, is_named)).collect();
-        if !is_named && is_ordinary_shutdown(scheduler, update, &contexts) {
+        if !is_named && may_be_ordinary_shutdown(scheduler, update, &contexts) {
             return if update.is_ongoing { Verdict::Undecided } else { Verdict::RuledOut };
-        }
-        // A turn that computes and has no stack yet may be a shutdown that has not shown itself.
-        let is_unplaced = update.samples.iter().all(|it| it.stack.addresses.is_empty())
-            && update.time.cpu > update.time.blocked;
-        if !is_named && is_unplaced && update.is_ongoing && update.duration < SLOW_SHUTDOWN {
-            return Verdict::Undecided;
         }
         if !scheduled.contains(&Some(false)) {
             let is_inside = is_named
@@ -113,7 +107,7 @@ fn is_scheduled(context: Option<StackContext>, is_named: bool) -> Option<bool> {
 }
 
 /// Whether the turn looks like the dropping of many tasks, none of them slow.
-fn is_ordinary_shutdown(
+fn may_be_ordinary_shutdown(
     scheduler: &dyn Scheduler,
     update: &Update,
     contexts: &[Option<StackContext>],
@@ -129,7 +123,12 @@ fn is_ordinary_shutdown(
     // A turn is timed up to the last visit in it, so it may have gone on a little longer.
     let reaches =
         |began: Stamp| (began - update.start - update.limits.threshold).seconds() < update.duration;
-    let is_shutdown = dropping > 0.0 || scheduler.shutdown_began().is_some_and(reaches);
+    // A turn that computes and has no stack yet may be a shutdown that has not shown itself.
+    let is_unplaced = update.is_ongoing
+        && update.time.cpu > update.time.blocked
+        && update.samples.iter().all(|it| it.stack.addresses.is_empty());
+    let is_shutdown =
+        dropping > 0.0 || is_unplaced || scheduler.shutdown_began().is_some_and(reaches);
     (is_shutdown && dropping >= polling)
         && update.duration < SLOW_SHUTDOWN
         && !is_one_call(update.in_long_calls, update.time)
