@@ -22,6 +22,14 @@ pub struct ReadyQueue {
 }
 
 impl ReadyQueue {
+    /// A queue with room for a light load. Otherwise a task's first wake-ups would allocate inside
+    /// its poll, and could wait there for the allocator's lock.
+    pub fn new() -> Self {
+        const ROOM: usize = 256;
+        let [taking, filling] = [(); 2].map(|()| Vec::with_capacity(ROOM));
+        Self { taking, filling, marks: VecDeque::with_capacity(ROOM), ..Self::default() }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.taking.len() - self.taken + self.filling.len()

@@ -42,13 +42,7 @@ impl Tasks {
             generation: first_generation(),
             queued: false,
         };
-        Self {
-            owner,
-            slots: vec![root],
-            free: Vec::new(),
-            closed: false,
-            ready: ReadyQueue::default(),
-        }
+        Self { owner, slots: vec![root], free: Vec::new(), closed: false, ready: ReadyQueue::new() }
     }
 
     /// Adds a ready task, or gives it back with the reason.
