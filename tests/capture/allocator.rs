@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use loopwatch::record::Cause;
 
+use crate::compute;
 use crate::process::with_and_without_perf;
 use crate::service::*;
 use crate::shared::{ms, wait_for};
@@ -56,10 +57,10 @@ fn the_watch_allocates_little_while_a_young_stall_computes() {
         on_each_runtime(|service| {
             // Each try needs symbols that are not yet known, so it has a line of its own.
             let tries: [fn() -> u32; 4] = [
-                || line_of!(compute(ms(1))),
-                || line_of!(compute(ms(1))),
-                || line_of!(compute(ms(1))),
-                || line_of!(compute(ms(1))),
+                || line_of!(compute!(ms(1))),
+                || line_of!(compute!(ms(1))),
+                || line_of!(compute!(ms(1))),
+                || line_of!(compute!(ms(1))),
             ];
             for step in tries {
                 let (line, by_analyst, by_others) = service.run(move || {

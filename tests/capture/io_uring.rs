@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use loopwatch::record::Cause;
 
+use crate::compute;
 use crate::process::with_and_without_perf;
 use crate::service::*;
 use crate::shared::ms;
@@ -28,7 +29,7 @@ fn wait_on(ring: &OwnedFd) -> std::io::Error {
 fn a_wait_on_a_ring_that_is_made_after_the_watch_sees_no_eintr() {
     with_and_without_perf(|| {
         on_each_runtime(|service| {
-            service.diagnose(Cause::Cpu, || line_of!(compute(ms(60))));
+            service.diagnose(Cause::Cpu, || line_of!(compute!(ms(60))));
             // Docker's filter and some kernels refuse io_uring.
             let Some(ring) = new_ring() else { return };
             std::thread::sleep(ms(50));

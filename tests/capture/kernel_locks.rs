@@ -10,6 +10,7 @@ use std::sync::Barrier;
 use loopwatch::Runtime;
 use loopwatch::record::Cause;
 
+use crate::compute;
 use crate::process::{self, alone, with_and_without_perf};
 use crate::service::*;
 use crate::shared::{ms, wait_for, wait_until};
@@ -118,7 +119,7 @@ fn under_a_short_threshold_sixteen_loops_have_a_ring_before_any_stall_and_no_mor
         }
         wait_until("the loops have their rings", || perf_rings() >= 16);
         for each in &runtime.handle().loops()[1..] {
-            each.spawn(async { (compute(ms(40)), ALL_SAMPLED.wait()) });
+            each.spawn(async { (compute!(ms(40)), ALL_SAMPLED.wait()) });
         }
         let mut most = 0;
         wait_until("the other rings are released", || {

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use loopwatch::record::Cause;
 use syscalls::Sysno;
 
+use crate::compute;
 use crate::process::{self, alone, with_and_without_perf};
 use crate::service::*;
 use crate::shared::{ms, wait_for};
@@ -17,7 +18,7 @@ fn has_blocked_stacks(service: &Service) {
 
 fn has_all_stacks(service: &Service) {
     has_blocked_stacks(service);
-    service.diagnose(Cause::Cpu, || line_of!(compute(ms(80))));
+    service.diagnose(Cause::Cpu, || line_of!(compute!(ms(80))));
 }
 
 /// The calls in the rows of the manual's table that begin with `kind`.
@@ -76,7 +77,7 @@ fn the_calls_that_the_manual_says_are_needed_give_blocked_stacks_and_the_trials_
         on_each_runtime(|service| {
             has_blocked_stacks(service);
             wait_for("a stall that says why it has no stack", || {
-                service.run(|| compute(ms(80)));
+                service.run(|| compute!(ms(80)));
                 let mut notes =
                     service.watch().report().stalls.into_iter().filter_map(|it| it.note.clone());
                 notes.find(|note| note.contains("seccomp"))

@@ -1,9 +1,7 @@
 //! A watched service with default settings, on our runtime or on tokio.
 
-use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 
 use loopwatch::Watch;
 use loopwatch::record::{Cause, Stall};
@@ -86,18 +84,6 @@ impl Service {
             frames.any(|frame| (frame.file.as_deref(), frame.line) == (Some(file), Some(line)))
         });
         stalls.max_by_key(|stall| stall.id)
-    }
-}
-
-/// Computes for this much CPU time. It seldom reads the clock, which would hide it from the timer.
-pub fn compute(time: Duration) {
-    let cpu_time = || {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-        Duration::try_from(now).unwrap()
-    };
-    let end = cpu_time() + time;
-    while cpu_time() < end {
-        (0..200_000u32).for_each(|number| _ = black_box(number));
     }
 }
 

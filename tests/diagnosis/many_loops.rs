@@ -4,16 +4,13 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 use std::thread::sleep;
 
-use loopwatch::record::Cause;
+use loopwatch::record::{Cause, Stall};
 
 use crate::process::with_and_without_perf;
+use crate::shared::open_descriptors;
 use crate::watching::*;
 
 const LOOPS: usize = 256;
-
-fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
-}
 
 #[test]
 fn the_watch_holds_a_small_share_of_a_low_limit_and_still_names_every_loops_line() {
@@ -30,6 +27,13 @@ fn the_watch_holds_a_small_share_of_a_low_limit_and_still_names_every_loops_line
         assert!(of_the_watch <= 110, "{of_the_watch}");
         drop(Vec::from_iter((0..100).map(|_| TcpListener::bind("127.0.0.1:0").unwrap())));
     });
+}
+
+/// A task's last poll frees it, and so many threads share the allocator's locks.
+fn is_freeing(stall: &Stall) -> bool {
+    let mut frames = stall.stacks.iter().take(1).flat_map(|stack| &stack.frames);
+    stall.cause == Cause::Lock
+        && frames.any(|frame| frame.function.as_deref() == Some("alloc::alloc::dealloc"))
 }
 
 #[test]
@@ -52,14 +56,10 @@ fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog
         let mut naps = finish(runtime);
         naps.retain(|stall| stall.handler.as_deref() == Some("nap"));
         assert_eq!(naps.len(), 2 * LOOPS);
-        // Among so many threads, a poll may really wait for a lock too, such as the allocator's.
         for stall in &naps {
             let is_unknown =
                 stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some();
-            let was_seen = stall.cause.blames_code()
-                && stall.cause != Cause::Cpu
-                && stall.cause != Cause::Wait;
-            assert!(is_unknown || was_seen, "{stall:#?}");
+            assert!(is_unknown || stall.cause == Cause::Sleep || is_freeing(stall), "{stall:#?}");
         }
     });
 }

@@ -9,17 +9,11 @@ use loopwatch::pool::report::{Advice, Binding, Finding, Report};
 use loopwatch::pool::{Job, Pool, WhenFull};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-use rustix::time::{ClockId, clock_gettime};
 
+use crate::compute;
 use crate::support::{Gate, pool, run, wait_until};
 
 const MS: Duration = Duration::from_millis(1);
-
-fn compute(time: Duration) {
-    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-    let start = used();
-    while used() - start < time {}
-}
 
 /// Threads that this one starts inherit it.
 fn stay_on_this_core() {
@@ -64,7 +58,7 @@ fn advice_under_flood(pool: Pool, job: impl Fn(&Pool) -> Job<()>) -> Advice {
 fn half_computing_on_one_core(threads: usize) -> Advice {
     stay_on_this_core();
     let job = || {
-        compute(4 * MS);
+        compute!(4 * MS);
         sleep(4 * MS);
     };
     let advice = advice_under_flood(pool().threads(threads).build().unwrap(), |it| it.spawn(job));
@@ -134,7 +128,7 @@ fn more_threads_will_not_help_jobs_that_share_a_key() {
 fn quick_and_slow_jobs_that_alternate_are_told_to_split() {
     let Flooded(pool) = &Flooded(pool().threads(1).build().unwrap());
     let pair = || {
-        pool.spawn(|| compute(MS / 5));
+        pool.spawn(|| compute!(MS / 5));
         pool.spawn(|| sleep(30 * MS))
     };
     let splits = |report: &Report| report.advice.findings.contains(&Finding::SplitThePool);
@@ -174,7 +168,7 @@ fn the_counters_add_up_and_reach_the_report_once_the_pool_is_idle() {
     let job = |pass: Box<dyn FnOnce() + Send>| {
         pool.spawn(|| {
             pass();
-            compute(10 * MS);
+            compute!(10 * MS);
             sleep(20 * MS);
         })
     };

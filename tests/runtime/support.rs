@@ -157,10 +157,6 @@ pub async fn without_descriptors(work: impl Future<Output = ()>) {
     limit_descriptors(limit);
 }
 
-pub fn open_descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
-}
-
 /// Sends a signal to this process, through the shell's `kill`.
 pub fn signal_self(name: &str) {
     let kill = format!("kill -{name} {}", std::process::id());

@@ -6,10 +6,12 @@ mod child;
 mod endpoint;
 mod on_drop;
 mod program;
+mod resources;
 mod waiting;
 
 pub use child::*;
 pub use endpoint::*;
 pub use on_drop::*;
 pub use program::*;
+pub use resources::*;
 pub use waiting::*;

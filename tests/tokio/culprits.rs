@@ -11,6 +11,7 @@ use std::time::Duration;
 use axum::Router;
 use loopwatch::record::{Cause, Stall};
 
+use crate::compute;
 use crate::faults;
 use crate::support::*;
 
@@ -145,7 +146,11 @@ fn fsync() {
 
 #[test]
 fn a_busy_loop() {
-    is_cpu_in("spin", || spin(ms(100)));
+    #[inline(never)]
+    fn spin() {
+        compute!(ms(100));
+    }
+    is_cpu_in("spin", spin);
 }
 
 /// Repeats `step` for a tenth of a second of CPU time.
@@ -249,7 +254,7 @@ fn one_worker_of_four_hangs_while_the_others_work() {
                 stall.id == id && (!stall.ongoing || stall.duration_seconds > 0.4)
             };
             let stall = wait_for("its record", || {
-                fixture.run(None, || spin(ms(1)));
+                fixture.run(None, || compute!(ms(1)));
                 fixture.watch.report().stalls.into_iter().find(settled)
             });
             if stall.ongoing {
@@ -321,7 +326,7 @@ fn the_thread_that_takes_over_from_block_in_place_is_watched() {
 fn short_turns_prove_a_computation() {
     for flavor in [Flavor::Workers(2), Flavor::CurrentThread] {
         let fixture = Fixture::with(flavor, |watch| watch, |hooks| hooks.short_turns());
-        fixture.run(None, || spin(ms(200)));
+        fixture.run(None, || compute!(ms(200)));
         let stall = fixture.recorder.take_of(Cause::Cpu);
         assert!(!stall.suspected && stall.site.is_some(), "{stall}");
     }
@@ -332,7 +337,9 @@ fn short_turns_prove_a_computation() {
 fn run_many_short_handlers(fixture: Fixture, threshold: Duration) -> (Vec<Stall>, Vec<Usage>) {
     let spawn = |number| {
         let name = if number % 4 == 0 { "few" } else { "many" };
-        tokio::spawn(loopwatch::named(name, async { measure(|| spin(Duration::from_micros(500))) }))
+        tokio::spawn(loopwatch::named(name, async {
+            measure(|| compute!(Duration::from_micros(500)))
+        }))
     };
     let tasks = async { futures_util::future::try_join_all((0..2_000).map(spawn)).await };
     let mut handlers = fixture.runtime.block_on(tasks).unwrap();

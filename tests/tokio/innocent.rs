@@ -9,12 +9,13 @@ use std::time::Duration;
 use loopwatch::record::{Cause, Stall};
 use tokio::task::{block_in_place, spawn_blocking, yield_now};
 
+use crate::compute;
 use crate::support::*;
 
 /// Keeps a worker from parking, with so many polls that each compute for `each`.
 pub async fn saturate(polls: usize, each: Duration) {
     for _ in 0..polls {
-        spin(each);
+        compute!(each);
         yield_now().await;
     }
 }
@@ -45,7 +46,7 @@ async fn twin_after_a_hand_over() {
 }
 
 async fn computing_twin() {
-    guilty(|| spin(ms(100)));
+    guilty(|| compute!(ms(100)));
 }
 
 #[track_caller]
@@ -87,7 +88,7 @@ fn a_job_on_a_blocking_thread() {
         fixture.runtime.block_on(async {
             let wrapped = loopwatch::named("waits", async { spawn_blocking(|| sleep(LONG)).await });
             let (slept, spun) =
-                tokio::join!(tokio::spawn(wrapped), spawn_blocking(|| spin(ms(100))));
+                tokio::join!(tokio::spawn(wrapped), spawn_blocking(|| compute!(ms(100))));
             assert!(slept.is_ok() && spun.is_ok());
         });
         assert_none_is_blamed(&fixture.finish(sleeping_twin));
@@ -104,7 +105,7 @@ fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
             }
             for name in [Some("hands over"), None] {
                 fixture.run(name, || block_in_place(|| sleep(ms(100))));
-                fixture.run(name, || block_in_place(|| spin(ms(60))));
+                fixture.run(name, || block_in_place(|| compute!(ms(60))));
                 // The thread that gave its worker away may be the one that runs this.
                 let job = fixture.runtime.spawn_blocking(|| sleep(ms(100)));
                 fixture.runtime.block_on(job).unwrap();
@@ -134,7 +135,7 @@ fn the_caller_of_block_on_before_and_after() {
         let fixture = Fixture::new(flavor);
         sleep(LONG);
         fixture.runtime.block_on(async { tokio::time::sleep(ms(5)).await });
-        spin(ms(100));
+        compute!(ms(100));
         fixture.runtime.block_on(async {});
         sleep(LONG);
         assert_none_is_blamed(&fixture.finish(sleeping_twin));
@@ -164,7 +165,7 @@ fn a_named_task_that_yields_between_pieces_of_its_work_is_no_overload() {
 
 #[test]
 fn sixty_short_polls_are_never_more_than_suspected() {
-    for step in [spin as fn(Duration), sleep] {
+    for step in [(|time| compute!(time)) as fn(Duration), sleep] {
         for_each_case(ONE_THREAD, |flavor| {
             let fixture = Fixture::new(flavor);
             let task = fixture.runtime.spawn(async move {
@@ -197,7 +198,7 @@ fn short_turns_clear_short_polls_of_suspicion() {
     let fixture = Fixture::with(Flavor::Workers(1), |watch| watch, |hooks| hooks.short_turns());
     let task = fixture.runtime.spawn(async {
         for _ in 0..200 {
-            spin(ms(1));
+            compute!(ms(1));
             requeue().await;
         }
     });
@@ -225,7 +226,7 @@ fn a_blocking_call_is_not_cut_short() {
             Fixture::with(Flavor::Workers(2), |watch| watch.threshold(ms(1)), |hooks| hooks);
         let waited = fixture.run(name, || {
             for _ in 0..300 {
-                spin(Duration::from_micros(200));
+                compute!(Duration::from_micros(200));
                 let pause = Duration::from_micros(200).try_into().unwrap();
                 assert!(matches!(nanosleep(&pause), NanosleepRelativeResult::Ok));
                 assert_eq!(rustix::event::poll(&mut [], Some(&pause)), Ok(0));

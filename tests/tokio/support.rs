@@ -31,19 +31,6 @@ macro_rules! line_of {
 }
 pub(crate) use line_of;
 
-/// Computes for `time` of the thread's own CPU time.
-#[inline(never)]
-pub fn spin(time: Duration) {
-    let end = cpu_time() + time;
-    // Reading the CPU clock often would hide the thread from the CPU timer on a crowded machine.
-    while let Some(left) = end.checked_sub(cpu_time()) {
-        let start = Instant::now();
-        while start.elapsed() < left {
-            (0..2_000u64).for_each(|number| _ = black_box(number));
-        }
-    }
-}
-
 /// Keeps the final records of one watch's stalls. The process's report has other tests' too.
 #[derive(Clone, Default)]
 pub struct Recorder(Arc<Mutex<Vec<Stall>>>);

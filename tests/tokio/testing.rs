@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use loopwatch::testing::{run, run_on_tokio};
 
+use crate::compute;
 use crate::support::*;
 
 const LIMIT: Duration = ms(20);
@@ -52,7 +53,7 @@ fn blocking_fails_with_the_line_and_the_stack() {
 #[test]
 fn computing_fails() {
     for context in CONTEXTS {
-        let failure = verdict(context, || spin(ms(100))).unwrap();
+        let failure = verdict(context, || compute!(ms(100))).unwrap();
         assert!(failure.contains("computing") && !failure.contains("suspected"), "{failure}");
     }
 }
@@ -73,14 +74,14 @@ fn many_short_polls_and_blocking_jobs_pass() {
         let lengths = || std::iter::repeat_n(ms(1), 99).chain([last]);
         let on_loopwatch = catch_unwind(|| {
             run(LIMIT, async {
-                let tasks = lengths().map(|time| loopwatch::spawn(async move { spin(time) }));
+                let tasks = lengths().map(|time| loopwatch::spawn(async move { compute!(time) }));
                 futures_util::future::join_all(tasks).await;
                 loopwatch::spawn_blocking(|| sleep(ms(60))).await.unwrap();
             })
         });
         let on_tokio = catch_unwind(|| {
             run_on_tokio(LIMIT, async {
-                let tasks = lengths().map(|time| tokio::spawn(async move { spin(time) }));
+                let tasks = lengths().map(|time| tokio::spawn(async move { compute!(time) }));
                 futures_util::future::join_all(tasks).await;
                 tokio::task::spawn_blocking(|| sleep(ms(60))).await.unwrap();
             })
@@ -102,11 +103,11 @@ fn beside_hogs(rounds: usize) {
         for _ in 0..std::thread::available_parallelism().unwrap().get() * 2 {
             scope.spawn(|| {
                 while !is_over.load(Relaxed) {
-                    spin(ms(1));
+                    compute!(ms(1));
                 }
             });
         }
-        let kinds: [(fn(), bool); 2] = [(|| spin(ms(2)), false), (|| sleep(ms(50)), true)];
+        let kinds: [(fn(), bool); 2] = [(|| compute!(ms(2)), false), (|| sleep(ms(50)), true)];
         let testers = CONTEXTS.map(|context| {
             kinds.map(|(work, should_fail)| {
                 scope.spawn(move || {

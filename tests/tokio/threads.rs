@@ -4,6 +4,7 @@ use std::thread::sleep;
 
 use loopwatch::record::Cause;
 
+use crate::compute;
 use crate::support::*;
 
 #[test]
@@ -42,7 +43,7 @@ fn handlers_with_no_idleness_between_them_are_a_backlog() {
     let thread = recorder.watch().build().unwrap().register_thread().unwrap();
     for _ in 0..200 {
         thread.begin("small");
-        spin(ms(1) / 2);
+        compute!(ms(1) / 2);
     }
     thread.idle();
     assert!(recorder.take(|stall| stall.handler.is_none()).site.is_none());
