@@ -69,7 +69,7 @@ fn a_stall_has_the_name_that_it_was_seen_under_or_else_the_inner_one() {
     let (first, second) =
         ([Enter(2), Sleep(8.0), LeaveTo(1)], [Enter(3), Throttled(90.0), LeaveTo(1)]);
     assert_eq!(name(&[first, second].concat()), "3");
-    assert_eq!(name(&[second, first].concat()), "3");
+    assert_eq!(name(&[[Enter(3), Sleep(90.0), LeaveTo(1)], first].concat()), "3");
 }
 
 #[test]
