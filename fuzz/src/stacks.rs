@@ -24,7 +24,7 @@ pub fn this_process() -> Arc<dyn Target> {
 fn regions(stack: u64) -> [Range<u64>; 3] {
     static MODULES: LazyLock<[Range<u64>; 2]> = LazyLock::new(|| {
         let extent_around = |code: *const ()| {
-            let registers = Registers { pc: code.addr() as u64, sp: STACK, fp: 0 };
+            let registers = Registers { pc: code.addr() as u64, sp: STACK, ..Registers::default() };
             let stack = Unwinder::new(this_process()).unwind(
                 registers,
                 &mut StackCopy::fixed(STACK, &[]),
@@ -54,7 +54,7 @@ pub fn unwind(input: &[u8]) {
     let (Some(pc), Some(sp), Some(fp)) = (words.next(), words.next(), words.next()) else { return };
     let bytes = Vec::from_iter(words.flat_map(u64::to_ne_bytes));
     let stack = UNWINDER.with_borrow_mut(|unwinder| {
-        unwinder.unwind(Registers { pc, sp, fp }, &mut StackCopy::fixed(sp, &bytes), STACK + 512)
+        unwinder.unwind(Registers { pc, sp, fp, probe_end: fp }, &mut StackCopy::fixed(sp, &bytes), STACK + 512)
     });
     assert!(stack.handler_depth <= stack.addresses.len() && stack.addresses.len() <= 256);
 }

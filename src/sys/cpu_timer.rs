@@ -10,28 +10,39 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use memmap2::MmapMut;
+use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use super::arch::{self, Registers};
+use super::arch::{self, KernelEntry, Registers};
 use super::clock::Stamp;
 use super::memory::Memory;
 use super::slot::Slot;
-use super::snapshot::{STACK_BYTES, Snapshot, Unavailable};
+use super::snapshot::{MAX_STACK_BYTES, STACK_BYTES, Snapshot, Unavailable};
 use super::thread::Tid;
 use super::{check, kernel_is_at_least, once_after};
 
 /// How many threads may be sampled at once.
 const SLOT_COUNT: usize = 64;
 
+/// How much of a stack a slot holds. A timer takes the first that is free, so a few large ones do.
+fn slot_bytes(index: usize) -> usize {
+    match index {
+        0..2 => MAX_STACK_BYTES,
+        2..8 => 2 << 20,
+        _ => 512 << 10,
+    }
+}
+
 /// What the signal handler copies out of its thread.
 #[derive(Default)]
 struct Copied {
     at: Stamp,
     registers: Registers,
-    is_after_syscall: bool,
+    kernel_entry: Option<KernelEntry>,
     stack: &'static mut [u8],
     length: usize,
+    /// The greatest length since the slot's pages were last given back.
+    written: usize,
     /// How to read the stack. Only the slot's timer changes this, so the handler frees nothing.
     memory: Option<Arc<Memory>>,
 }
@@ -107,11 +118,14 @@ impl CpuTimer {
     pub fn take<R>(&mut self, read: impl FnOnce(Snapshot<'_>) -> R) -> Option<R> {
         let (cpu, now) = (self.tid.cpu_time().unwrap_or_default(), Stamp::now());
         let taken = self.slot().read(|copied| {
-            let in_call_at = self.overdue_at.filter(|_| copied.is_after_syscall);
+            let in_call_at = self
+                .overdue_at
+                .filter(|_| matches!(copied.kernel_entry, Some(KernelEntry::Syscall { .. })));
             read(Snapshot {
                 at: in_call_at.unwrap_or(copied.at).min(copied.at),
                 registers: copied.registers,
                 stack: &copied.stack[..copied.length],
+                kernel_entry: copied.kernel_entry,
             })
         });
         if taken.is_none() && cpu.saturating_sub(self.armed_at_cpu) > kernel_tick() {
@@ -130,22 +144,31 @@ impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours, and is not used again.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.id) };
-        self.slot().reset(|copied| copied.memory = None);
+        self.slot().reset(|copied| {
+            copied.memory = None;
+            if mem::take(&mut copied.written) > STACK_BYTES {
+                let (start, length) = (copied.stack.as_mut_ptr().cast(), copied.stack.len());
+                // SAFETY: these are whole pages of ours, and the advice only turns them to zeroes.
+                unsafe { libc::madvise(start, length, libc::MADV_DONTNEED) };
+            }
+        });
         *SLOTS_IN_USE.lock() &= !(1 << self.index);
     }
 }
 
 /// The stacks share one mapping, whose pages cost nothing until they are written.
 fn make_slots() -> Vec<Slot<Copied>> {
-    let Ok(pages) = MmapMut::map_anon(SLOT_COUNT * STACK_BYTES) else { return Vec::new() };
+    let sizes = (0..SLOT_COUNT).map(slot_bytes);
+    let pages = MmapOptions::new().len(sizes.clone().sum()).no_reserve_swap().map_anon();
+    let Ok(pages) = pages else { return Vec::new() };
     // A huge page would make many slots resident at once.
     let _ = pages.advise(memmap2::Advice::NoHugePage);
     // The clock's first reading sets it up, which the handler must not be the one to do.
     let at = Stamp::now();
     let mut pages = mem::ManuallyDrop::new(pages);
     // SAFETY: the mapping is never unmapped, and nothing else refers to it.
-    let bytes = unsafe { std::slice::from_raw_parts_mut(pages.as_mut_ptr(), pages.len()) };
-    let stacks = bytes.chunks_mut(STACK_BYTES);
+    let mut bytes = unsafe { std::slice::from_raw_parts_mut(pages.as_mut_ptr(), pages.len()) };
+    let stacks = sizes.filter_map(|size| bytes.split_off_mut(..size));
     stacks.map(|stack| Slot::new(Copied { at, stack, ..Copied::default() })).collect()
 }
 
@@ -193,6 +216,17 @@ fn claim_signal() -> Result<c_int, Unavailable> {
     Ok(signal)
 }
 
+/// How many bytes of the calling thread's stack lie above `sp`. What comes after them may be any
+/// mapping, and reading it could wait for a disk. For a switched stack this is a guess.
+fn stack_in_use(sp: u64) -> usize {
+    // SAFETY: both calls only read a word that never changes, and so are safe in a signal handler.
+    let (descriptor, first_bytes) =
+        unsafe { (libc::pthread_self(), libc::getauxval(libc::AT_RANDOM)) };
+    // A thread's descriptor is at the top of its stack. The kernel puts those bytes atop the first.
+    let lengths = [descriptor as u64, first_bytes].map(|top| top.wrapping_sub(sp) as usize);
+    lengths.into_iter().filter(|&length| length <= MAX_STACK_BYTES).min().unwrap_or(STACK_BYTES)
+}
+
 /// Takes no lock, allocates nothing, and reads the stack through the kernel, so it cannot fault.
 extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: with SA_SIGINFO the kernel passes both structures, and a timer's signal has a value.
@@ -207,9 +241,11 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     let errno = unsafe { *libc::__errno_location() };
     slot.write(Tid::current().0 as u32, |copied| {
         (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
-        copied.is_after_syscall = arch::is_after_syscall(context);
+        copied.kernel_entry = arch::kernel_entry(context);
         let memory = copied.memory.as_deref().unwrap_or(&Memory::Unreadable);
-        copied.length = memory.read(copied.registers.sp, copied.stack);
+        let length = stack_in_use(copied.registers.sp).min(copied.stack.len());
+        copied.length = memory.read(copied.registers.sp, &mut copied.stack[..length]);
+        copied.written = copied.written.max(copied.length);
     });
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
@@ -238,6 +274,22 @@ mod tests {
             let offset = marker.as_ptr().addr() - snapshot.registers.sp as usize;
             assert!(snapshot.stack[offset..].starts_with(&marker));
         });
+    }
+
+    #[test]
+    fn a_snapshot_reaches_past_a_large_frame_and_its_pages_are_given_back() {
+        let mut timer = own_timer();
+        let large = [7_u8; 300 << 10];
+        let end = std::hint::black_box(&large).as_ptr_range().end.addr();
+        let middle = sample(&mut timer, |snapshot| {
+            assert!(snapshot.stack[..end - snapshot.registers.sp as usize].ends_with(&large));
+            assert!(snapshot.stack.len() < 400 << 10, "it went past the top of the stack");
+            snapshot.stack[200 << 10..].as_ptr().addr() as u64
+        });
+        let memory = timer.memory.clone();
+        drop(timer);
+        let mut byte = [7];
+        assert_eq!((memory.read(middle, &mut byte), byte), (1, [0]));
     }
 
     #[test]

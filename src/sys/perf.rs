@@ -75,6 +75,7 @@ impl PerfEvent {
                             at,
                             registers,
                             stack: sample.stack_user().unwrap_or_default(),
+                            kernel_entry: None,
                         });
                     }
                 }

@@ -97,6 +97,11 @@ impl ThreadFiles {
         self.read(ProcFile::Status, read_status)
     }
 
+    /// How many of its page faults have had to read a disk, or to wait for such a read.
+    pub fn major_faults(&self) -> io::Result<u64> {
+        read_line(&self.open("stat")?, parse_major_faults)
+    }
+
     pub fn name(&self) -> io::Result<String> {
         let mut name = String::new();
         let note = |line: &[u8]| {
@@ -164,6 +169,11 @@ pub fn parse_syscall(text: &str) -> Option<Option<Blocked>> {
     Some(Some(Blocked { call, sp, pc }))
 }
 
+/// The thread's name comes before the numbers, and may hold spaces and brackets.
+fn parse_major_faults(stat: &str) -> Option<u64> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(9)?.parse().ok()
+}
+
 pub fn parse_schedstat(text: &str) -> Option<Schedstat> {
     let mut fields = text.split_whitespace().skip(1).map(|field| field.parse().ok());
     Some(Schedstat { run_queue: Duration::from_nanos(fields.next()??), switches: fields.next()?? })
@@ -204,6 +214,11 @@ mod tests {
         for broken in ["", "230", "230 0x1 0x10 0x20", "-1 zz 0x20"] {
             assert_eq!(parse_syscall(broken), None, "{broken:?}");
         }
+    }
+
+    #[test]
+    fn major_faults_are_found_whatever_the_threads_name() {
+        assert_eq!(parse_major_faults("7 (a) 1 (b) R 1 7 7 0 -1 64 900 0 42 0 5"), Some(42));
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 use std::{fmt, io};
 
-use super::arch::Registers;
+use super::arch::{KernelEntry, Registers};
 use super::clock::Stamp;
 
-/// Bytes of stack in a snapshot. A perf record cannot pass 64 KiB.
+/// Bytes of stack in a snapshot of perf's, whose records cannot pass 64 KiB.
 pub const STACK_BYTES: usize = 60 << 10;
+/// The longest copy of a stack. It is the usual size of a main thread's.
+pub const MAX_STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Snapshot<'a> {
@@ -15,6 +17,8 @@ pub struct Snapshot<'a> {
     pub registers: Registers,
     /// From the stack pointer up.
     pub stack: &'a [u8],
+    /// This is set if the thread was on its way out of the kernel.
+    pub kernel_entry: Option<KernelEntry>,
 }
 
 /// Why a source gives no snapshots. Unlike an `io::Error` with a message, this is not allocated.

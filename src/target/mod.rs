@@ -114,6 +114,11 @@ pub trait Thread: Send + Sync {
 
     fn status(&self) -> io::Result<Status>;
 
+    /// How many of its page faults have had to read a disk.
+    fn major_faults(&self) -> io::Result<u64> {
+        Ok(0)
+    }
+
     /// Its name, which is empty if the target's threads have none. Only this method allocates.
     fn name(&self) -> io::Result<String> {
         Ok(String::new())
@@ -135,6 +140,10 @@ pub trait Profiler {
     /// Hands over the snapshots taken since the last call, and returns how many were lost. Each
     /// comes with the CPU time that it stands for. None means all that other snapshots missed.
     fn drain(&mut self, read: &mut dyn FnMut(Snapshot<'_>, Option<Duration>)) -> u64;
+
+    /// Says that a stack was too deep for perf. Until the next stop, a source that copies more is
+    /// preferred. It takes no snapshot until the thread has run for `rest`.
+    fn note_deep_stack(&mut self, _rest: Duration) {}
 
     fn stop(&mut self);
 

@@ -4,6 +4,9 @@
 //! much memory, and a thread that waits for that lock holds up all others. So a ring is
 //! either mapped ahead, or only once the timer has shown it in user mode. Nothing
 //! is allocated on the way to arming either source.
+//!
+//! perf copies only the inner end of a deep stack. Once a stack is too deep for it, the timer takes
+//! all the snapshots, so that shallow code is not seen more often than deep code.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -40,6 +43,10 @@ struct ProfilerSession {
     is_timer_armed: bool,
     /// Whether the timer has fired since the last request, which it does only in user mode.
     was_in_user_mode: bool,
+    /// Whether a stack has been too deep for perf.
+    is_deep: bool,
+    /// The thread's CPU time before which the timer is not armed again.
+    rest_until_cpu: Duration,
     last_search: Option<Instant>,
     /// Why each source could not be used.
     perf_error: Option<Unavailable>,
@@ -66,6 +73,13 @@ impl LocalProfiler {
             session.last_snapshot_cpu = cpu;
         }
         (session.period, session.perf_error) = (started.is_ok().then_some(period), started.err());
+    }
+
+    fn stop_perf(&mut self) {
+        if let (Some(perf), Some(_)) = (&mut self.perf, self.session.period.take()) {
+            perf.event.stop();
+            perf.event.drain(|_| ());
+        }
     }
 
     fn request_timer(&mut self, blocked_signals: u64) {
@@ -96,11 +110,14 @@ impl Profiler for LocalProfiler {
 
     fn request(&mut self, period: Duration, cpu: Duration, blocked_signals: u64) {
         let was_in_user_mode = std::mem::take(&mut self.session.was_in_user_mode);
-        if self.perf.is_some() || was_in_user_mode {
+        if self.session.is_deep && self.session.timer_error.is_none() {
+            self.stop_perf();
+        } else if self.perf.is_some() || was_in_user_mode {
             self.request_perf(period, cpu);
         }
         let unsampled = cpu.saturating_sub(self.session.last_snapshot_cpu);
-        if self.session.period.is_none_or(|period| unsampled > period * 3 / 2) {
+        let is_silent = self.session.period.is_none_or(|period| unsampled > period * 3 / 2);
+        if is_silent && cpu >= self.session.rest_until_cpu {
             self.request_timer(blocked_signals);
         }
         // With no timer, a wait for the address space's lock is the only way to a stack.
@@ -127,11 +144,14 @@ impl Profiler for LocalProfiler {
         lost
     }
 
+    fn note_deep_stack(&mut self, rest: Duration) {
+        self.session.is_deep = true;
+        self.session.rest_until_cpu = self.tid.cpu_time().unwrap_or_default() + rest;
+    }
+
     fn stop(&mut self) {
-        if let (Some(perf), Some(_)) = (&mut self.perf, std::mem::take(&mut self.session).period) {
-            perf.event.stop();
-            perf.event.drain(|_| ());
-        }
+        self.stop_perf();
+        self.session = ProfilerSession::default();
     }
 
     fn release(&mut self) {

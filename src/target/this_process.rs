@@ -119,6 +119,10 @@ impl Thread for ThreadFiles {
         ThreadFiles::status(self)
     }
 
+    fn major_faults(&self) -> io::Result<u64> {
+        ThreadFiles::major_faults(self)
+    }
+
     fn name(&self) -> io::Result<String> {
         ThreadFiles::name(self)
     }

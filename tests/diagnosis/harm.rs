@@ -208,7 +208,9 @@ fn a_switched_stack_with_no_room_for_a_signal_is_sampled_and_marked() {
         run(&runtime, "switched", || on_stack(lone_page(), 1536, work));
         let stall = the_stall_of(&runtime, "switched");
         assert!(stall.site.as_ref().unwrap().function.ends_with("::work"), "{stall}");
-        assert!(stall.stacks.iter().all(|stack| stack.truncated), "{:#?}", stall.stacks);
+        // A last sample may find the thread back on its own stack.
+        let mut whole = stall.stacks.iter().filter(|it| !it.truncated).flat_map(|it| &it.frames);
+        assert!(whole.all(|frame| !frame.name().ends_with("::work")), "{:#?}", stall.stacks);
         assert!([true, false].iter().all(|&blocked| {
             stall.stacks.iter().any(|stack| (stack.cause != Cause::Cpu) == blocked)
         }));

@@ -109,7 +109,7 @@ fn listeners_past_256_add_up_under_other() {
 }
 
 #[test]
-fn a_deep_stack_is_cut_and_marked_and_keeps_its_site() {
+fn a_deep_stack_is_folded_and_keeps_its_site() {
     #[inline(never)]
     fn descend(depth: usize) {
         if depth == 0 {
@@ -121,14 +121,14 @@ fn a_deep_stack_is_cut_and_marked_and_keeps_its_site() {
     }
     in_own_process(|| {
         let runtime = runtime(1);
-        for (depth, is_cut) in [(180, false), (5_000, true)] {
+        for depth in [180, 5_000] {
             runtime.block_on(async { descend(depth) });
             let report = runtime.watch().report();
             let stall = report.stalls.iter().rfind(|it| it.time.blocked > 0.1).unwrap();
             let stack = &stall.stacks[0];
             assert!(stall.site.as_ref().unwrap().function.ends_with("descend"), "{stall}");
             assert!(stack.frames.iter().filter(|frame| !frame.inlined).count() <= 256);
-            assert_eq!(stack.truncated, is_cut, "{depth} deep");
+            assert!(!stack.truncated, "{depth} deep");
         }
     });
 }

@@ -120,7 +120,10 @@ impl Profiler for Arc<KernelThread> {
         let mut state = self.state.lock();
         for (at, offset) in std::mem::take(&mut state.snapshots) {
             let registers = Registers { pc: BASE + offset, ..Registers::default() };
-            read(Snapshot { at, registers, stack: &[] }, state.profile.map(|it| it.0));
+            read(
+                Snapshot { at, registers, stack: &[], kernel_entry: None },
+                state.profile.map(|it| it.0),
+            );
         }
         0
     }

@@ -13,6 +13,7 @@ mod metrics;
 #[path = "../diagnosis/process.rs"]
 #[allow(dead_code, unused_imports, unsafe_code, clippy::undocumented_unsafe_blocks)]
 mod process;
+mod reach;
 #[path = "../shared/mod.rs"]
 mod shared;
 mod shutdown;

@@ -21,20 +21,53 @@ pub struct Registers {
     pub sp: u64,
     /// The frame pointer, or zero where it is not known.
     pub fp: u64,
+    /// Where a loop of stack probes would stop, or zero where that is not known.
+    pub probe_end: u64,
 }
 
 impl Registers {
-    /// perf's numbers for `rbp`, `rsp` and `rip`.
-    pub const PERF_MASK: u64 = 0b111 << 6;
+    /// perf's numbers for `rbp`, `rsp`, `rip` and `r11`.
+    pub const PERF_MASK: u64 = 0b111 << 6 | 1 << 19;
 
     pub fn from_perf(values: &[u64]) -> Option<Self> {
-        let &[fp, sp, pc] = values else { return None };
-        Some(Self { pc, sp, fp })
+        let &[fp, sp, pc, probe_end] = values else { return None };
+        Some(Self { pc, sp, fp, probe_end })
     }
 
     pub fn from_signal(context: &libc::ucontext_t) -> Self {
         let get = |register: i32| context.uc_mcontext.gregs[register as usize] as u64;
-        Self { pc: get(libc::REG_RIP), sp: get(libc::REG_RSP), fp: get(libc::REG_RBP) }
+        let [pc, sp, fp, probe_end] =
+            [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R11].map(get);
+        Self { pc, sp, fp, probe_end }
+    }
+
+    /// A function with a large frame first touches each page of it, in a loop. Its caller is then
+    /// found through `r11`, which framehop does not follow. This gives the registers before the loop.
+    pub fn before_stack_probes(self, read_code: impl FnOnce(u64) -> Option<[u8; 48]>) -> Self {
+        /// `cmp rsp, r11`, and the first byte of `jne`.
+        const LOOP_TEST: &[u8] = &[0x4c, 0x39, 0xdc, 0x75];
+        /// Where `pc` lies in the code that is read.
+        const PC: usize = 28;
+        let before_loop = || {
+            self.sp
+                .checked_sub(self.probe_end)
+                .filter(|left| left % 4096 == 0 && *left < 1 << 30)?;
+            let code = read_code(self.pc.checked_sub(PC as u64)?)?;
+            let jump = memchr::memmem::find(&code, LOOP_TEST)? + LOOP_TEST.len();
+            let start = (jump + 1).checked_add_signed((*code.get(jump)? as i8).into())?;
+            // The tables still use `r11` at the first instruction after the loop.
+            (start..=jump + 1).contains(&PC).then_some(())?;
+            let size = match code[..start] {
+                // sub r11, n
+                [.., 0x49, 0x81, 0xeb, a, b, c, d] => i32::from_le_bytes([a, b, c, d]),
+                // lea r11, [rsp - n]
+                [.., 0x4c, 0x8d, 0x9c, 0x24, a, b, c, d] => i32::from_le_bytes([a, b, c, d]),
+                _ => return None,
+            };
+            let sp = self.probe_end.checked_add(size.unsigned_abs().into())?;
+            Some(Self { pc: self.pc - (PC + 1 - start) as u64, sp, ..self })
+        };
+        before_loop().unwrap_or(self)
     }
 
     pub fn for_unwinder(self) -> UnwindRegisters {
@@ -42,14 +75,37 @@ impl Registers {
     }
 
     pub fn from_unwinder(registers: &UnwindRegisters) -> Self {
-        Self { pc: registers.ip(), sp: registers.sp(), fp: registers.bp() }
+        Self { pc: registers.ip(), sp: registers.sp(), fp: registers.bp(), probe_end: 0 }
     }
 }
 
-/// Whether a signal came on the way back from a system call, which leaves its return address in `rcx`.
-pub fn is_after_syscall(context: &libc::ucontext_t) -> bool {
-    let registers = &context.uc_mcontext.gregs;
-    registers[libc::REG_RCX as usize] == registers[libc::REG_RIP as usize]
+/// Why a thread entered the kernel, with what may point to the memory that it touched there.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelEntry {
+    /// The second and third arguments, which are these in most calls that move data.
+    Syscall {
+        buffer: u64,
+        length: u64,
+    },
+    Fault {
+        registers: [u64; 16],
+    },
+}
+
+/// What the thread was in the kernel for, if a signal came on its way back from a call or a fault.
+pub fn kernel_entry(context: &libc::ucontext_t) -> Option<KernelEntry> {
+    /// The CPU sets this flag on an instruction that has faulted and will run again.
+    const RESUME: u64 = 1 << 16;
+    let get = |register: i32| context.uc_mcontext.gregs[register as usize] as u64;
+    // A system call leaves its return address in `rcx`.
+    if get(libc::REG_RCX) == get(libc::REG_RIP) {
+        return Some(KernelEntry::Syscall {
+            buffer: get(libc::REG_RSI),
+            length: get(libc::REG_RDX),
+        });
+    }
+    let registers = std::array::from_fn(|register| get(register as i32));
+    (get(libc::REG_EFL) & RESUME != 0).then_some(KernelEntry::Fault { registers })
 }
 
 /// Where a frame's return address lies, from its frame pointer.
@@ -78,6 +134,8 @@ pub fn least_frame_size(function: &[u8]) -> u64 {
             [0x48, 0x81, 0xec, a, b, c, d, ..] => (7, number([a, b, c, d])),
             // add rsp, -128
             [0x48, 0x83, 0xc4, 0x80, ..] => (4, 128),
+            // and rsp, -n, which may take nothing.
+            [0x48, 0x83, 0xe4, _, ..] => (4, 0),
             // A stack probe: mov or or, on [rsp].
             [0x48, 0xc7, 0x04, 0x24, _, _, _, _, ..] => (8, 0),
             [0x48, 0x83, 0x0c, 0x24, _, ..] => (5, 0),
@@ -137,8 +195,24 @@ mod tests {
             (&[0x48, 0x81, 0xec, 0, 0x10, 0, 0], &[0x48, 0xc7, 0x04, 0x24, 0, 0, 0, 0]);
         assert_eq!(size(&[page, probe, page, probe, push_rbx]), 8200);
         let realign = &[0x48, 0x83, 0xe4, 0xc0];
-        assert_eq!(size(&[push_rbx, realign, page]), 8);
+        assert_eq!(size(&[push_rbx, realign, page]), 4104);
         assert_eq!(least_frame_size(&[0x53, 0xc3]), 0);
+    }
+
+    #[test]
+    fn a_loop_of_stack_probes_is_left_from_any_of_its_instructions() {
+        let mut code = [0x90; 128];
+        code[43..50].copy_from_slice(b"\x49\x81\xeb\0\x80\0\0");
+        code[50..70]
+            .copy_from_slice(b"\x48\x81\xec\0\x10\0\0\x48\xc7\x04\x24\0\0\0\0\x4c\x39\xdc\x75\xec");
+        let left = |pc| {
+            let registers = Registers { pc, sp: 0x9010, fp: 0, probe_end: 0x2010 };
+            let before =
+                registers.before_stack_probes(|at| code[at as usize..].first_chunk().copied());
+            (before.pc, before.sp)
+        };
+        assert_eq!([50, 57, 65, 68, 70].map(left), [(49, 0xa010); 5]);
+        assert_eq!([43, 74].map(left), [(43, 0x9010), (74, 0x9010)]);
     }
 
     #[test]

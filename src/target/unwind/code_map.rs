@@ -13,6 +13,9 @@ use crate::sys::arch;
 use crate::sys::thread::Tid;
 use crate::target::Target;
 
+/// How many addresses have their function remembered. A recursion asks for a few, over and over.
+const REMEMBERED: usize = 251;
+
 struct CodeRange {
     code: Range<u64>,
     module: Arc<Module>,
@@ -35,6 +38,8 @@ pub struct CodeMap {
     entries: Vec<CodeRange>,
     pub unwinder: arch::Unwinder<Bytes>,
     walk: u64,
+    /// Addresses, each at its remainder, with the start of its function.
+    functions: Box<[(u64, Option<u64>); REMEMBERED]>,
     next_scan: Instant,
 }
 
@@ -45,6 +50,7 @@ impl CodeMap {
             entries: Vec::new(),
             unwinder: arch::Unwinder::new(),
             walk: 0,
+            functions: Box::new([(0, None); REMEMBERED]),
             next_scan: Instant::now(),
         };
         map.rescan();
@@ -77,12 +83,12 @@ impl CodeMap {
             self.unwinder.add_module(tables.for_unwinder(&entry.module));
             Some(tables)
         });
-        let bias = entry.module.bias;
-        let function = tables.as_ref().and_then(|tables| tables.function_at(address - bias));
-        Some(Located {
-            module: entry.module.clone(),
-            function: function.map(|offset| offset.wrapping_add(bias)),
-        })
+        let (bias, known) = (entry.module.bias, &mut self.functions[address as usize % REMEMBERED]);
+        if known.0 != address {
+            let function = tables.as_ref().and_then(|tables| tables.function_at(address - bias));
+            *known = (address, function.map(|offset| offset.wrapping_add(bias)));
+        }
+        Some(Located { module: entry.module.clone(), function: known.1 })
     }
 
     /// Reads the process's mappings again, and returns whether any code is new. It does nothing too
@@ -94,6 +100,7 @@ impl CodeMap {
         let cpu_time = || Tid::current().cpu_time().unwrap_or_default();
         let before = cpu_time();
         let Ok(maps) = self.target.maps() else { return false };
+        self.functions.fill((0, None));
         let (mut old, mut changed) = (std::mem::take(&mut self.entries), false);
         for (code, first) in code_mappings(BufReader::new(maps)) {
             let is_same = |entry: &CodeRange| {

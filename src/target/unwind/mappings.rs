@@ -1,4 +1,4 @@
-//! Where code lies, by `/proc/self/maps`.
+//! Where code and mapped files lie, by `/proc/self/maps`.
 
 use std::io::BufRead;
 use std::ops::Range;
@@ -8,22 +8,23 @@ use std::ops::Range;
 pub struct Mapping {
     pub range: Range<u64>,
     executable: bool,
+    is_shared: bool,
     offset: u64,
     pub inode: u64,
     pub path: String,
 }
 
 impl Mapping {
-    /// Returns None for a malformed line, and for an anonymous or shared mapping, which is no
-    /// module.
+    /// Returns None for a malformed line, and for an anonymous mapping.
     fn parse(line: &str) -> Option<Self> {
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
-        let permissions = fields.next().filter(|permissions| permissions.ends_with('p'))?;
+        let permissions = fields.next()?;
         Some(Self {
             range: hex(start)?..hex(end)?,
             executable: permissions.contains('x'),
+            is_shared: permissions.ends_with('s'),
             offset: hex(fields.next()?)?,
             inode: fields.nth(1)?.parse().ok()?,
             path: Some(fields.next()?.trim_start())
@@ -33,12 +34,33 @@ impl Mapping {
     }
 }
 
+fn mappings(maps: impl BufRead) -> impl Iterator<Item = Mapping> {
+    let lines = maps.split(b'\n').map_while(Result::ok);
+    lines.filter_map(|line| Mapping::parse(&String::from_utf8_lossy(&line)))
+}
+
+/// The files that are mapped at any of these addresses, other than executables and libraries.
+pub fn data_files_at(maps: impl BufRead, addresses: &[u64]) -> Vec<String> {
+    let (mut files, mut last_code) = (Vec::new(), String::new());
+    for Mapping { range, executable, path, .. } in mappings(maps) {
+        // A module's mappings are next to each other, with its code somewhere among them.
+        if executable {
+            files.retain(|file| *file != path);
+            last_code = path;
+        } else if addresses.iter().any(|it| range.contains(it))
+            && path != last_code
+            && !files.contains(&path)
+        {
+            files.push(path);
+        }
+    }
+    files
+}
+
 /// Each range of code, with the first mapping of its module.
 pub fn code_mappings(maps: impl BufRead) -> impl Iterator<Item = (Range<u64>, Mapping)> {
-    let lines = maps.split(b'\n').map_while(Result::ok);
-    let mappings = lines.filter_map(|line| Mapping::parse(&String::from_utf8_lossy(&line)));
     let mut first: Option<Mapping> = None;
-    mappings.filter_map(move |mapping| {
+    mappings(maps).filter(|mapping| !mapping.is_shared).filter_map(move |mapping| {
         // In a small file, every segment may start in the first page.
         let continues = first
             .as_ref()
@@ -53,6 +75,19 @@ pub fn code_mappings(maps: impl BufRead) -> impl Iterator<Item = (Range<u64>, Ma
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_data_file_is_one_with_no_code() {
+        let maps = "\
+1000-2000 r--p 00000000 fe:00 8     /bin/app
+2000-3000 r-xp 00001000 fe:00 8     /bin/app
+3000-4000 rw-p 00002000 fe:00 8     /bin/app
+4000-5000 rw-p 00000000 00:00 0     [heap]
+5000-6000 r--s 00000000 fe:00 9     /srv/index
+6000-7000 r--p 00000000 fe:00 7     /srv/other";
+        let addresses = [0x1000, 0x3000, 0x4000, 0x5000, 0x5fff];
+        assert_eq!(data_files_at(maps.as_bytes(), &addresses), ["/srv/index"]);
+    }
 
     #[test]
     fn code_is_paired_with_the_start_of_its_module() {

@@ -4,6 +4,7 @@ mod code_map;
 mod frame_pointer;
 mod mappings;
 mod module;
+mod recursion;
 mod stack_copy;
 
 use std::hash::{Hash, Hasher};
@@ -12,15 +13,21 @@ use std::sync::Arc;
 
 use framehop::{FrameAddress, Unwinder as _};
 
+pub use mappings::data_files_at;
 pub use module::{Module, hex};
 pub use stack_copy::StackCopy;
 
 use crate::sys::arch::{self, Registers};
 use crate::target::Target;
 use code_map::CodeMap;
+use recursion::Folder;
 
-/// A deeper stack is cut, and marked so.
+/// A deeper stack has its recursion folded. If it is still too deep, it is cut and marked so.
 const MAX_FRAMES: usize = 256;
+/// A walk folds its frames each time that it has this many.
+const FOLD_AT: usize = 4 * MAX_FRAMES;
+/// How many frames are walked for one stack, which bounds the time that it takes.
+const MAX_STEPS: usize = 1 << 18;
 /// This stands for a frame pointer that is not known. No memory has this address.
 const UNKNOWN: u64 = 0xa << 60;
 
@@ -31,9 +38,15 @@ pub struct CodeAddress {
     pub offset: u64,
 }
 
+impl CodeAddress {
+    fn key(&self) -> (u64, u64) {
+        (self.module.serial, self.offset)
+    }
+}
+
 impl PartialEq for CodeAddress {
     fn eq(&self, other: &Self) -> bool {
-        (self.module.serial, self.offset) == (other.module.serial, other.offset)
+        self.key() == other.key()
     }
 }
 
@@ -41,7 +54,7 @@ impl Eq for CodeAddress {}
 
 impl Hash for CodeAddress {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.module.serial, self.offset).hash(state);
+        self.key().hash(state);
     }
 }
 
@@ -85,6 +98,8 @@ pub struct Unwinder {
     cache: arch::UnwindCache,
     /// Each walk reuses this, since a stalled handler may be contending for the allocator.
     frames: Frames,
+    folder: Folder,
+    steps_left: usize,
 }
 
 impl Unwinder {
@@ -92,7 +107,9 @@ impl Unwinder {
         Self {
             code: CodeMap::new(target),
             cache: arch::UnwindCache::new(),
-            frames: Frames::with_capacity(MAX_FRAMES),
+            frames: Frames::with_capacity(FOLD_AT),
+            folder: Folder::default(),
+            steps_left: 0,
         }
     }
 
@@ -112,17 +129,24 @@ impl Unwinder {
         floor: u64,
     ) -> RawStack {
         let mut frames = std::mem::take(&mut self.frames);
+        let registers = registers.before_stack_probes(|at| self.code.target.read_array(at));
+        self.steps_left = MAX_STEPS;
         let mut end = self.walk_all(registers, stack, &mut frames);
         if end == End::Lost && self.code.rescan() {
             end = self.walk_all(registers, stack, &mut frames);
         }
+        if frames.len() > MAX_FRAMES {
+            self.folder.fold(&mut frames, 0, MAX_FRAMES);
+        }
+        let truncated = end != End::Root || frames.len() > MAX_FRAMES;
+        frames.truncate(MAX_FRAMES);
         // A switched stack may lie at any address, so being above the floor proves nothing. The
         // handler's frames end only where the walk crosses the floor.
         let crossing = frames.windows(2).position(|pair| pair[0].1 <= floor && floor < pair[1].1);
         let handler_depth = crossing.unwrap_or(frames.len());
         let addresses = frames.drain(..).map(|frame| frame.0).collect();
         self.frames = frames;
-        RawStack { addresses, handler_depth, truncated: end != End::Root }
+        RawStack { addresses, handler_depth, truncated }
     }
 
     fn walk_all(
@@ -140,14 +164,24 @@ impl Unwinder {
     }
 
     fn walk(&mut self, mut at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {
-        let mut guessed = false;
-        while frames.len() < MAX_FRAMES {
+        // The frames before this walk are left as they are, since the caller may go back to them.
+        let (start, mut guessed, mut is_folded) = (frames.len(), false, false);
+        let end = loop {
+            if frames.len() - start == FOLD_AT {
+                self.folder.fold(frames, start, MAX_FRAMES);
+                is_folded = true;
+                if frames.len() - start > MAX_FRAMES {
+                    break End::TooDeep;
+                }
+            }
+            let Some(steps_left) = self.steps_left.checked_sub(1) else { break End::TooDeep };
+            self.steps_left = steps_left;
             let Registers { pc, sp, .. } = at.registers;
             let address = pc.wrapping_sub(at.returning.into());
             let located = self.code.locate(address);
             // Only the innermost frame may be in code that no module holds, such as a JIT's.
             if (located.is_none() && at.returning) || (guessed && self.call_before(pc).is_none()) {
-                return End::Lost;
+                break End::Lost;
             }
             let function = located.as_ref().and_then(|located| located.function);
             let is_known = located.is_some();
@@ -158,21 +192,24 @@ impl Unwinder {
                 continue;
             }
             if function.is_none() && at.returning {
-                return End::Lost;
+                break End::Lost;
             }
             // framehop guesses the caller of an innermost frame that has no tables. The next step
             // checks that the guessed return address follows a call.
             guessed = function.is_none();
             match (self.step(at, stack), function) {
                 (Step::Caller(caller), _) => at = Position { registers: caller, returning: true },
-                (Step::Root, Some(_)) => return End::Root,
+                (Step::Root, Some(_)) => break End::Root,
                 (Step::NeedsFramePointer, Some(function)) => {
-                    return End::NeedsFramePointer { at, function };
+                    break End::NeedsFramePointer { at, function };
                 }
-                _ => return End::Lost,
+                _ => break End::Lost,
             }
+        };
+        if is_folded {
+            self.folder.fold(frames, start, MAX_FRAMES);
         }
-        End::TooDeep
+        end
     }
 
     /// The call that `address` would be the return address of, if it follows one.
@@ -232,7 +269,7 @@ mod tests {
                 _ => random.u64(..),
             };
             let bytes: Vec<u8> = (0..256).flat_map(|_| word().to_ne_bytes()).collect();
-            let registers = Registers { pc: word(), sp: start, fp: word() };
+            let registers = Registers { pc: word(), sp: start, fp: word(), probe_end: word() };
             let stack = unwinder.unwind(registers, &mut StackCopy::fixed(start, &bytes), u64::MAX);
             assert!(stack.truncated && stack.addresses.len() <= MAX_FRAMES, "{stack:?}");
         }

@@ -1,5 +1,6 @@
 //! The stack memory that a walk reads.
 
+use crate::sys::snapshot::MAX_STACK_BYTES;
 use crate::target::Target;
 
 /// One read of this size holds most blocked threads' stacks.
@@ -12,6 +13,8 @@ pub struct StackCopy<'a> {
     target: Option<&'a dyn Target>,
     /// The last chunk that was read from beyond the copy, and its address.
     further: (u64, Vec<u8>),
+    /// How many bytes from the start would hold every word that was asked for.
+    wanted: usize,
 }
 
 impl<'a> StackCopy<'a> {
@@ -22,7 +25,7 @@ impl<'a> StackCopy<'a> {
 
     /// A copy that was made while the thread ran, and is all there is.
     pub fn fixed(start: u64, bytes: &'a [u8]) -> Self {
-        Self { start, bytes, target: None, further: Default::default() }
+        Self { start, bytes, target: None, further: Default::default(), wanted: 0 }
     }
 
     /// Copies the top of a blocked thread's stack now, and more of it if the walk goes there.
@@ -41,6 +44,11 @@ impl<'a> StackCopy<'a> {
         self.further.0 != 0
     }
 
+    /// How long a copy the walk has asked for, if this one was too short.
+    pub fn wanted_length(&self) -> Option<usize> {
+        Some(self.wanted).filter(|&wanted| wanted > self.bytes.len())
+    }
+
     pub fn stop_reading(&mut self) {
         self.target = None;
     }
@@ -52,6 +60,8 @@ impl<'a> StackCopy<'a> {
             ))
         };
         within(self.start, self.bytes).or_else(|| {
+            let offset = address.checked_sub(self.start).filter(|&it| it < MAX_STACK_BYTES as u64);
+            self.wanted = self.wanted.max(offset.map_or(0, |offset| offset as usize + 8));
             let target = self.target.filter(|_| address > self.start && (address as i64) > 0)?;
             let further = &mut self.further;
             within(further.0, &further.1).or_else(|| {

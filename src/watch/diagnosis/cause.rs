@@ -16,7 +16,7 @@ pub fn cause_of(update: &Update) -> Wait {
     let is_backlog = update.activity().is_none();
     match machine_cause(update).or(is_backlog.then_some(Cause::Overload)) {
         Some(cause) => Wait { cause, ..Wait::default() },
-        None => handler_cause(update.time, &update.samples),
+        None => with_faults(handler_cause(update.time, &update.samples), update),
     }
 }
 
@@ -51,7 +51,15 @@ pub fn cause_by_stacks(update: &Update, stacks: &mut [Stack]) -> Wait {
     let wait = longest_wait(samples.map(|it| it.0));
     // A wait that misled is on something of a library's own, such as the socket pair of a spawn.
     let resource = wait.resource.filter(|_| wait.cause == cause);
-    Wait { cause, resource, ..wait }
+    with_faults(Wait { cause, resource, ..wait }, update)
+}
+
+/// The resource of a wait for memory is the stall's major faults, and the file that they read.
+fn with_faults(wait: Wait, update: &Update) -> Wait {
+    match wait.cause {
+        Cause::Memory => Wait { resource: update.major_faults.describe(), ..wait },
+        _ => wait,
+    }
 }
 
 /// Does the same for a saved stall whose frames have just been named.

@@ -17,7 +17,7 @@ pub use samples::{MAX_STRETCH, Sample, seconds_in};
 pub use tracker::{Limits, Observation, Output, Tracker};
 
 use super::detector::Reading;
-use super::sampler::{Absences, Stacks, Wait};
+use super::sampler::{Absences, MajorFaults, Stacks, Wait};
 use crate::heartbeat::{Activity, StallKind};
 use crate::record::{Cause, TimeSplit};
 use crate::sys::clock::{Stamp, Ticks};
@@ -45,6 +45,7 @@ pub struct Update {
     pub limits: Limits,
     pub time: TimeSplit,
     pub samples: Vec<Sample>,
+    pub major_faults: MajorFaults,
     /// How long after the start the first stack was taken.
     pub first_stack: Option<f64>,
     /// The time spent in single blocking calls that each passed the threshold.
@@ -76,6 +77,7 @@ struct Episode {
     account: TimeAccount,
     accounted_until: Stamp,
     samples: Samples,
+    major_faults: MajorFaults,
     long_calls: LongCalls,
     first_stack: Option<Stamp>,
     waiting_on: Option<Cause>,
@@ -98,6 +100,7 @@ impl Episode {
             account: TimeAccount::default(),
             accounted_until: Stamp(0),
             samples: Samples::default(),
+            major_faults: MajorFaults::default(),
             long_calls: LongCalls::default(),
             first_stack: None,
             waiting_on: None,
@@ -145,6 +148,9 @@ impl Episode {
         for sample in stacks.running.extract_if(.., |sample| during.contains(&sample.at)) {
             self.first_stack = Some(self.first_stack.unwrap_or(sample.at).min(sample.at));
             self.samples.add_running(sample, self.account.so_far());
+        }
+        if stacks.major_faults.count >= self.major_faults.count.max(1) {
+            self.major_faults = std::mem::take(&mut stacks.major_faults);
         }
         if self.samples.is_profiled() {
             self.why_no_running_stack = stacks.why_no_running_stack.take();
@@ -219,6 +225,7 @@ impl Episode {
             limits,
             time,
             samples: self.samples.weighted(time),
+            major_faults: self.major_faults.clone(),
             first_stack: self.first_stack.map(|at| (at - self.start).seconds()),
             in_long_calls: self.long_calls.seconds(),
             waiting_on: self.waiting_on,

@@ -19,12 +19,15 @@ pub struct Sample {
     pub stack: Arc<RawStack>,
     /// This is None if the thread was running.
     pub wait: Option<Wait>,
+    /// Whether the thread was running in the kernel, on major page faults.
+    pub is_faulting: bool,
     pub seconds: f64,
 }
 
 impl Sample {
     pub fn cause(&self) -> Cause {
-        self.wait.as_ref().map_or(Cause::Cpu, |wait| wait.cause)
+        let running = if self.is_faulting { Cause::Memory } else { Cause::Cpu };
+        self.wait.as_ref().map_or(running, |wait| wait.cause)
     }
 }
 
@@ -41,6 +44,8 @@ pub struct Samples {
     blocked_given: f64,
     /// The CPU time before sampling began, which falls to the first sample.
     cpu_unsampled: Option<f64>,
+    /// The CPU time after the last running sample that was left unsampled on purpose.
+    rest: f64,
     last_blocked: Option<(Arc<RawStack>, Wait)>,
 }
 
@@ -59,33 +64,38 @@ impl Samples {
         let most = sample.period.map_or(f64::MAX, |period| head + period.as_secs_f64());
         let seconds = (time.cpu - self.cpu_given).min(most).max(1e-6);
         self.cpu_given += seconds;
-        let stack = sample.stack.into();
-        self.add(stack, None, seconds);
+        self.rest = sample.rest.as_secs_f64();
+        let RunningStack { stack, is_faulting, .. } = sample;
+        self.add(Sample { stack: stack.into(), wait: None, is_faulting, seconds });
     }
 
     pub fn add_blocked(&mut self, stack: RawStack, wait: Wait, time: TimeSplit) {
         let seconds = (time.blocked - self.blocked_given).max(1e-6);
         self.blocked_given += seconds;
         let (stack, wait) = self.last_blocked.insert((stack.into(), wait)).clone();
-        self.add(stack, Some(wait), seconds);
+        self.add(Sample { stack, wait: Some(wait), is_faulting: false, seconds });
     }
 
     /// Gives the blocked time since the last sample to that sample.
     pub fn finish(&mut self, time: TimeSplit) {
         if let Some((stack, wait)) = self.last_blocked.take() {
-            self.add(stack, Some(wait), (time.blocked - self.blocked_given).max(0.0));
+            let seconds = (time.blocked - self.blocked_given).max(0.0);
+            self.add(Sample { stack, wait: Some(wait), is_faulting: false, seconds });
         }
     }
 
-    fn add(&mut self, stack: Arc<RawStack>, wait: Option<Wait>, seconds: f64) {
-        if let Some(same) = self.all.iter_mut().find(|it| it.stack == stack && it.wait == wait) {
-            same.seconds += seconds;
+    fn add(&mut self, new: Sample) {
+        let is_same = |it: &&mut Sample| {
+            (&it.stack, &it.wait, it.is_faulting) == (&new.stack, &new.wait, new.is_faulting)
+        };
+        if let Some(same) = self.all.iter_mut().find(is_same) {
+            same.seconds += new.seconds;
             return;
         }
         if self.all.len() == MAX_STACKS {
             self.merge_lightest();
         }
-        self.all.push(Sample { stack, wait, seconds });
+        self.all.push(new);
     }
 
     fn merge_lightest(&mut self) {
@@ -105,7 +115,8 @@ impl Samples {
     /// saw little of the CPU time are not stretched over the rest, which gets an empty stack.
     pub fn weighted(&self, time: TimeSplit) -> Vec<Sample> {
         let (running, blocked) = (seconds_in(&self.all, false), seconds_in(&self.all, true));
-        let cpu_scale = Some(time.cpu / running).filter(|&scale| scale < MAX_STRETCH);
+        let cpu_scale = (running > 0.0 && time.cpu - self.rest < running * MAX_STRETCH)
+            .then(|| time.cpu / running);
         let scaled = self.all.iter().map(|sample| {
             let scale = if sample.wait.is_some() {
                 time.blocked / blocked
@@ -117,6 +128,7 @@ impl Samples {
         let unseen = cpu_scale.is_none().then(|| Sample {
             stack: Arc::default(),
             wait: None,
+            is_faulting: false,
             seconds: time.cpu - running,
         });
         let (mut with_stack, without_stack): (Vec<_>, Vec<_>) =
@@ -129,7 +141,14 @@ impl Samples {
                 .filter(|other| other.wait.is_some() && other.wait == sample.wait);
             match same.max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
                 Some(same) => same.seconds += sample.seconds,
-                None => with_stack.push(sample),
+                // A wait for a page is often too short to copy, and running samples saw the same.
+                None => {
+                    let alike = with_stack.iter().filter(|it| it.cause() == sample.cause());
+                    let faulting = alike.filter(|it| it.is_faulting);
+                    let heaviest = faulting.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+                    let stack = heaviest.map_or(&sample.stack, |it| &it.stack).clone();
+                    with_stack.push(Sample { stack, ..sample });
+                }
             }
         }
         with_stack.into_iter().chain(unseen).collect()

@@ -295,7 +295,9 @@ impl Tracker {
 
         // A handler that alternates may be blocked at every visit and still compute most of the time.
         let time = episode.account.so_far();
-        if status.is_some_and(|status| !status.is_blocked || time.cpu > time.blocked / 4.0) {
+        // Only a running sample has the registers that say which file is being paged in.
+        let is_worth_it = time.cpu > time.blocked / 4.0 || episode.major_faults.count > 1;
+        if status.is_some_and(|status| !status.is_blocked || is_worth_it) {
             visit.output.profile_period = Some(gap.duration());
             episode.samples.start_profiling(time);
         }

@@ -14,6 +14,10 @@ use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 
 /// How often a copy is tried. A thread that makes many short waits often moves during one.
 const MAX_TRIES: usize = 4;
+/// A walk through more bytes than this is not made again while the thread stays where it is.
+const LONG_WALK: usize = 512 << 10;
+/// A second copy has this much more room than the first walk needed, in case the thread is deeper.
+const SLACK: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
 pub struct BlockedSample {
@@ -22,8 +26,10 @@ pub struct BlockedSample {
     pub stack: RawStack,
     /// A moment at which the thread was there.
     pub at: Stamp,
-    position: Blocked,
+    pub position: Blocked,
     switches: Option<u64>,
+    /// Whether the stack was cut, and another walk may get further at little cost.
+    is_worth_retrying: bool,
 }
 
 /// Returns None if the thread is runnable. `previous` saves the work if it has not moved since.
@@ -43,9 +49,18 @@ pub fn sample_blocked(
         Some(previous) if Wait::is_restart(position) => previous.wait.clone(),
         _ => Wait::of(&*target, thread, position),
     };
+    // If the thread moves during the walk of a deep stack, the next try copies all of it first.
+    let (mut long_buffer, mut cut) = (Vec::new(), None);
     for _ in 0..MAX_TRIES {
         let before = switches();
         let Some(position) = thread.blocked()? else { continue };
+        // The thread has left the deep stack, of which the inner part is all that there is.
+        if cut
+            .as_ref()
+            .is_some_and(|it: &BlockedSample| it.position.sp.abs_diff(position.sp) > SLACK as u64)
+        {
+            break;
+        }
         let at = Stamp::now();
         let is_there = || thread.blocked().is_ok_and(|now| now == Some(position));
         let is_still = || is_there() && switches() == before;
@@ -54,31 +69,42 @@ pub fn sample_blocked(
         }
         // A stack that was cut short is tried again, since its library may be known by now.
         if let Some(previous) = at_same_place(&position)
-            .filter(|it| before.is_some() && it.switches == before && !it.stack.truncated)
+            .filter(|it| before.is_some() && it.switches == before && !it.is_worth_retrying)
         {
             return Ok(Some(BlockedSample { at, ..previous.clone() }));
         }
-        let mut copy = StackCopy::of_blocked(&*target, position.sp, &mut buffer);
+        let buffer = if cut.is_some() { &mut long_buffer[..] } else { &mut buffer };
+        let mut copy = StackCopy::of_blocked(&*target, position.sp, buffer);
         // One call may sleep many times over, and then the stack itself shows that it has not moved.
         if !(is_there() && (switches() == before || copy.is_current())) {
             last_seen = Some((position, at));
             continue;
         }
         let wait = wait_at(&position);
-        let registers = Registers { pc: position.pc, sp: position.sp, fp: 0 };
+        let registers = Registers { pc: position.pc, sp: position.sp, ..Registers::default() };
         let mut stack = unwinder.unwind(registers, &mut copy, floor);
-        if copy.read_further() && !is_still() {
+        let (has_moved, wanted) = (copy.read_further() && !is_still(), copy.wanted_length());
+        if has_moved {
             copy.stop_reading();
             stack = unwinder.unwind(registers, &mut copy, floor);
         }
-        return Ok(Some(BlockedSample { wait, stack, at, position, switches: before }));
+        let is_worth_retrying = stack.truncated && (has_moved || wanted < Some(LONG_WALK));
+        let sample =
+            BlockedSample { wait, stack, at, position, switches: before, is_worth_retrying };
+        match wanted.filter(|_| has_moved && cut.is_none()) {
+            Some(length) => (long_buffer, cut) = (vec![0; length + SLACK], Some(sample)),
+            None => return Ok(Some(sample)),
+        }
     }
-    Ok(last_seen.map(|(position, at)| BlockedSample {
-        at,
-        wait: wait_at(&position),
-        stack: RawStack::default(),
-        position,
-        switches: None,
+    Ok(cut.or_else(|| {
+        last_seen.map(|(position, at)| BlockedSample {
+            at,
+            wait: wait_at(&position),
+            stack: RawStack::default(),
+            position,
+            switches: None,
+            is_worth_retrying: true,
+        })
     }))
 }
 

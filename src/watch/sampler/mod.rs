@@ -4,20 +4,27 @@
 
 mod blocked;
 pub mod dump;
+mod faults;
 mod pause;
 mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use faults::MajorFaults;
 pub use pause::{Absences, PauseDetector, WatchdogClocks};
 pub use wait::Wait;
 
 use super::detector::{Detector, Reading, RunStatus};
+use crate::record::Cause;
+use crate::sys::arch::KernelEntry;
 use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::snapshot::STACK_BYTES;
+use crate::sys::thread::Tid;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
 use blocked::{BlockedSample, sample_blocked};
+use faults::FaultMeter;
 
 /// If reading a thread's totals takes longer than this, they are not of one moment.
 const MAX_READING_TIME: Duration = Duration::from_micros(400);
@@ -26,6 +33,10 @@ const MAX_READING_TIME: Duration = Duration::from_micros(400);
 const LONGEST_TICK: Duration = Duration::from_millis(10);
 /// What a profiler took for a stall is released after this long without use.
 const KEEP_PROFILER: Duration = Duration::from_secs(2);
+/// After a deep stack, the thread runs unsampled for this long for each KiB of it, or for this many
+/// times the CPU time of its walk. That bounds the cost to the thread and to the watchdog.
+const REST_PER_KIB: Duration = Duration::from_micros(16);
+const REST_PER_WALK: u32 = 4;
 
 /// The stack of a thread that was running.
 #[derive(Clone, Debug)]
@@ -34,6 +45,10 @@ pub struct RunningStack {
     pub stack: RawStack,
     /// The CPU time that it stands for. None stands for all that other samples have missed.
     pub period: Option<Duration>,
+    /// Whether the kernel spent that time on major page faults.
+    pub is_faulting: bool,
+    /// The CPU time after it that is left unsampled on purpose.
+    pub rest: Duration,
 }
 
 /// The stacks that one visit took.
@@ -47,6 +62,7 @@ pub struct Stacks {
     pub blocked: Option<Result<(RawStack, Wait), String>>,
     /// When the thread was there.
     pub blocked_at: Stamp,
+    pub major_faults: MajorFaults,
 }
 
 /// Samples one thread.
@@ -59,6 +75,10 @@ pub struct Sampler {
     last_profiled: Option<Stamp>,
     is_profiling: bool,
     last_blocked: Option<BlockedSample>,
+    is_uninterruptible: bool,
+    faults: FaultMeter,
+    /// The start of the dispatch that `faults` follows.
+    faults_since: Stamp,
 }
 
 impl Sampler {
@@ -72,6 +92,9 @@ impl Sampler {
             last_profiled: None,
             is_profiling: false,
             last_blocked,
+            is_uninterruptible: false,
+            faults: FaultMeter::default(),
+            faults_since: Stamp(0),
         }
     }
 
@@ -87,6 +110,7 @@ impl Sampler {
             let (is_idle, wakes, at) =
                 (detector.state().beat.is_idle(), detector.wakes(), Stamp::now());
             self.blocked_signals = status.as_ref().map_or(0, |status| status.blocked_signals);
+            self.is_uninterruptible = status.is_some_and(|status| status.is_uninterruptible);
             let status = status.map(|status| RunStatus {
                 is_blocked: !status.runnable,
                 voluntary_switches: status.voluntary_switches,
@@ -108,6 +132,16 @@ impl Sampler {
         self.last_reading
     }
 
+    /// Follows the major faults of the dispatch that began at `since`. Call it after a reading.
+    pub fn read_faults(&mut self, since: Stamp) {
+        if std::mem::replace(&mut self.faults_since, since) != since {
+            self.faults = FaultMeter::default();
+        }
+        if let Reading { cpu, status: Some(status), .. } = self.last_reading {
+            self.faults.read(&*self.thread, cpu, status.voluntary_switches);
+        }
+    }
+
     /// Gets ready to profile a loop, so that doing so needs nothing that its handler may hold.
     pub fn prepare(&mut self, target: &dyn Target, threshold: Ticks) {
         let profiler = self.profiler.get_or_insert_with(|| target.profiler(self.thread.tid()));
@@ -126,11 +160,25 @@ impl Sampler {
         let Some(profiler) = self.profiler.as_mut().filter(|_| self.is_profiling) else {
             return 0;
         };
+        let (own_cpu, mut deep) = (|| Tid::current().cpu_time().unwrap_or_default(), None);
         let lost = profiler.drain(&mut |snapshot, period| {
+            let began = (snapshot.stack.len() > STACK_BYTES).then(own_cpu);
             let mut copy = StackCopy::fixed(snapshot.registers.sp, snapshot.stack);
             let stack = unwinder.unwind(snapshot.registers, &mut copy, floor);
-            stacks.running.push(RunningStack { at: snapshot.at, stack, period });
+            let rest = began.map_or(Duration::ZERO, |began| {
+                let for_copy = REST_PER_KIB * (snapshot.stack.len() >> 10) as u32;
+                for_copy.max(own_cpu().saturating_sub(began) * REST_PER_WALK)
+            });
+            if began.is_some() || (stack.truncated && copy.wanted_length().is_some()) {
+                deep = deep.max(Some(rest));
+            }
+            let is_faulting = snapshot.kernel_entry.is_some_and(|entry| {
+                self.faults.explains(&**unwinder.target(), &*self.thread, &entry)
+            });
+            stacks.running.push(RunningStack { at: snapshot.at, stack, period, is_faulting, rest });
         });
+        deep.inspect(|&rest| profiler.note_deep_stack(rest));
+        stacks.major_faults.clone_from(&self.faults.seen);
         stacks.running.sort_by_key(|sample| sample.at);
         stacks.why_no_running_stack = Some(profiler.why_silent());
         lost
@@ -143,8 +191,18 @@ impl Sampler {
             let sample =
                 self.last_blocked.insert(sample.map_err(|it| blocked::why_unreadable(&it))?);
             stacks.blocked_at = sample.at;
-            Ok((sample.stack.clone(), sample.wait.clone()))
+            let mut wait = sample.wait.clone();
+            // A call that moves data may be waiting for a page of its buffer.
+            let moves_data = matches!(wait.cause, Cause::Network | Cause::Pipe | Cause::File);
+            let is_faulting = moves_data && self.is_uninterruptible && self.faults.explains_blocks;
+            if let Some(call) = sample.position.call.filter(|_| is_faulting) {
+                let entry = KernelEntry::Syscall { buffer: call.args[1], length: call.args[2] };
+                self.faults.find_file(&**unwinder.target(), &entry);
+                (wait.cause, wait.resource) = (Cause::Memory, None);
+            }
+            Ok((sample.stack.clone(), wait))
         });
+        stacks.major_faults.clone_from(&self.faults.seen);
     }
 
     /// Asks for a running stack about every `period`. The last reading must have had a status.
@@ -158,6 +216,7 @@ impl Sampler {
     /// Stops the profiler, and forgets the last stack. Call it when a dispatch ends.
     pub fn stop(&mut self) {
         (self.last_blocked, self.is_profiling) = (None, false);
+        self.faults = FaultMeter::default();
         if let Some(profiler) = &mut self.profiler {
             profiler.stop();
         }

@@ -83,7 +83,7 @@ fn classify(target: &dyn Target, thread: &dyn Thread, call: &str, args: [u64; 6]
         | "sync_file_range" | "flock" | "fcntl" | "ioctl" | "fallocate" | "ftruncate" | "fstat"
         | "fstatfs" | "fchmod" | "fchown" | "getdents" | "getdents64" | "copy_file_range"
         | "lseek" | "readahead" | "fadvise64" | "fgetxattr" | "fsetxattr" => {
-            descriptor(target, thread, fd)
+            descriptor(target, thread, fd, call.contains("send") || call.contains("write"))
         }
         // The descriptor's number is already free and may have been reused, so it is not looked up.
         "close" => (Cause::File, None),
@@ -104,7 +104,7 @@ fn classify(target: &dyn Target, thread: &dyn Thread, call: &str, args: [u64; 6]
 /// A wait on several descriptors is named by the first. Each comes with whether it is to be read.
 fn polled(target: &dyn Target, thread: &dyn Thread, set: &[(i32, bool)]) -> Found {
     let Some(&(first, reading)) = set.first() else { return (Cause::Sleep, None) };
-    match descriptor(target, thread, first) {
+    match descriptor(target, thread, first, false) {
         (Cause::Pipe, Some(pipe)) if reading && pipe.starts_with("pipe:") => {
             let is_pipe = |fd| target.descriptor(fd).is_some_and(|it| it.is_pipe);
             match target.child_writing_to(thread.tid(), &pipe) {
@@ -137,7 +137,7 @@ fn select_set(target: &dyn Target, args: [u64; 6]) -> Vec<(i32, bool)> {
     [(args[1], true), (args[2], false)].into_iter().flat_map(members).take(MAX_POLLED).collect()
 }
 
-fn descriptor(target: &dyn Target, thread: &dyn Thread, fd: i32) -> Found {
+fn descriptor(target: &dyn Target, thread: &dyn Thread, fd: i32, sends: bool) -> Found {
     let Some(Descriptor { link, is_pipe }) = target.descriptor(fd) else {
         return (Cause::Wait, None);
     };
@@ -146,8 +146,10 @@ fn descriptor(target: &dyn Target, thread: &dyn Thread, fd: i32) -> Found {
         ["/dev/pts/", "/dev/tty", "/dev/console"].iter().any(|prefix| link.starts_with(prefix));
     if link.starts_with("socket:") {
         // A thread that waits for its peer has let go of the socket's lock. One that waits for a
-        // page to send still holds it, and asking for the addresses would wait as long.
-        let may_hold_lock = thread.status().is_ok_and(|status| status.is_uninterruptible);
+        // page to send still holds it, and asking for the addresses would wait as long. So may
+        // one that is running again, between two pages.
+        let may_hold_lock =
+            thread.status().is_ok_and(|it| it.is_uninterruptible || (sends && it.runnable));
         let addresses = if may_hold_lock { Vec::new() } else { target.socket_addresses(fd) };
         (Cause::Network, addresses.into_iter().find_map(address_text).or(Some(link)))
     } else if is_terminal || is_pipe {
@@ -162,7 +164,7 @@ fn descriptor(target: &dyn Target, thread: &dyn Thread, fd: i32) -> Found {
     }
 }
 
-fn shortened(mut path: String) -> String {
+pub(super) fn shortened(mut path: String) -> String {
     path.truncate(path.floor_char_boundary(MAX_PATH));
     path
 }

@@ -9,6 +9,8 @@ pub const WORKSPACE: &str = ".";
 /// A path that holds one of these belongs to a dependency, even if it is inside the workspace.
 const DEPENDENCY_MARKERS: [&str; 5] =
     ["registry/src/", "git/checkouts/", "rustlib/src/", "/rustc/", "/rust/deps/"];
+/// Those of them that mark the standard library and the crates that it is built with.
+const STANDARD_MARKERS: &[&str] = DEPENDENCY_MARKERS.split_at(2).1;
 /// These directories of a workspace hold generated or third-party code.
 const EXCLUDED_DIRECTORIES: [&str; 2] = ["target", "vendor"];
 const SYSTEM_CRATES: [&str; 8] =
@@ -50,11 +52,19 @@ impl OwnCode {
     /// Whether a function is the application's own. `path` is its demangled name.
     pub fn includes(&self, file: Option<&Path>, path: Option<&str>, in_executable: bool) -> bool {
         let crate_name = path.and_then(crate_of);
-        let matches = |entry: &str| match entry {
-            WORKSPACE => self.is_in_workspace(file, crate_name, in_executable),
-            _ => {
+        // No entry stands for the standard library, whose names a workspace may use too.
+        let is_standard = match file {
+            Some(file) => STANDARD_MARKERS.iter().any(|it| file.to_string_lossy().contains(it)),
+            None => crate_name.is_some_and(|name| ["std", "core", "alloc"].contains(&name)),
+        };
+        let matches = |entry: &str| match entry.trim_start_matches("./") {
+            WORKSPACE | "" => self.is_in_workspace(file, crate_name, in_executable),
+            _ if is_standard => false,
+            prefix => {
                 crate_name.is_some_and(|name| normalize(name) == normalize(entry))
-                    || file.is_some_and(|file| self.is_under(file, entry))
+                    || file.is_some_and(|file| {
+                        self.is_under(file, prefix, in_executable) || is_in_package(file, entry)
+                    })
             }
         };
         match &self.setting[..] {
@@ -63,13 +73,15 @@ impl OwnCode {
         }
     }
 
-    /// Whether `file` is covered by `entry`, which is a path prefix or the name of a package.
-    fn is_under(&self, file: &Path, entry: &str) -> bool {
-        file.starts_with(entry)
-            || Path::new(&self.shorten(file)).starts_with(entry)
-            || file
-                .iter()
-                .any(|part| normalize(package_of(&part.to_string_lossy())) == normalize(entry))
+    /// Whether `file` is under `prefix`, which is absolute, or else is a path as reports show it.
+    fn is_under(&self, file: &Path, prefix: &str, in_executable: bool) -> bool {
+        if prefix.starts_with('/') {
+            return file.starts_with(prefix);
+        }
+        // A shared library's relative paths start from its own sources, and not from the workspace.
+        (file.is_absolute() || in_executable)
+            && Path::new(self.shorten(file).trim_start_matches("./")).starts_with(prefix)
+            && !self.library.as_ref().is_some_and(|library| file.starts_with(library))
     }
 
     fn is_in_workspace(
@@ -147,6 +159,15 @@ fn normalize(name: &str) -> String {
     name.replace(['-', '_'], "").to_lowercase()
 }
 
+/// Whether `file` belongs to the package `name`. A package's directory has a version in its name,
+/// or else is the one that holds the file's `src`.
+fn is_in_package(file: &Path, name: &str) -> bool {
+    let parts: Vec<_> = file.iter().map(|part| part.to_string_lossy()).collect();
+    let versioned = parts.iter().rfind(|part| package_of(part) != *part && !part.ends_with(".rs"));
+    let above_src = parts.windows(2).rfind(|pair| pair[1] == "src").map(|pair| &pair[0]);
+    versioned.into_iter().chain(above_src).any(|it| normalize(package_of(it)) == normalize(name))
+}
+
 /// Drops the version from a directory's name, so that `serde_json-1.0.1` becomes `serde_json`.
 fn package_of(directory: &str) -> &str {
     let before_dot = directory.split_once('.').map(|parts| parts.0);
@@ -213,6 +234,30 @@ mod tests {
             "read",
         ] {
             assert!(!includes(foreign), "{foreign}");
+        }
+    }
+
+    #[test]
+    fn a_relative_path_is_a_directory_of_the_workspace_and_of_nothing_else() {
+        let foreign = [
+            "/rustc/abc/library/core/src/ptr/mod.rs",
+            "/rust/deps/hashbrown-0.15.0/src/map.rs",
+            "/shop/.cargo/registry/src/i/mio-1.0.0/src/lib.rs",
+            "/c/git/checkouts/db-12ab/0f3e1d2/crates/pool/src/lib.rs",
+            "/shop/vendor/mio/src/lib.rs",
+            "/usr/src/lib/zlib/deflate.c",
+        ];
+        for directory in ["src", "crates", "core", "library", "lib"] {
+            for entry in [directory.into(), format!("./{directory}"), format!("{directory}/")] {
+                let own = with_workspace("/shop", std::slice::from_ref(&entry));
+                let own = own.with_library(None);
+                let includes = |file: &str| own.includes(Some(file.as_ref()), Some("a::b"), true);
+                assert!(includes(&format!("/shop/{directory}/cart/mod.rs")), "{entry}");
+                assert!(!includes("/shop/tools/main.rs"), "{entry}");
+                assert_eq!(foreign.into_iter().find(|file| includes(file)), None, "{entry}");
+                assert!(!own.includes(None, Some("core::mem::drop"), true), "{entry}");
+                assert!(!own.includes(Some("src/deflate.c".as_ref()), None, false), "{entry}");
+            }
         }
     }
 

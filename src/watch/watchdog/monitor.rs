@@ -103,7 +103,7 @@ impl Monitor {
         if self.tracker.is_eventful(now, &state, &context.findings, limits) {
             let (overdue, mut stacks) =
                 (self.tracker.overdue(now, state.beat, limits), Stacks::default());
-            self.sample(overdue.is_some(), stack_floor, &mut stacks, context);
+            self.sample(overdue, stack_floor, &mut stacks, context);
             // Poll again: the stacks belong to the dispatch only if the thread is still in it.
             state = self.poll(context);
             let read_at = self.tracker.last_reading().map(|reading| reading.at);
@@ -193,14 +193,15 @@ impl Monitor {
 
     fn sample(
         &mut self,
-        is_overdue: bool,
+        overdue: Option<Beat>,
         floor: u64,
         stacks: &mut Stacks,
         context: &mut VisitContext,
     ) {
         let VisitContext { watch, unwinder, .. } = context;
         let Some(sampler) = &mut self.sampler else { return };
-        let reading = is_overdue.then(|| sampler.read(&*self.detector));
+        let reading = overdue.map(|_| sampler.read(&*self.detector));
+        overdue.inspect(|beat| sampler.read_faults(beat.since));
         reading.inspect(|&reading| self.tracker.add_reading(reading));
         // This comes first, since a handler that has just blocked may hold the allocator's lock. The
         // stack is copied before anything is allocated.
