@@ -112,12 +112,14 @@ fn a_few_samples_never_change_the_id_and_seldom_the_function() {
 
 #[test]
 fn a_call_that_blocks_is_known_by_its_line_and_several_by_their_function() {
-    let sleep = |frames| waiting(Cause::Sleep, stack(1.0, frames));
-    let [a, b] = ["app::query:1 app::get!:30", "app::query:1 app::put!:40"].map(sleep);
-    let [c, d] = ["app::get!:31", "app::get!:32"].map(sleep);
-    assert_eq!(id(&[a.clone()]), id(&[b]));
-    assert_ne!(id(&[c.clone()]), id(&[d.clone()]));
-    assert_eq!(id(&[a.clone(), c.clone()]), id(&[d, c, a]));
+    let id_of = |sleeps: &[&str]| {
+        id(&Vec::from_iter(sleeps.iter().map(|frames| waiting(Cause::Sleep, stack(1.0, frames)))))
+    };
+    let [a, b, c, d] =
+        ["app::query:1 app::get!:30", "app::query:1 app::put!:40", "app::get!:31", "app::get!:32"];
+    assert_eq!(id_of(&[a]), id_of(&[b]));
+    assert_ne!(id_of(&[c]), id_of(&[d]));
+    assert_eq!(id_of(&[a, c]), id_of(&[d, c, a]));
 }
 
 #[test]
