@@ -54,7 +54,11 @@ pub fn unwind(input: &[u8]) {
     let (Some(pc), Some(sp), Some(fp)) = (words.next(), words.next(), words.next()) else { return };
     let bytes = Vec::from_iter(words.flat_map(u64::to_ne_bytes));
     let stack = UNWINDER.with_borrow_mut(|unwinder| {
-        unwinder.unwind(Registers { pc, sp, fp, probe_end: fp }, &mut StackCopy::fixed(sp, &bytes), STACK + 512)
+        unwinder.unwind(
+            Registers { pc, sp, fp, probe_end: fp },
+            &mut StackCopy::fixed(sp, &bytes),
+            STACK + 512,
+        )
     });
     assert!(stack.handler_depth <= stack.addresses.len() && stack.addresses.len() <= 256);
 }
