@@ -2,8 +2,15 @@
 
 use std::fmt;
 
-use crate::record::{Cause, Frame, Site, Stall};
+use crate::record::{Cause, Frame, Line, Site, Stall};
 use crate::warning::Plain;
+
+/// How many of a site's lines the log gives.
+const MAX_LINES: usize = 3;
+/// The log leaves out a line with less than this share of the lines' time.
+const NOTABLE_LINE: f64 = 0.05;
+/// The log says when the machine took this share of a stall that blames code.
+const NOTABLE_DELAY: f64 = 0.2;
 
 /// Seconds, to the precision that a reader wants.
 pub struct Seconds(pub f64);
@@ -29,10 +36,11 @@ pub enum News {
 pub fn record(stall: &Stall, news: News, site_totals: Option<(u64, f64)>) -> String {
     let mut text = headline(stall, news);
     if let Some(site) = &stall.site {
-        text += &site_line(site);
+        text += &site_line(stall, site);
         if let Some((count @ 2.., seconds)) = site_totals {
             text += &format!(", {} time, {} in all", ordinal(count), Seconds(seconds));
         }
+        text += &hottest_lines(&stall.lines, site);
     }
     if !stall.contributors.is_empty() {
         let shares =
@@ -49,13 +57,47 @@ pub fn record(stall: &Stall, news: News, site_totals: Option<(u64, f64)>) -> Str
 
 /// What stalled and where, with no advice.
 pub fn summary(stall: &Stall) -> String {
-    headline(stall, News::First) + &stall.site.as_ref().map(site_line).unwrap_or_default()
+    headline(stall, News::First)
+        + &stall.site.as_ref().map(|site| site_line(stall, site)).unwrap_or_default()
 }
 
-fn site_line(site: &Site) -> String {
+fn site_line(stall: &Stall, site: &Site) -> String {
     let location = site.file.as_ref().map(|_| format!(" ({})", Plain(&site.location())));
+    let call = stall.call.as_ref().map(|call| format!(", in {}", Plain(short_call(call))));
     let (function, id) = (Plain(&site.function), Plain(&site.id));
-    format!("\n     at {function}{}    site {id}", location.unwrap_or_default())
+    let (location, call) = (location.unwrap_or_default(), call.unwrap_or_default());
+    format!("\n     at {function}{location}{call}    site {id}")
+}
+
+/// A call into the standard library is known by the end of its path. Any other keeps its crate.
+fn short_call(path: &str) -> &str {
+    let is_standard = ["std::", "core::", "alloc::"].iter().any(|it| path.starts_with(it));
+    let cut = path.rmatch_indices("::").nth(1).filter(|_| is_standard);
+    cut.map_or(path, |(index, _)| &path[index + 2..])
+}
+
+/// The lines that took the time, unless that is only the site's own.
+fn hottest_lines(lines: &[Line], site: &Site) -> String {
+    let least = lines.iter().map(|it| it.seconds).sum::<f64>() * NOTABLE_LINE;
+    let notable = || lines.iter().filter(|it| it.seconds >= least).take(MAX_LINES);
+    if notable()
+        .all(|it| (&it.function, &it.file, it.line) == (&site.function, &site.file, site.line))
+    {
+        return String::new();
+    }
+    let words = notable().map(|it| match (&it.file, it.line) {
+        (Some(file), Some(line)) => format!("{}:{line} {}", Plain(file), Seconds(it.seconds)),
+        _ => format!("{} {}", Plain(&it.function), Seconds(it.seconds)),
+    });
+    format!("\n     hottest lines: {}", words.collect::<Vec<_>>().join(", "))
+}
+
+/// The part of a stall that is the machine's doing, though the code has the blame.
+fn delays(stall: &Stall) -> String {
+    let delays = [(stall.time.run_queue, "waiting for a CPU"), (stall.time.paused, "paused")];
+    let least = stall.duration_seconds * NOTABLE_DELAY;
+    let notable = delays.into_iter().filter(|it| stall.cause.blames_code() && it.0 > least);
+    notable.map(|(seconds, how)| format!("; {} of it {how}", Seconds(seconds))).collect()
 }
 
 fn headline(stall: &Stall, news: News) -> String {
@@ -77,7 +119,7 @@ fn headline(stall: &Stall, news: News) -> String {
     let details = details.map(|detail| Plain(detail).to_string()).collect::<Vec<_>>().join(" on ");
     let details = if details.is_empty() { details } else { format!(" ({details})") };
     let caveat = if stall.suspected { " (suspected: this may be many short polls)" } else { "" };
-    format!("{who} {what}{handler}: {}{details}{caveat}", doing(stall.cause))
+    format!("{who} {what}{handler}: {}{details}{caveat}{}", doing(stall.cause), delays(stall))
 }
 
 fn doing(cause: Cause) -> &'static str {
@@ -159,5 +201,68 @@ mod tests {
      at shop::reserve (src/cart.rs:88)    site 7f3a9c00, 14th time, 3.1 s in all
      fix: move it"#;
         assert_eq!(record(&stall, News::First, Some((14, 3.1))), expected);
+    }
+
+    fn at_reserve() -> Stall {
+        let (function, file) = ("shop::reserve".into(), Some("src/cart.rs".into()));
+        let site = Some(Site { id: "7f3a9c00".into(), function, file, line: Some(88) });
+        Stall { cause: Cause::Cpu, duration_seconds: 0.084, site, ..Stall::default() }
+    }
+
+    #[test]
+    fn a_call_loses_only_the_standard_librarys_path() {
+        for (call, shown) in [
+            ("std::sync::Mutex::lock", "Mutex::lock"),
+            ("std::fs::read", "fs::read"),
+            ("std::println", "std::println"),
+            ("reqwest::blocking::Client::execute", "reqwest::blocking::Client::execute"),
+            ("getaddrinfo", "getaddrinfo"),
+            ("a\n\x1b[2J", r"a\n\u{1b}[2J"),
+        ] {
+            let text = summary(&Stall { call: Some(call.into()), ..at_reserve() });
+            assert!(
+                text.ends_with(&format!("(src/cart.rs:88), in {shown}    site 7f3a9c00")),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_hottest_lines_show_unless_the_site_is_one_line() {
+        let third_line = |lines: &[(u32, f64)]| {
+            let Site { function, file, .. } = at_reserve().site.unwrap();
+            let line = |&(line, seconds): &(u32, f64)| Line {
+                function: function.clone(),
+                file: file.clone(),
+                line: Some(line),
+                seconds,
+            };
+            let stall = Stall { lines: lines.iter().map(line).collect(), ..at_reserve() };
+            stall.to_string().lines().nth(2).unwrap().trim().to_owned()
+        };
+        assert_eq!(third_line(&[]), "fix:");
+        assert_eq!(third_line(&[(88, 0.082), (90, 0.002)]), "fix:");
+        assert_eq!(
+            third_line(&[(88, 0.04), (90, 0.02), (91, 0.014), (92, 0.01)]),
+            "hottest lines: src/cart.rs:88 40 ms, src/cart.rs:90 20 ms, src/cart.rs:91 14 ms"
+        );
+        let lines = vec![Line { function: "a\nb".into(), seconds: 0.08, ..Line::default() }];
+        assert!(Stall { lines, ..at_reserve() }.to_string().contains(r"hottest lines: a\nb 80 ms"));
+    }
+
+    #[test]
+    fn a_stall_that_blames_code_says_what_the_machine_added() {
+        let words = |cause, run_queue, paused| {
+            let time = crate::record::TimeSplit { run_queue, paused, ..Default::default() };
+            headline(&Stall { cause, time, ..at_reserve() }, News::First)
+        };
+        let blocked = "loop 0 blocked 84 ms: computing";
+        assert_eq!(
+            words(Cause::Cpu, 0.053, 0.0),
+            format!("{blocked}; 53 ms of it waiting for a CPU")
+        );
+        assert_eq!(words(Cause::Cpu, 0.004, 0.03), format!("{blocked}; 30 ms of it paused"));
+        assert_eq!(words(Cause::Cpu, 0.004, 0.0), blocked);
+        assert_eq!(words(Cause::Starved, 0.08, 0.0), "loop 0 stalled 84 ms: starved of CPU");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopwatch::record::{Cause, Site, SiteSummary, Stall};
+use loopwatch::record::{Cause, Line, Site, SiteSummary, Stall};
 
 /// The stalls of one site, or those of one cause and handler that have no site.
 pub struct Finding<'a> {
@@ -10,6 +10,9 @@ pub struct Finding<'a> {
     pub handler: Option<&'a str>,
     /// The cause that took most time.
     pub cause: Cause,
+    pub call: Option<&'a str>,
+    /// The hottest first, each with its time in all the stalls.
+    pub lines: Vec<Line>,
     pub fix: &'a str,
     pub suspected: bool,
     pub ongoing: bool,
@@ -61,6 +64,8 @@ impl<'a> Finding<'a> {
             site: example.and_then(|it| it.site.as_ref()),
             handler: example.and_then(blamed_handler),
             cause,
+            call: example.and_then(|it| it.call.as_deref()),
+            lines: add_up(stalls.iter().flat_map(|it| &it.lines)),
             fix: example.map_or("", |it| &it.fix),
             suspected: stalls.iter().all(|it| it.suspected),
             ongoing: stalls.iter().any(|it| it.ongoing),
@@ -73,6 +78,8 @@ impl<'a> Finding<'a> {
         Self {
             site: Some(&total.site),
             handler: Some(&total.handler),
+            call: total.call.as_deref(),
+            lines: total.lines.clone(),
             fix: &total.fix,
             suspected: total.suspected,
             count: recorded.count.max(total.count),
@@ -81,6 +88,17 @@ impl<'a> Finding<'a> {
             ..recorded
         }
     }
+}
+
+fn add_up<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<Line> {
+    let mut totals = BTreeMap::<_, Line>::new();
+    for line in lines {
+        let total = totals.entry((&line.file, line.line, &line.function));
+        total.and_modify(|it| it.seconds += line.seconds).or_insert_with(|| line.clone());
+    }
+    let mut lines: Vec<_> = totals.into_values().collect();
+    lines.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    lines
 }
 
 fn blamed_handler(stall: &Stall) -> Option<&str> {

@@ -5,11 +5,12 @@ use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, UNIX_EPOCH};
 
 use loopwatch::internal::{Plain, Seconds};
-use loopwatch::record::{Frame, Report, SiteSummary, Stack, Stall};
+use loopwatch::record::{Frame, Line, Report, Site, SiteSummary, Stack, Stall};
 
 use super::findings::{self, Finding};
 
 const MAX_FRAMES: usize = 12;
+const MAX_LINES: usize = 5;
 
 pub struct Summary<'a> {
     pub report: &'a Report,
@@ -80,6 +81,7 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
     if let Some(site) = finding.site {
         field(f, "at", FunctionAt(&site.function, &site.location()))?;
         field(f, "site", Plain(&site.id))?;
+        lines(f, &finding.lines, site)?;
     }
     let of_example = |text: fn(&Stall) -> Option<&str>| finding.example.and_then(text);
     let expected = of_example(|it| it.expected.as_deref());
@@ -90,7 +92,8 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
         ("expected", expected),
         ("suspected", finding.suspected.then_some(why_suspected)),
         ("fix", Some(finding.fix).filter(|fix| !fix.is_empty() && expected.is_none())),
-        ("call", of_example(|it| it.syscall.as_deref())),
+        ("call", finding.call),
+        ("syscall", of_example(|it| it.syscall.as_deref())),
         ("waited on", of_example(|it| it.resource.as_deref())),
         ("note", of_example(|it| it.note.as_deref())),
     ] {
@@ -112,6 +115,21 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
         field(f, "taken by", format!("{}, {}", Plain(&each.handler), Seconds(each.seconds)))?;
     }
     stacks.first().map_or(Ok(()), |first| stack(f, first))
+}
+
+/// Writes the hottest lines, unless the site's own is the only one.
+fn lines(f: &mut Formatter<'_>, lines: &[Line], site: &Site) -> fmt::Result {
+    if lines.iter().all(|it| (&it.function, it.line) == (&site.function, site.line)) {
+        return Ok(());
+    }
+    for (index, Line { function, file, line, seconds, .. }) in
+        lines.iter().take(MAX_LINES).enumerate()
+    {
+        let location = file.as_ref().zip(*line).map(|(file, line)| format!("{file}:{line}"));
+        let at = FunctionAt(function, location.as_deref().unwrap_or_default());
+        field(f, if index == 0 { "lines" } else { "" }, format!("{at}, {}", Seconds(*seconds)))?;
+    }
+    Ok(())
 }
 
 /// Writes the handler's most useful frames: the innermost one, the application's own, and the one

@@ -73,7 +73,7 @@ Stalls on record: 3, 2.1 s in all, from 2027-01-15T08:00:00Z to 2027-01-15T08:00
     site       often
     handler    POST /checkout
     fix        hold the lock briefly
-    call       futex
+    syscall    futex
     one stall  700 ms blocked
     stack      syscall
                ...
@@ -91,6 +91,26 @@ fn a_site_is_shown_with_the_cause_that_took_most_time_and_not_that_of_its_worst_
     let summary = summarise(&[stall("a", 0.5), stall("a", 0.7), odd], &[]);
     assert!(summary.contains("## 1. lock: 2.1 s over 3 times, the worst 900 ms"), "{summary}");
     assert!(summary.contains("one stall  700 ms blocked"), "{summary}");
+}
+
+#[test]
+fn a_site_shows_its_call_and_its_lines_added_up_unless_it_is_one_line() {
+    let line = |function, line, seconds| json!({"function": function, "file": "src/cart.rs", "line": line, "seconds": seconds});
+    let spread = |own, helper| {
+        let lines = json!([line("shop::reserve", 88, own), line("shop::\n# tax", 7, helper)]);
+        with(with(stall("a", own + helper), "lines", lines), "call", json!("regex::\u{1b}new"))
+    };
+    let summary = summarise(&[spread(0.3, 0.2), spread(0.1, 0.4)], &[]);
+    let expected = r"
+    lines      shop::\n# tax (src/cart.rs:7), 600 ms
+               shop::reserve (src/cart.rs:88), 400 ms
+    handler    POST /checkout
+    fix        hold the lock briefly
+    call       regex::\u{1b}new
+";
+    assert!(summary.contains(expected), "{summary}");
+    let one_line = with(stall("a", 0.2), "lines", json!([line("shop::reserve", 88, 0.2)]));
+    assert!(!summarise(&[one_line], &[]).contains("    lines "));
 }
 
 #[test]

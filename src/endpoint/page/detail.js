@@ -1,7 +1,7 @@
 // One site or one stall in full: its cause, where its time went, its stack and its fix.
 
 import { h } from "./dom.js";
-import { CAUSES, ago, count, duration, percent, place } from "./format.js";
+import { CAUSES, ago, count, duration, percent, place, sum } from "./format.js";
 import { SUSPECTED, badges, card, divided, empty, facts, meter, notice, section } from "./parts.js";
 import { stack } from "./stack.js";
 import { threadGroup } from "./threads.js";
@@ -22,6 +22,53 @@ const remarks = ({ suspected, expected, fix }) => [
       )
     : fix && notice("good", "Fix", fix),
 ];
+
+const called = ({ call }) => call && h("p.call", h("span.soft", "in a call to "), h("code", call));
+
+/** The lines that took the time, unless the site's own is the only one. */
+function hottestLines(lines, site) {
+  const total = sum(lines, (line) => line.seconds);
+  const row = (line) => [
+    h("code.clip", { title: line.function }, place(line) || line.function),
+    meter(line.seconds / total),
+    h("span.figure.small", duration(line.seconds)),
+  ];
+  return (
+    lines.some((line) => line.function !== site?.function || line.line !== site?.line) &&
+    section("Hottest lines", h("div.shares.lines", lines.map(row)))
+  );
+}
+
+const whereabouts = (holder) => [
+  "thread ",
+  h("code", holder.thread),
+  holder.function && [" at ", h("code", holder.function, " ", place(holder))],
+  holder.doing && [", which was ", holder.doing],
+];
+
+/** Who holds a stall's lock, and the deadlock that it is part of. */
+function lockHolder({ holder, held_by_task, deadlock = [], ongoing }) {
+  const verb = holder?.awaited ? "waiting for" : "held by";
+  const title = holder?.certain ? verb[0].toUpperCase() + verb.slice(1) : `Likely ${verb}`;
+  const orTwice = ongoing ? ", unless this task has locked it twice" : "";
+  return [
+    holder &&
+      h(
+        "section.holder",
+        h("h3", title),
+        h("p", whereabouts(holder)),
+        holder.stack?.frames.length > 0 &&
+          h("details.more", h("summary", "Its stack"), stack(holder.stack)),
+      ),
+    held_by_task && section("Held by", h("p", `no thread, so a suspended task holds it${orTwice}`)),
+    deadlock.length > 0 &&
+      h(
+        "section.deadlock",
+        h("h3", deadlock.every((each) => each.certain) ? "Deadlock" : "Probable deadlock"),
+        deadlock.map((each) => h("p", whereabouts(each))),
+      ),
+  ];
+}
 
 function evidence(stall, whose) {
   const { cpu, blocked, run_queue, paused } = stall.time;
@@ -53,6 +100,7 @@ function evidence(stall, whose) {
         stall.cause === "starved" ? "Kept off the CPU by" : "Waited on",
         h("code", stall.resource),
       ),
+    lockHolder(stall),
     stall.contributors.length > 0 &&
       section("Who took the time", h("div.shares", stall.contributors.map(contributor))),
     first && titled(first, "Stack"),
@@ -99,6 +147,7 @@ export function stallDetail(stall, now) {
           `${verb} for ${duration(stall.duration_seconds)}${stall.ongoing ? " so far" : ""}, ${CAUSES[stall.cause] ?? stall.cause}`,
         ),
         stall.site && h("p", h("code", h("b", stall.site.function), " ", place(stall.site))),
+        called(stall),
       ),
       facts({
         Handler: stall.handler,
@@ -107,6 +156,7 @@ export function stallDetail(stall, now) {
         "Local time": new Date(stall.started_at * 1000).toLocaleString(),
       }),
       remarks(stall),
+      hottestLines(stall.lines, stall.site),
       evidence(stall, "the"),
     ),
   );
@@ -132,6 +182,7 @@ export function siteDetail(site, { stall, sample }, now, allSeconds) {
         "section",
         h("p.headline", h("code", site.function)),
         h("p", h("code", place(site)), h("span.soft", " in "), site.handler),
+        called(site),
       ),
       facts({
         "Time lost": duration(site.total_seconds),
@@ -141,9 +192,10 @@ export function siteDetail(site, { stall, sample }, now, allSeconds) {
         "Last seen": ago(now - site.last_seen),
       }),
       remarks(site),
+      hottestLines(site.lines, site),
       stall
         ? evidence(stall, "its newest stall's")
-        : sample && section("Stack", stack(sample, true)),
+        : sample && section("Stack", stack(sample, site)),
     ),
   );
 }

@@ -24,10 +24,12 @@ const fold = (frames, noun) =>
       )
     : frames.map((frame) => row(frame));
 
-/** `frames` are innermost first. With `blame`, the innermost own frame is marked. */
+/** `frames` are innermost first. The frame of the site `blame` is marked, or else the innermost own. */
 export function stack({ frames, truncated, handler_frames }, blame) {
   const inHandler = frames.slice(0, handler_frames || frames.length);
   const site = inHandler.findIndex((frame) => frame.own);
+  const ofSite = inHandler.findIndex((frame) => frame.own && frame.function === blame?.function);
+  const blamed = ofSite < 0 ? site : ofSite;
   // The innermost call and the call that the site made are the most informative frames.
   const inView = (frame, index) =>
     frame.own || index === 0 || index === site - 1 || (site < 0 && index < 8);
@@ -35,7 +37,7 @@ export function stack({ frames, truncated, handler_frames }, blame) {
   let folded = [];
   inHandler.forEach((frame, index) => {
     if (!inView(frame, index)) return folded.push(frame);
-    rows.push(fold(folded, "library frame"), row(frame, blame && index === site));
+    rows.push(fold(folded, "library frame"), row(frame, blame && index === blamed));
     folded = [];
   });
   rows.push(fold([...folded, ...frames.slice(inHandler.length)], "outer frame"));

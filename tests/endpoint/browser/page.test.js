@@ -59,8 +59,11 @@ test("a stall appears unasked, with its cause, line, time split and fix", async 
   await see(".detail .frame.blamed", NAP);
   await see(".detail .legend", /blocked in \w*sleep/);
   await see(".detail .notice", "Fix");
+  await see(".detail .call", "std::thread::sleep");
+  assert.equal(await page.locator(".detail .lines").count(), 0);
   await find(".mark[data-hue=sleep]").click();
   await see(".detail .headline", /Blocked for .*, sleeping/);
+  await see(".detail .call", "std::thread::sleep");
 });
 
 test("what is opened stays open as the page goes on updating", async () => {
@@ -111,6 +114,40 @@ test("a suspected stall is marked wherever it shows", async () => {
     await tab.locator(`${part} .badge`, { hasText: "suspected" }).first().waitFor();
   }
   await tab.locator(".mark.suspected").first().waitFor();
+  await tab.unrouteAll({ behavior: "ignoreErrors" });
+  await tab.close();
+});
+
+test("a call, hot lines, a holder and a deadlock show for a site and a stall, as text", async () => {
+  const line = { function: HOSTILE, file: HOSTILE, line: 7, seconds: 0.4 };
+  const holder = { ...line, thread: HOSTILE, doing: HOSTILE, certain: false };
+  const unplaced = { function: "shop::tax", file: null, line: null, seconds: 0.1 };
+  const fields = { call: HOSTILE, lines: [line, unplaced], holder, deadlock: [holder, holder] };
+  const tab = await open("#/threads", { viewport: { width: 390, height: 800 } });
+  await tab.route(/api\/(sites|stalls\/)/, async (route) => {
+    const response = await route.fetch({ headers: { authorization: "Bearer sesame" } });
+    const json = await response.json();
+    (json.sites ?? [json]).forEach((each) => Object.assign(each, fields));
+    await route.fulfill({ json });
+  });
+  const text = (selector) => tab.locator(`.detail ${selector}`).first().textContent();
+  await tab.getByText("Stalls", { exact: true }).click();
+  for (const [list, title] of [
+    [".sites", /^Site /],
+    [".stalls", /^Stall /],
+  ]) {
+    await tab.locator(`${list} .item`).first().click();
+    await tab.locator(".detail h2", { hasText: title }).waitFor();
+    assert.equal(await text(".call code"), HOSTILE);
+    assert.equal(await text(".lines"), `${HOSTILE}:7400 msshop::tax100 ms`);
+    const where = `thread ${HOSTILE} at ${HOSTILE} ${HOSTILE}:7, which was ${HOSTILE}`;
+    assert.equal(await text(".holder"), `Likely held by${where}`);
+    assert.equal(await text(".deadlock"), `Probable deadlock${where}${where}`);
+    assert.equal(await tab.locator("main img, main script").count(), 0);
+    assert.equal(await tab.evaluate(() => document.documentElement.scrollWidth), 390);
+  }
+  holder.certain = true;
+  await tab.locator(".detail .holder h3", { hasText: /^Held by/ }).waitFor();
   await tab.unrouteAll({ behavior: "ignoreErrors" });
   await tab.close();
 });
