@@ -40,7 +40,7 @@ fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !GROUPS.iter().any(|group| group.0 == *name)) {
         let known: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
-        eprintln!("there is no group {unknown:?}; the groups are {}", known.join(", "));
+        eprintln!("there is no group {unknown:?}; the groups are {}, mistakes", known.join(", "));
         std::process::exit(2);
     }
     for (name, run) in
