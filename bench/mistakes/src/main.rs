@@ -1,7 +1,8 @@
 //! Makes common mistakes in real crates, on tokio with no names, and scores what the watch says.
 //!
 //! It prints Markdown, and fails if a target is missed. Arguments choose the mistakes whose names
-//! hold them. With `BENCH_MISSES` set, it also prints each stall that is wrong.
+//! hold them. With `BENCH_MISSES` set, it also prints each stall that is wrong. A stripped copy
+//! is scored after its reports are symbolized with the binary that `BENCH_SYMBOLS` names.
 
 mod answers;
 mod inputs;

@@ -55,7 +55,11 @@ pub fn provoke(mistakes: &[&'static Mistake]) -> Result<Vec<Outcome>> {
         }
         // A report has only the newest stalls, so one is taken in each round.
         std::thread::sleep(ms(100));
-        stalls.extend(watch.report().stalls.into_iter().map(|stall| (stall.id, stall)));
+        let mut report = watch.report();
+        if let Some(binary) = std::env::var_os("BENCH_SYMBOLS") {
+            report.symbolize(binary.as_ref())?;
+        }
+        stalls.extend(report.stalls.into_iter().map(|stall| (stall.id, stall)));
     }
 
     let outcome = |(index, &mistake)| {

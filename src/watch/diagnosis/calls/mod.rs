@@ -72,8 +72,9 @@ fn first_row(name: &Name, accepts: impl Fn(&Row) -> bool) -> Option<&'static Row
 }
 
 fn is_glue(name: &Name) -> bool {
-    let is_listed = name.modules().next().is_none() || GLUE_INDEX.matches(name).next().is_some();
-    is_listed && KNOWN.matches(name).next().is_none()
+    let is_nameless = name.modules().next().is_none() || name.is_from_macro();
+    (is_nameless || GLUE_INDEX.matches(name).next().is_some())
+        && KNOWN.matches(name).next().is_none()
 }
 
 /// Lists of patterns, by crate.
@@ -177,6 +178,7 @@ pub mod tests {
             "<alloc::vec::Vec<T> as core::iter::traits::collect::FromIterator<T>>::from_iter",
             "call_once<fn(), ()> @ library/core/src/ops/function.rs",
             "app::a::{closure}",
+            "shop::a::{closure} @ acme-1.0.0/src/macros.rs",
             "core::hint::black_box",
         ];
         assert_eq!(read(Cause::Cpu, &glue), (Cause::Cpu, String::new(), ""));

@@ -55,6 +55,7 @@ pub struct Name<'a> {
     /// Where its symbol says that it is. Line tables do not say so of an inlined function.
     by_symbol: Option<Module<'a>>,
     by_file: Option<Module<'a>>,
+    is_closure: bool,
     /// The last part of its path.
     pub function: &'a str,
 }
@@ -65,13 +66,29 @@ impl<'a> Name<'a> {
         let by_file = file.and_then(Module::of_file);
         if !text.contains("::") && !file.is_some_and(|file| file.ends_with(".rs")) {
             let by_symbol = Some(Module { crate_name: C.into(), within: "" });
-            return Some(Self { by_symbol, by_file, function: public_c_name(text) });
+            return Some(Self {
+                by_symbol,
+                by_file,
+                is_closure: false,
+                function: public_c_name(text),
+            });
         }
         let starts = outside_brackets(text, "::", 0).map(|at| at + 2);
         let parts = std::iter::once(0).chain(starts).map(|start| &text[start..]);
         let last = parts.filter(|part| !part.starts_with(['{', '<'])).last().unwrap_or_default();
         let function = last.split([':', '<']).next().unwrap_or_default();
-        Some(Self { by_symbol: module_in(text), by_file, function })
+        Some(Self {
+            by_symbol: module_in(text),
+            by_file,
+            is_closure: text.ends_with('}'),
+            function,
+        })
+    }
+
+    /// Whether it is a closure that one crate's macro put in another crate's function.
+    pub fn is_from_macro(&self) -> bool {
+        let modules = self.by_symbol.as_ref().zip(self.by_file.as_ref());
+        self.is_closure && modules.is_some_and(|(a, b)| a.crate_name != b.crate_name)
     }
 
     /// The places that the function is known by, the more exact first.

@@ -50,10 +50,17 @@ pub static ROWS: &[Row] = &[
     .only_waiting()
     .direct()
     .runs_own_code(),
+    // With symbols alone, this is often all that is left of an inlined `block_on`.
     Row::new(
-        "await an async notification, such as a Notify or a channel, instead of parking the thread",
-        "std::sync::poison::condvar std::sys::sync::condvar std::sync::barrier std::thread:park*
-         parking_lot::condvar crossbeam_utils::sync parking event_listener:wait*
+        "await the future or the event: parking the thread, as block_on does, stops every task on it",
+        "std::thread:park* crossbeam_utils::sync::parker parking",
+    )
+    .only_waiting()
+    .direct(),
+    Row::new(
+        "await an async notification, such as a Notify or a channel, instead of blocking the thread",
+        "std::sync::poison::condvar std::sys::sync::condvar std::sync::barrier
+         parking_lot::condvar crossbeam_utils::sync event_listener:wait*
          c:pthread_cond_*,pthread_barrier_wait,sem_wait,sem_timedwait",
     )
     .only_waiting()
@@ -349,8 +356,8 @@ pub const GLUE: &str = "
     core::slice::iter core::str::iter core::sync core::task core::ub_checks core_arch core:parse
     alloc::alloc alloc::borrow alloc::boxed alloc::raw_vec alloc::rc alloc::sync alloc::vec
     std::f32 std::f64 std::io std::panic std::panicking std::thread::local std::sys::alloc __rustc
-    futures_core futures_util itertools tracing::instrument tracing::span:in_scope
-    tokio::future tokio::time::timeout tokio::task::task_local loopwatch";
+    futures_core futures_util itertools tracing::instrument tracing::macros tracing::span:in_scope
+    tokio::future tokio::macros tokio::time::timeout tokio::task::task_local loopwatch";
 
 /// Crates of traits and wrappers, which users meet under the name of the crate that implements them.
 pub const FACADES: [&str; 4] = ["aead", "digest", "lock_api", "password_hash"];
