@@ -119,14 +119,15 @@ fn headline(stall: &Stall, news: News) -> String {
     let details = details.map(|detail| Plain(detail).to_string()).collect::<Vec<_>>().join(" on ");
     let details = if details.is_empty() { details } else { format!(" ({details})") };
     let caveat = if stall.suspected { " (suspected: this may be many short polls)" } else { "" };
-    format!("{who} {what}{handler}: {}{details}{caveat}{}", doing(stall.cause), delays(stall))
+    format!("{who} {what}{handler}: {}{details}{caveat}{}", doing(stall), delays(stall))
 }
 
-fn doing(cause: Cause) -> &'static str {
-    match cause {
+fn doing(stall: &Stall) -> &'static str {
+    match stall.cause {
         Cause::Cpu => "computing",
         Cause::Sleep => "sleeping",
         Cause::Lock => "waiting on a lock",
+        Cause::File if stall.time.cpu > stall.time.blocked => "doing file I/O",
         Cause::File => "waiting on a file",
         Cause::Network => "waiting on the network",
         Cause::Pipe => "waiting on a pipe",

@@ -120,6 +120,11 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
         offline.assert_every_line();
         offline.assert_full_paths();
         assert_eq!(offline.ids(), live.ids());
+        for name in ["std_mutex", "parking_lot_mutex", "command_output", "tcp_read"] {
+            let [offline, live] = [offline.stall(name), live.stall(name)];
+            assert!(live.call.is_some(), "{live}");
+            assert_eq!(offline.call, live.call, "{offline}");
+        }
     }
 
     let of_a_dependency =

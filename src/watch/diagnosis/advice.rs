@@ -69,7 +69,7 @@ fn for_unknown_call(cause: Cause, call: &str) -> String {
     let does = match cause {
         Cause::Cpu => {
             return format!(
-                "call {call} with spawn_blocking, or yield between calls if it is in a loop"
+                "the time goes into {call}: move that work to spawn_blocking, or yield between calls if it is in a loop"
             );
         }
         Cause::Sleep => "sleeps",

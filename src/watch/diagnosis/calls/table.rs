@@ -323,9 +323,15 @@ pub static ROWS: &[Row] = &[
     .runs_own_code(),
     Row::new(
         "share the data through an Arc instead of copying it, or copy it with spawn_blocking",
-        "alloc:clone,to_vec,to_owned std::collections:clone hashbrown:clone* indexmap:clone",
+        "alloc:clone,to_vec,to_owned std::collections:clone hashbrown:clone* indexmap:clone
+         c:memcpy,memmove",
     )
     .only_running()
+    .direct(),
+    Row::new(
+        "allocate less here, by reusing buffers or sizing them once, or move the work to spawn_blocking",
+        "c:malloc,calloc,realloc,posix_memalign,aligned_alloc",
+    )
     .direct(),
     Row::new(
         "each call goes through the whole list: use a set, a map or a VecDeque, or move the loop to spawn_blocking",
@@ -357,7 +363,8 @@ pub const GLUE: &str = "
     alloc::alloc alloc::borrow alloc::boxed alloc::raw_vec alloc::rc alloc::sync alloc::vec
     std::f32 std::f64 std::io std::panic std::panicking std::thread::local std::sys::alloc __rustc
     futures_core futures_util itertools tracing::instrument tracing::macros tracing::span:in_scope
-    tokio::future tokio::macros tokio::time::timeout tokio::task::task_local loopwatch";
+    tokio::future tokio::macros tokio::time::timeout tokio::task::task_local loopwatch
+    c:memcmp,bcmp,memset";
 
 /// Crates of traits and wrappers, which users meet under the name of the crate that implements them.
 pub const FACADES: [&str; 4] = ["aead", "digest", "lock_api", "password_hash"];
