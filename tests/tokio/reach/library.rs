@@ -53,7 +53,7 @@ pub fn repeat_for_a_stall(work: impl Fn()) {
 }
 
 pub fn compute() {
-    crate::support::spin(crate::support::LONG);
+    crate::compute!(crate::support::LONG);
 }
 
 pub fn sleep() {
