@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod harness;
+mod holders;
 mod overloaded;
 mod pools;
 mod scrape;
@@ -29,6 +30,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("tokio-service", serving::tokio_service),
     ("accuracy", accuracy::run),
     ("accuracy-overloaded", overloaded::run),
+    ("holders", holders::run),
     ("scrape", scrape::run),
     ("pool-sweep", pools::run_sweep),
     ("three-ways", pools::run_three_ways),

@@ -87,6 +87,10 @@ pub struct Stall {
     pub lines: Vec<Line>,
     /// For a lock wait, the thread that held the lock, if it was found.
     pub holder: Option<Holder>,
+    /// True if no other thread held the lock, so that a suspended task's guard must have.
+    pub held_by_task: bool,
+    /// If the wait is in a deadlock, or behind one, its threads and where each of them waits.
+    pub deadlock: Vec<Holder>,
     /// What to do about it, in one line.
     pub fix: String,
     /// The stacks that were sampled, the longest held first.
@@ -97,7 +101,7 @@ pub struct Stall {
     pub note: Option<String>,
     /// For an overload, the handlers that took most of the time.
     pub contributors: Vec<Contributor>,
-    /// For a long lock wait, what the other threads were doing. The holder is among them.
+    /// For a long lock wait, what the other threads were doing.
     pub other_threads: Vec<ThreadGroup>,
 }
 

@@ -42,6 +42,7 @@ pub fn record(stall: &Stall, news: News, site_totals: Option<(u64, f64)>) -> Str
         }
         text += &hottest_lines(&stall.lines, site);
     }
+    text += &super::holder::lines(stall);
     if !stall.contributors.is_empty() {
         let shares =
             stall.contributors.iter().map(|it| format!("{:?} {}", it.handler, Seconds(it.seconds)));

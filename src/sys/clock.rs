@@ -55,10 +55,11 @@ impl Stamp {
         }
     }
 
-    /// The stamp of a recent reading of `CLOCK_MONOTONIC`.
+    /// The stamp of a time on `CLOCK_MONOTONIC` that is near the present.
     pub fn of_monotonic(reading: Duration) -> Self {
         let (now, monotonic, _) = paired(Self::now);
         now - Ticks::from(monotonic.saturating_sub(reading))
+            + Ticks::from(reading.saturating_sub(monotonic))
     }
 }
 

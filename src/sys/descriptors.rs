@@ -10,7 +10,11 @@ const PER_LOOP: i32 = 4;
 const SHARE: i32 = 16;
 const MAX_LOOPS: i32 = 128;
 
+/// Breakpoints hold at most as large a share, and only while a lock is waited for.
+const MAX_BREAKPOINTS: i32 = 96;
+
 static TAKEN: AtomicI32 = AtomicI32::new(0);
+static BREAKPOINTS: AtomicI32 = AtomicI32::new(0);
 
 /// The right of one loop to keep descriptors open for the watch.
 #[derive(Debug)]
@@ -27,6 +31,23 @@ impl Allowance {
 impl Drop for Allowance {
     fn drop(&mut self) {
         TAKEN.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The right to one descriptor for a breakpoint.
+pub(super) struct BreakpointClaim(());
+
+impl BreakpointClaim {
+    pub fn take() -> Option<Self> {
+        let most = MAX_BREAKPOINTS.min(limit() / SHARE);
+        let take = |taken| (taken < most).then_some(taken + 1);
+        BREAKPOINTS.fetch_update(Relaxed, Relaxed, take).ok().map(|_| Self(()))
+    }
+}
+
+impl Drop for BreakpointClaim {
+    fn drop(&mut self) {
+        BREAKPOINTS.fetch_sub(1, Relaxed);
     }
 }
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod arch;
+pub mod breakpoint;
 #[cfg(feature = "runtime")]
 pub mod catch;
 pub mod cgroup;

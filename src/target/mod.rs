@@ -73,6 +73,11 @@ pub trait Target: Send + Sync {
     /// A profiler for the thread. It costs nothing until its first request.
     fn profiler(&self, tid: Tid) -> Box<dyn Profiler>;
 
+    /// A breakpoint on the thread's writes to `address`, if one can be had.
+    fn breakpoint(&self, _tid: Tid, _address: u64) -> Option<Box<dyn Breakpoint>> {
+        None
+    }
+
     /// Which ways of taking a stack work on this process.
     fn sources(&self) -> &Sources;
 }
@@ -152,6 +157,11 @@ pub trait Profiler {
 
     /// Why a running thread may have given no snapshot.
     fn why_silent(&self) -> String;
+}
+
+/// Notes whether one thread writes to one address. The thread is neither stopped nor signalled.
+pub trait Breakpoint {
+    fn is_hit(&mut self) -> bool;
 }
 
 /// What an open descriptor refers to.

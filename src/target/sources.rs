@@ -129,7 +129,7 @@ impl Sources {
         if is_off { Err(Unavailable::Because("it is turned off")) } else { Ok(()) }
     }
 
-    fn may_open_perf(&self) -> Result<(), Unavailable> {
+    pub(super) fn may_open_perf(&self) -> Result<(), Unavailable> {
         self.check_perf_setting()?;
         let is_forced = self.perf_setting.lock().is_some();
         (is_forced || seccomp::is_safe(Optional::Perf)).then_some(()).ok_or(FILTERED)

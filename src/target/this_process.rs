@@ -5,12 +5,14 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::SockAddr;
 
 use super::profiler::LocalProfiler;
-use super::{Descriptor, Profiler, Sources, Target, Thread};
+use super::{Breakpoint, Descriptor, Profiler, Sources, Target, Thread};
+use crate::sys::breakpoint::WriteBreakpoint;
 use crate::sys::procfs::{self, Blocked, Schedstat, Status, ThreadFiles};
 use crate::sys::thread::Tid;
 use crate::sys::{cgroup, foreign, memory};
@@ -88,8 +90,19 @@ impl Target for ThisProcess {
         Box::new(LocalProfiler::new(tid, self.sources.clone()))
     }
 
+    fn breakpoint(&self, tid: Tid, address: u64) -> Option<Box<dyn Breakpoint>> {
+        (self.sources.perf.load(Relaxed) && self.sources.may_open_perf().is_ok()).then_some(())?;
+        Some(Box::new(WriteBreakpoint::new(tid, address).ok()?))
+    }
+
     fn sources(&self) -> &Sources {
         &self.sources
+    }
+}
+
+impl Breakpoint for WriteBreakpoint {
+    fn is_hit(&mut self) -> bool {
+        WriteBreakpoint::is_hit(self)
     }
 }
 

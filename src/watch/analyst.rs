@@ -8,15 +8,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::detector::Detector;
-use super::diagnosis::{self, SiteHistory, StallFilter, Verdict};
+use super::diagnosis::{self, SiteHistory, StallFilter, Verdict, holder};
 use super::episode::Update;
 use super::listener::{Flush, Policy};
 use super::sampler::dump::DumpedThread;
+use super::sampler::holder::Inquiry;
 use super::state::{Request, WatchState};
 use super::store::{Event, Lost};
 use crate::heartbeat::WatchGroup;
 use crate::record::{Cause, Stack, Stall};
 use crate::sys::clock::Stamp;
+use crate::target::unwind::RawStack;
 
 /// How many messages may wait while symbols are read.
 pub const QUEUE_SIZE: usize = 4096;
@@ -28,6 +30,8 @@ const YOUNG_STALL: Duration = Duration::from_millis(200);
 const MAX_GROUPS: usize = 32;
 const MAX_IN_GROUP: usize = 16;
 const DUMP_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a stall that has ended waits for the search for its lock's holder to end too.
+const SEARCH_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A thread dump, which another thread may still be taking.
 pub type PendingDump = Arc<OnceLock<Vec<DumpedThread>>>;
@@ -49,6 +53,8 @@ pub struct Circumstances {
     /// The target's throttled time shortly before the start.
     pub throttled_before: Duration,
     pub other_threads: Option<PendingDump>,
+    /// The search for the holder, if the thread was seen waiting for a lock.
+    pub inquiry: Option<Arc<Inquiry>>,
 }
 
 pub struct Analyst {
@@ -160,7 +166,8 @@ impl Analyst {
         let mut stall =
             diagnosis::diagnose(&update, &identity.role, &mut stacks, throttled, &mut self.history);
         stall.started_at = circumstances.started_at;
-        self.add_other_threads(&mut stall, circumstances);
+        self.add_holder(&mut stall, &stacks, circumstances);
+        self.add_other_threads(&mut stall, update.start, circumstances);
         let event = watch.store.lock().record(Arc::new(stall), &stacks);
         notify(policy.as_deref(), &event);
     }
@@ -177,15 +184,33 @@ impl Analyst {
         stacks.collect()
     }
 
-    /// Gives a lock wait the stacks of the other threads, among which is the lock's holder.
-    fn add_other_threads(&self, stall: &mut Stall, circumstances: &Circumstances) {
+    fn add_holder(&self, stall: &mut Stall, stacks: &[Stack], circumstances: &Circumstances) {
+        let (Cause::Lock, Some(inquiry)) = (stall.cause, &circumstances.inquiry) else { return };
+        let evidence =
+            inquiry.evidence(if stall.ongoing { Duration::ZERO } else { SEARCH_TIMEOUT });
+        let mut symbolizer = self.watch.symbolizer.lock();
+        symbolizer.prepare(holder::stacks_to_name(&evidence));
+        let name = |raw: &RawStack| {
+            let (frames, handler_frames) = symbolizer.frames(raw);
+            Stack { truncated: raw.truncated, handler_frames, frames, ..Stack::default() }
+        };
+        let moves_tasks = circumstances.detector.scheduler().is_some_and(|it| !it.borrows_thread());
+        holder::add_holder(stall, stacks, (inquiry.waiter.tid().0, moves_tasks), &evidence, name);
+    }
+
+    /// Gives a long lock wait the stacks of the other threads.
+    fn add_other_threads(&self, stall: &mut Stall, start: Stamp, circumstances: &Circumstances) {
         let (Cause::Lock, Some(dump)) = (stall.cause, &circumstances.other_threads) else { return };
         let deadline = Instant::now() + DUMP_TIMEOUT;
         while !stall.ongoing && dump.get().is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
         let own = circumstances.detector.binding().map(|binding| binding.thread.tid().0);
-        let others = dump.get().into_iter().flatten().filter(|it| Some(it.thread.tid) != own);
+        // A dump takes a while, and what it found after the stall says nothing of it.
+        let end = if stall.ongoing { f64::MAX } else { stall.duration_seconds };
+        let others = dump.get().into_iter().flatten();
+        let others =
+            others.filter(|it| Some(it.thread.tid) != own && (it.at - start).seconds() <= end);
         stall.other_threads = diagnosis::group_threads(others, &mut self.watch.symbolizer.lock());
         stall.other_threads.truncate(MAX_GROUPS);
         stall.other_threads.iter_mut().for_each(|group| group.threads.truncate(MAX_IN_GROUP));

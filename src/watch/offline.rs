@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::diagnosis::holder::place_holder;
 use super::diagnosis::{SiteHistory, explain_again};
 use super::symbols::Binary;
 use crate::record::{Frame, REPORT_VERSION, Report, Stall};
@@ -95,7 +96,8 @@ impl Report {
     fn frames(&self) -> impl Iterator<Item = &Arc<Frame>> {
         self.stalls.iter().chain(&self.slow_jobs).flat_map(|stall| {
             let of_others = stall.other_threads.iter().flat_map(|group| &group.frames);
-            stall.stacks.iter().flat_map(|stack| &stack.frames).chain(of_others)
+            let of_holders = stall.holder.iter().chain(&stall.deadlock).map(|it| &it.stack);
+            stall.stacks.iter().chain(of_holders).flat_map(|stack| &stack.frames).chain(of_others)
         })
     }
 }
@@ -113,11 +115,13 @@ impl Names {
         for group in &mut stall.other_threads {
             group.frames = self.expand(&group.frames);
         }
-        for stack in &mut stall.stacks {
+        let of_holders = stall.holder.iter_mut().chain(&mut stall.deadlock).map(|it| &mut it.stack);
+        for stack in stall.stacks.iter_mut().chain(of_holders) {
             let in_handler = &stack.frames[..stack.handler_frames.min(stack.frames.len())];
             stack.handler_frames = self.expand(in_handler).len();
             stack.frames = self.expand(&stack.frames);
         }
+        stall.holder.iter_mut().chain(&mut stall.deadlock).for_each(place_holder);
     }
 
     fn expand(&self, frames: &[Arc<Frame>]) -> Vec<Arc<Frame>> {

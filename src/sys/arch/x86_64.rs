@@ -180,6 +180,18 @@ pub fn call_before(code: [u8; CALL_LENGTH], next: u64) -> Option<Call> {
     }
 }
 
+/// How far from an instruction a static that it names can lie.
+pub const MAX_CODE_REACH: u64 = 1 << 31;
+
+/// Whether an instruction in `code`, which lies at `start`, has `address` as its last operand.
+pub fn refers_to(code: &[u8], start: u64, address: u64) -> bool {
+    code.windows(5).zip(start + 5..).any(|(bytes, next)| {
+        // This operand byte means that an offset from the next instruction follows.
+        matches!(*bytes, [operand, a, b, c, d] if operand & 0xc7 == 5
+            && next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()) == address)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -222,6 +234,12 @@ mod tests {
         assert_eq!(call_before([0, 0, 0, 0, 0, 0xff, 0xd0], 0), Some(Call::Computed));
         assert_eq!(call_before([0, 0, 0, 0xff, 0x54, 0x24, 8], 0), Some(Call::Computed));
         assert_eq!(call_before([0, 0, 0, 0, 0, 0xff, 0xe0], 0), None);
+    }
+
+    #[test]
+    fn a_static_is_found_in_the_code_that_names_it() {
+        let lea_rdi = [0x90, 0x48, 0x8d, 0x3d, 0x00, 0x20, 0, 0, 0x90];
+        assert_eq!([0x3008, 0x3010].map(|it| refers_to(&lea_rdi, 0x1000, it)), [true, false]);
     }
 
     #[test]

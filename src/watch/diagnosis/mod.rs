@@ -7,6 +7,7 @@ mod blame;
 mod calls;
 mod cause;
 mod filter;
+pub mod holder;
 mod narrowing;
 mod shortlist;
 mod site;

@@ -6,7 +6,7 @@ use crate::record::{ThreadGroup, ThreadState};
 use crate::watch::sampler::dump::DumpedThread;
 use crate::watch::symbols::Symbolizer;
 
-/// Busy threads in the application's own code come first, since a lock's holder is one of them.
+/// Busy threads in the application's own code come first.
 pub fn group_threads<'a>(
     threads: impl Iterator<Item = &'a DumpedThread> + Clone,
     symbolizer: &mut Symbolizer,

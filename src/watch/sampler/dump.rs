@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Sampler, Stacks};
+use super::{RunningStack, Sampler, Stacks};
 use crate::heartbeat::Beat;
-use crate::record::{Thread, ThreadState};
+use crate::record::{Cause, Thread, ThreadState};
+use crate::sys::clock::Stamp;
 use crate::sys::thread::{OUR_PREFIX, Tid};
 use crate::target::Target;
 use crate::target::unwind::{RawStack, Unwinder};
-use crate::watch::detector::Detectors;
+use crate::watch::detector::{Detector, Detectors};
 
 /// How many threads one dump holds.
 const MAX_THREADS: usize = 16_384;
@@ -26,13 +27,23 @@ pub struct DumpedThread {
     pub syscall: Option<String>,
     /// The stack, or why there is none.
     pub stack: Result<RawStack, String>,
+    /// The moment that the state, the handler and the stack are all of.
+    pub at: Stamp,
+}
+
+/// A thread whose stack is still to be taken.
+struct Pending {
+    sampler: Sampler,
+    /// There is one if the thread is watched.
+    detector: Option<Arc<dyn Detector>>,
+    dumped: DumpedThread,
 }
 
 /// With `with_ours` false, the watch's own threads are left out. The calling thread always is.
 pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) -> Vec<DumpedThread> {
     let watched = detectors.all().into_iter().filter_map(|detector| {
         let state = Some(detector.state()).filter(|state| !state.is_retired)?;
-        Some((detector.binding()?, state.beat, detector.identity().role.loop_number()))
+        Some((detector.binding()?, state.beat, detector))
     });
     let mut watched: Vec<_> = watched.collect();
     // A thread that has run loop 0 of several runtimes is shown as the one that it runs now.
@@ -43,21 +54,28 @@ pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) ->
     let mut untried = tids.filter_map(|tid| {
         let known = watched.get(&tid);
         let thread = known.map_or_else(|| target.thread(tid), |known| known.0.thread.clone());
-        let name = thread.name().ok()?;
-        let (beat, number) = known.filter(|it| it.0.is_entered).map(|it| (it.1, it.2)).unzip();
-        (with_ours || !name.starts_with(OUR_PREFIX))
-            .then(|| (Sampler::new(thread), describe(tid, name, beat, number.flatten())))
+        let name = thread.name().ok().filter(|name| with_ours || !name.starts_with(OUR_PREFIX))?;
+        let detector = known.filter(|it| it.0.is_entered).map(|it| it.2.clone());
+        let loop_number = detector.as_ref().and_then(|it| it.identity().role.loop_number());
+        let dumped = DumpedThread {
+            thread: Thread { tid: tid.0, name, loop_number, handler: None },
+            state: ThreadState::Running,
+            syscall: None,
+            stack: Err(format!("more than {MAX_RUNNING} threads were running")),
+            at: Stamp::now(),
+        };
+        Some(Pending { sampler: Sampler::new(thread), detector, dumped })
     });
     let (mut unwinder, mut done, mut running) = (Unwinder::new(target.clone()), vec![], vec![]);
     for tries in 1..=MAX_TRIES {
         let mut earlier = std::mem::take(&mut running).into_iter();
-        while let Some((mut sampler, mut dumped)) = earlier.next().or_else(|| untried.next()) {
+        while let Some(mut pending) = earlier.next().or_else(|| untried.next()) {
             let may_wait = tries < MAX_TRIES && running.len() < MAX_RUNNING;
-            if try_stack(&mut sampler, &mut dumped, &mut unwinder) || !may_wait {
-                done.push(dumped);
+            if pending.try_stack(&mut unwinder) || !may_wait {
+                done.push(pending.dumped);
             } else {
-                sampler.profile(&**target, PROFILE_PERIOD);
-                running.push((sampler, dumped));
+                pending.sampler.profile(&**target, PROFILE_PERIOD);
+                running.push(pending);
             }
         }
         if running.is_empty() {
@@ -68,51 +86,58 @@ pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) ->
     done
 }
 
-fn describe(
-    tid: Tid,
-    name: String,
-    beat: Option<Beat>,
-    loop_number: Option<usize>,
-) -> DumpedThread {
-    let is_idle = beat.is_some_and(Beat::is_idle);
-    let handler = beat.filter(|_| !is_idle).map(|beat| beat.activity.name().as_str().to_owned());
-    DumpedThread {
-        thread: Thread { tid: tid.0, name, loop_number, handler },
-        state: if is_idle { ThreadState::Idle } else { ThreadState::Running },
-        syscall: None,
-        stack: Err(format!("more than {MAX_RUNNING} threads were running")),
+impl Pending {
+    fn beat(&self) -> Option<Beat> {
+        self.detector.as_ref().map(|detector| detector.state().beat)
     }
-}
 
-/// Tries to take the thread's stack. Returns false if the thread is running and has given none yet.
-fn try_stack(sampler: &mut Sampler, dumped: &mut DumpedThread, unwinder: &mut Unwinder) -> bool {
-    let mut stacks = Stacks::default();
-    sampler.collect_running(unwinder, u64::MAX, &mut stacks);
-    if let Some(sample) = stacks.running.pop() {
-        dumped.stack = Ok(sample.stack);
-        return true;
+    fn set_handler(&mut self, beat: Option<Beat>) {
+        let busy = beat.filter(|beat| !beat.is_idle());
+        self.dumped.thread.handler = busy.map(|beat| beat.activity.name().as_str().to_owned());
     }
-    let Ok(status) = sampler.thread.status() else {
-        dumped.stack = Err("the thread has exited".to_owned());
-        return true;
-    };
-    sampler.collect_blocked(unwinder, u64::MAX, &mut stacks);
-    match stacks.blocked {
-        Some(Ok((stack, wait))) if !stack.addresses.is_empty() => {
-            (dumped.syscall, dumped.stack) = (wait.syscall, Ok(stack));
+
+    /// Tries to take the thread's stack. Returns false if the thread is running and has given none yet.
+    fn try_stack(&mut self, unwinder: &mut Unwinder) -> bool {
+        let mut stacks = Stacks::default();
+        self.sampler.collect_running(unwinder, u64::MAX, &mut stacks);
+        if let Some(RunningStack { at, stack, .. }) = stacks.running.pop() {
+            // A dispatch that began after the sample says nothing of it.
+            self.set_handler(self.beat().filter(|beat| beat.since <= at));
+            (self.dumped.stack, self.dumped.at) = (Ok(stack), at);
+            return true;
         }
-        Some(Err(why)) if !status.runnable => dumped.stack = Err(why),
-        _ => {
-            sampler.blocked_signals = status.blocked_signals;
-            sampler.last_reading.cpu = sampler.thread.cpu_time().unwrap_or_default();
-            if let Some(why) = stacks.why_no_running_stack {
-                dumped.stack = Err(why);
+        let Ok(status) = self.sampler.thread.status() else {
+            self.dumped.stack = Err("the thread has exited".to_owned());
+            return true;
+        };
+        let (cpu, beat) = (self.sampler.thread.cpu_time().unwrap_or_default(), self.beat());
+        self.sampler.collect_blocked(unwinder, u64::MAX, &mut stacks);
+        // The beat is the stack's only if the thread has not gone on to another between the two.
+        let is_same_beat = self.sampler.thread.cpu_time().ok() == Some(cpu) || self.beat() == beat;
+        self.set_handler(beat);
+        self.dumped.at = Stamp::now();
+        let is_parked = match stacks.blocked {
+            Some(Ok((stack, wait))) if !stack.addresses.is_empty() && is_same_beat => {
+                (self.dumped.syscall, self.dumped.stack) = (wait.syscall, Ok(stack));
+                // A worker that has handed its tasks to another thread passes for idle too.
+                matches!(wait.cause, Cause::Lock | Cause::Wait)
+                    || self.detector.as_ref().is_some_and(|it| it.scheduler().is_none())
             }
-            return false;
-        }
+            Some(Err(why)) if !status.runnable => {
+                self.dumped.stack = Err(why);
+                true
+            }
+            _ => {
+                self.sampler.blocked_signals = status.blocked_signals;
+                self.sampler.last_reading.cpu = cpu;
+                if let Some(why) = stacks.why_no_running_stack {
+                    self.dumped.stack = Err(why);
+                }
+                return false;
+            }
+        };
+        let is_idle = is_parked && beat.is_some_and(Beat::is_idle);
+        self.dumped.state = if is_idle { ThreadState::Idle } else { ThreadState::Blocked };
+        true
     }
-    if dumped.state != ThreadState::Idle {
-        dumped.state = ThreadState::Blocked;
-    }
-    true
 }

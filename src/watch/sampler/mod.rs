@@ -5,6 +5,7 @@
 mod blocked;
 pub mod dump;
 mod faults;
+pub mod holder;
 mod pause;
 mod wait;
 

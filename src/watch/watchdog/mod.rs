@@ -7,6 +7,7 @@
 
 mod hang;
 mod idle;
+mod inquiries;
 mod monitor;
 mod outbox;
 mod sleep;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::outbox::Outbox;
 use crate::heartbeat::Beat;
+use crate::record::Cause;
 use crate::sys::clock::Stamp;
 use crate::target::Target;
 use crate::target::unwind::Unwinder;
@@ -223,9 +224,14 @@ impl Monitor {
     ) {
         context.pauses.note_stop();
         let (findings, absences) = (&context.findings, &context.pauses.absences);
+        let is_on_lock =
+            matches!(&stacks.blocked, Some(Ok((_, wait))) if wait.cause == Cause::Lock);
         let observation = Observation { overdue, stacks, findings, state, absences };
         self.tracker.observe(observation, self.limits(), &mut context.output);
         self.act_on_output(context);
+        if let Some(beat) = overdue.filter(|beat| is_on_lock && beat.since == state.beat.since) {
+            context.outbox.inquiries.open(&*self.detector, beat.since);
+        }
     }
 
     /// Reports the work that waited for a loop which was idle while the process was stopped.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::{Duration, SystemTime};
 
+use super::inquiries::Inquiries;
 use crate::heartbeat::WatchGroup;
 use crate::record::Cause;
 use crate::sys::clock::Stamp;
@@ -32,6 +33,7 @@ type LostKey = (usize, Option<usize>);
 pub struct Outbox {
     watch: Arc<WatchState>,
     analyst: SyncSender<Message>,
+    pub inquiries: Inquiries,
     /// The stalls that are going on, by id, each with whether the analyst has been sent any of it.
     ongoing: HashMap<u64, (Circumstances, bool)>,
     /// What is still to be sent of lost stalls.
@@ -45,7 +47,15 @@ impl Outbox {
     pub fn new(watch: Arc<WatchState>, analyst: SyncSender<Message>) -> Self {
         let throttled = [(Stamp::now(), watch.target.throttled_time()); 2];
         let (ongoing, lost, last_dump) = Default::default();
-        Self { watch, analyst, ongoing, lost, last_dump, throttled }
+        Self {
+            inquiries: Inquiries::new(watch.clone()),
+            watch,
+            analyst,
+            ongoing,
+            lost,
+            last_dump,
+            throttled,
+        }
     }
 
     pub fn send(&mut self, detector: &Arc<dyn Detector>, update: Update) {
@@ -61,6 +71,7 @@ impl Outbox {
         {
             circumstances.other_threads = self.dump_since(update.start);
         }
+        circumstances.inquiry = self.inquiries.of(&**detector, &update);
         let sent = self.analyst.try_send(Message::Stall(update.into(), circumstances.clone()));
         if is_ongoing {
             self.ongoing.insert(id, (circumstances, was_sent || sent.is_ok()));
@@ -86,6 +97,7 @@ impl Outbox {
 
     /// Asks the analyst to end the thread's ongoing records, since no more updates will come.
     pub fn abandon(&mut self, detector: &Arc<dyn Detector>) {
+        self.inquiries.forget(&**detector);
         let is_its = |_: &u64, it: &mut (Circumstances, _)| Arc::ptr_eq(&it.0.detector, detector);
         let ids: Vec<_> = self.ongoing.extract_if(is_its).map(|(id, _)| id).collect();
         if !ids.is_empty() {
@@ -121,6 +133,7 @@ impl Outbox {
             started_at: unix_time - (Stamp::now() - update.start).seconds(),
             throttled_before: if newer.0 <= update.start { newer.1 } else { older.1 },
             other_threads: None,
+            inquiry: None,
         }
     }
 

@@ -1,0 +1,81 @@
+//! Says who held the lock that a stall waited for, and what to do about that.
+//!
+//! [`named`] gives the suspects their lines, [`verdict`] weighs the evidence, and [`advice`] has
+//! the words.
+
+mod advice;
+mod named;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+pub use named::place_holder;
+
+use crate::record::{Holder, Stack, Stall};
+use crate::target::unwind::RawStack;
+use crate::watch::sampler::holder::{Evidence, Hold};
+use named::{Named, Waiter};
+use verdict::Verdict;
+
+/// The holds of the evidence that count, each with its seconds.
+fn holds(evidence: &Evidence) -> impl Iterator<Item = (&Hold, f64)> {
+    let current = evidence.current.iter().map(|hold| (&**hold, hold.seconds));
+    evidence.past.iter().map(|(hold, seconds)| (&**hold, *seconds)).chain(current)
+}
+
+/// The stacks that [`add_holder`] will want named.
+pub fn stacks_to_name(evidence: &Evidence) -> impl Iterator<Item = &RawStack> {
+    let suspects = holds(evidence).flat_map(|(hold, _)| named::relevant(hold));
+    suspects.flat_map(|suspect| &suspect.places).map(|place| &*place.stack)
+}
+
+/// Adds to a lock stall its holder or its deadlock, and better advice if that gives any.
+///
+/// `stacks` are the stall's own, and `tid` is its thread's. `moves_tasks` says that the thread runs
+/// only tasks that can move to another, which therefore keep no ordinary guard across an await.
+pub fn add_holder(
+    stall: &mut Stall,
+    stacks: &[Stack],
+    (tid, moves_tasks): (i32, bool),
+    evidence: &Evidence,
+    name: impl Fn(&RawStack) -> Stack,
+) {
+    let mut by_culprit = BTreeMap::<Option<i32>, (f64, Option<Holder>, Waiter)>::new();
+    for (hold, seconds) in holds(evidence) {
+        let suspects: Vec<_> = named::relevant(hold).map(|it| Named::new(it, &name)).collect();
+        let waiter = Waiter::new(tid, moves_tasks || stall.pool.is_some(), stacks, &hold.lock);
+        let holder = match verdict::weigh(hold, &suspects, &waiter) {
+            Verdict::Unknown => continue,
+            Verdict::Thread(suspect, certain) => Some(suspect.holder(certain, !waiter.is_on_lock)),
+            Verdict::Task => None,
+            Verdict::Deadlock(_) if !stall.ongoing => continue,
+            Verdict::Deadlock(deadlock) => {
+                let members = deadlock.members.iter().map(|(suspect, certain)| Holder {
+                    doing: Some(advice::waiting(suspect).to_owned()),
+                    ..suspect.holder(*certain, false)
+                });
+                stall.deadlock = members.collect();
+                let holder = deadlock.holder.map(|index| stall.deadlock[index].clone());
+                stall.holder = holder.map(|it| Holder { awaited: !waiter.is_on_lock, ..it });
+                stall.fix = advice::for_deadlock(deadlock.kind).to_owned();
+                return;
+            }
+        };
+        let key = holder.as_ref().map(|holder| holder.tid);
+        // The longest hold comes first, and gives the line.
+        by_culprit.entry(key).or_insert((0.0, holder, waiter)).0 += seconds;
+    }
+    // Where the lock passed through many hands, no one of them is to blame.
+    let all = evidence.seconds + evidence.current.as_ref().map_or(0.0, |hold| hold.seconds);
+    let longest = by_culprit.into_values().max_by(|a, b| a.0.total_cmp(&b.0));
+    let Some((_, holder, waiter)) = longest.filter(|it| it.0 * 3.0 >= all) else { return };
+    let fix = match &holder {
+        Some(holder) => advice::for_holder(holder),
+        None => Some(advice::for_task(stall.ongoing)),
+    };
+    // Where a library took the lock, the application has no critical section to change.
+    if let Some(fix) = fix.filter(|_| waiter.has_locked_itself) {
+        stall.fix = fix.to_owned();
+    }
+    (stall.held_by_task, stall.holder) = (holder.is_none(), holder);
+}
