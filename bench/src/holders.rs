@@ -11,18 +11,19 @@ use loopwatch::Watch;
 use loopwatch::record::{Cause, Stall};
 use loopwatch::tokio::TokioWatch;
 
-use lookalikes::{KINDS, Lookalikes, WORKS};
+use lookalikes::{KINDS, Lookalikes, Work};
 
 const WAITS: usize = 240;
+const WORKS: [Work; 3] = [Work::Sleep, Work::Compute, Work::Read];
 const LOOKALIKES: usize = 8;
 /// A process has one watch, which keeps perf off once it has been turned off. So perf comes first.
 const CASES: [(bool, usize); 4] = [(true, 0), (true, 500), (false, 0), (false, 500)];
 
 pub fn run() {
     println!(
-        "| Case | Waits | Right thread | Right thread and line | Certain | Wrong | Wrong and certain | None | Search's CPU time for a wait, and share of a core |"
+        "| Case | Waits | Lock stalls | Right thread | Right thread and line | Certain | Wrong | Wrong and certain | None | Search's CPU time for a wait, and share of a core |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
     for (perf, idle_threads) in CASES {
         let title =
             format!("{}, {idle_threads} idle threads", if perf { "perf" } else { "no perf" });
@@ -48,7 +49,7 @@ fn measure(title: &str, perf: bool, idle_threads: usize) {
     watch.attach(runtime.handle());
 
     let (mut lookalikes, mut random) = (Lookalikes::start(LOOKALIKES), fastrand::Rng::with_seed(2));
-    let (mut counts, start) = ([0; 6], Instant::now());
+    let (mut counts, start) = ([0; 7], Instant::now());
     for number in 0..WAITS {
         let (kind, work) = (KINDS[number % KINDS.len()], WORKS[number % WORKS.len()]);
         let (lock, round) =
@@ -57,12 +58,15 @@ fn measure(title: &str, perf: bool, idle_threads: usize) {
         round.finish();
         watch.report();
         let next = || stalls.recv_timeout(Duration::from_millis(100)).ok();
-        // A wait that gave no stall counts as one with no holder.
-        let stall = std::iter::from_fn(next).find(|it| it.cause == Cause::Lock).unwrap_or_default();
+        // With too few cores a waiter may spend its wait runnable, which is another kind of stall.
+        let Some(stall) = std::iter::from_fn(next).find(|it| it.cause == Cause::Lock) else {
+            continue;
+        };
         let (is_right, is_named) = (round.has_right_thread(&stall), stall.holder.is_some());
         let is_certain = stall.holder.as_ref().is_some_and(|holder| holder.certain);
         let is_wrong = is_named && !is_right;
         let outcomes = [
+            true,
             is_right,
             round.has_right_line(&stall),
             is_certain,

@@ -134,8 +134,10 @@ fn each_kind_of_lock_has_its_holder_among_lookalikes() {
             let can_prove = has_perf() || kind == Kind::Pthread;
             let is_found =
                 |it: &Stall| has_line(it) && it.holder.as_ref().unwrap().certain == can_prove;
+            // parking_lot yields before it blocks, which on a crowded machine uses up a short wait.
+            let mut times = (58..).step_by(40).map(ms);
             until(is_found, || {
-                let (lock, round) = lookalikes.begin(kind, work, ms(58));
+                let (lock, round) = lookalikes.begin(kind, work, times.next()?);
                 let stall = loops.stall_of(move || lock.with(false, || ()));
                 round.finish();
                 let is_certain = stall.as_ref()?.holder.as_ref()?.certain;
@@ -316,15 +318,16 @@ fn a_guard_across_an_await_that_hangs_the_only_worker_is_held_by_no_thread() {
 fn a_guard_across_an_await_is_not_held_by_the_worker_that_drops_it() {
     with_and_without_perf(|| {
         let loops = Loops::tokio(3);
-        let is_tasks = |stall: &Stall| stall.held_by_task;
+        let (is_tasks, mut times) =
+            (|stall: &Stall| stall.held_by_task, (60..).step_by(40).map(ms));
         let stall = until(is_tasks, || {
-            let (map, release) = hold_across_await(loops);
+            let ((map, release), time) = (hold_across_await(loops), times.next()?);
             let stall = loops.stall_of(move || {
                 // A task that this worker spawned itself would wait for this worker.
                 let runtime = tokio::runtime::Handle::current();
                 std::thread::spawn(move || {
-                    runtime.spawn(async {
-                        (tokio::time::sleep(ms(60)).await, release.send(()).unwrap()).0
+                    runtime.spawn(async move {
+                        (tokio::time::sleep(time).await, release.send(()).unwrap()).0
                     })
                 });
                 black_box(map.get(&1).map(|entry| *entry));

@@ -36,8 +36,6 @@ pub enum Work {
     Read,
 }
 
-pub const WORKS: [Work; 3] = [Work::Sleep, Work::Compute, Work::Read];
-
 impl Work {
     pub const fn line(self) -> u32 {
         line!() + 6 + self as u32
@@ -132,7 +130,6 @@ pub struct Lookalikes {
 /// The right answer for one wait.
 #[derive(Debug)]
 pub struct Round {
-    pub kind: Kind,
     pub work: Work,
     pub thread: String,
     progress: mpsc::Receiver<()>,
@@ -184,7 +181,7 @@ impl Lookalikes {
             self.jobs[index].send(job).unwrap();
             progress.recv().unwrap();
         }
-        let round = Round { kind, work, thread: format!("twin-{holder}"), progress };
+        let round = Round { work, thread: format!("twin-{holder}"), progress };
         (self.locks[holder][kind as usize].clone(), round)
     }
 }

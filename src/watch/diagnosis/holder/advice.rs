@@ -36,9 +36,10 @@ pub fn doing(wait: Option<&Wait>, is_on_lock: bool) -> String {
 }
 
 /// What a member of a deadlock does.
-pub fn waiting(member: &Named<'_>) -> &'static str {
+pub fn waiting(member: &Named<'_>, kind: DeadlockKind) -> &'static str {
     match member.is_on_lock() {
         true if member.is_writer() => "waiting to write",
+        true if kind == DeadlockKind::SecondRead => "waiting to read",
         true => "waiting for a lock",
         false => "waiting for another thread",
     }

@@ -51,7 +51,7 @@ pub fn add_holder(
             Verdict::Deadlock(_) if !stall.ongoing => continue,
             Verdict::Deadlock(deadlock) => {
                 let members = deadlock.members.iter().map(|(suspect, certain)| Holder {
-                    doing: Some(advice::waiting(suspect).to_owned()),
+                    doing: Some(advice::waiting(suspect, deadlock.kind).to_owned()),
                     ..suspect.holder(*certain, false)
                 });
                 stall.deadlock = members.collect();

@@ -152,7 +152,7 @@ fn holder_of<'a>(lock: &Lock, is_lock: bool, suspects: &'a [Named<'a>]) -> Held<
         _ if mention(it) >= Mention::InCode => true,
         _ if it.is_foreign() => false,
         None | Some(Cause::Cpu) => true,
-        Some(Cause::Lock) if !it.is_on_lock() => false,
+        Some(Cause::Lock) => it.is_on_lock() && mention(it) >= Mention::Shared,
         Some(_) => mention(it) > Mention::None && it.seen.motion == Motion::Still,
     };
     let possible: Vec<_> = suspects.iter().filter(is_busy).filter(may_hold).collect();
