@@ -13,6 +13,7 @@ pages! {
     channels: "docs/channels.md",
     getting_started: "docs/getting-started.md",
     http: "docs/http.md",
+    locks: "docs/locks.md",
     operating: "docs/operating.md",
     pool_sizing: "docs/pool-sizing.md",
     pools: "docs/pools.md",

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::advice;
 use crate::record::{Cause, Frame, Holder, Stack};
 use crate::target::unwind::RawStack;
-use crate::watch::diagnosis::heaviest;
 use crate::watch::diagnosis::blame::culprit;
+use crate::watch::diagnosis::heaviest;
 use crate::watch::sampler::holder::{Hold, Lock, LockKind, Place, Suspect};
 
 /// Parts of the names of the functions in which a thread waits for a lock. None is ever inlined.
