@@ -4,12 +4,13 @@
 #[path = "../../tests/diagnosis/lookalikes.rs"]
 mod lookalikes;
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use loopwatch::Watch;
 use loopwatch::record::{Cause, Stall};
 use loopwatch::tokio::TokioWatch;
+use tokio::runtime::Runtime;
 
 use lookalikes::{KINDS, Lookalikes, Work};
 
@@ -31,23 +32,60 @@ pub fn run() {
             measure(&title, perf, idle_threads);
         }
     }
+    if crate::harness::is_wanted("storm") {
+        storm();
+    }
 }
 
-fn measure(title: &str, perf: bool, idle_threads: usize) {
-    let idle = (0..idle_threads).map(|_| {
-        let (keep, until_dropped) = mpsc::channel::<()>();
+/// The threads end when the result is dropped.
+fn start_idle_threads(count: usize) -> Vec<mpsc::Sender<()>> {
+    let start = |_| {
+        let (keep, until_dropped) = mpsc::channel();
         std::thread::spawn(move || until_dropped.recv());
         keep
-    });
-    let _idle: Vec<_> = idle.collect();
-    let (keep, stalls) = mpsc::channel::<Stall>();
+    };
+    (0..count).map(start).collect()
+}
+
+/// A watched tokio runtime with no names, and the stalls that end on it.
+fn watched_tokio(perf: bool, workers: usize) -> (Runtime, TokioWatch, mpsc::Receiver<Stall>) {
+    let (keep, stalls) = mpsc::channel();
     let watch = Watch::builder().log(false).perf(perf);
     let watch = watch.on_stall_end(move |stall| drop(keep.send(stall.clone())));
     let watch = TokioWatch::from(watch.build().unwrap());
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+    let runtime = runtime.worker_threads(workers).enable_all().build().unwrap();
     watch.attach(runtime.handle());
+    (runtime, watch, stalls)
+}
 
+/// 32 workers contend for 8 locks, each of which is held for 15 ms at a time.
+fn storm() {
+    let (_idle, (runtime, watch, stalls)) = (start_idle_threads(500), watched_tokio(false, 32));
+    let (locks, start) = (Arc::new([(); 8].map(parking_lot::Mutex::new)), Instant::now());
+    let contend = |index: usize| {
+        let locks = locks.clone();
+        runtime.spawn(async move {
+            while start.elapsed() < Duration::from_secs(20) {
+                drop((locks[index % 8].lock(), std::thread::sleep(Duration::from_millis(15))));
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        })
+    };
+    let tasks: Vec<_> = (0..32).map(contend).collect();
+    tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+    let share = searcher_cpu_seconds() / start.elapsed().as_secs_f64() * 100.0;
+    watch.report();
+    let stalls: Vec<_> = stalls.try_iter().filter(|it| it.cause == Cause::Lock).collect();
+    let (all, named) = (stalls.len(), stalls.iter().filter(|it| it.holder.is_some()).count());
+    println!(
+        "\nA storm of {all} lock stalls in 20 s, with 500 idle threads and no perf: {named} had a holder, and the search took {share:.1}% of a core."
+    );
+}
+
+fn measure(title: &str, perf: bool, idle_threads: usize) {
+    let (_idle, (runtime, watch, stalls)) =
+        (start_idle_threads(idle_threads), watched_tokio(perf, 2));
     let (mut lookalikes, mut random) = (Lookalikes::start(LOOKALIKES), fastrand::Rng::with_seed(2));
     let (mut counts, start) = ([0; 7], Instant::now());
     for number in 0..WAITS {

@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::diagnosis::holder::place_holder;
+use super::diagnosis::holder::review_holder;
 use super::diagnosis::{SiteHistory, explain_again};
 use super::symbols::Binary;
 use crate::record::{Frame, REPORT_VERSION, Report, Stall};
@@ -56,10 +56,12 @@ impl Report {
             names.map_err(|why| io::Error::other(format!("{}: {why}", binary.display())))?;
         let mut history = SiteHistory::default();
         for stall in self.stalls.iter_mut().chain(&mut self.slow_jobs).map(Arc::make_mut) {
+            let saved_fix = stall.fix.clone();
             match names.is_executable {
                 true => explain_again(stall, |stall| names.apply_to(stall), &mut history),
                 false => names.apply_to(stall),
             }
+            review_holder(stall, saved_fix);
         }
         Ok(())
     }
@@ -121,7 +123,6 @@ impl Names {
             stack.handler_frames = self.expand(in_handler).len();
             stack.frames = self.expand(&stack.frames);
         }
-        stall.holder.iter_mut().chain(&mut stall.deadlock).for_each(place_holder);
     }
 
     fn expand(&self, frames: &[Arc<Frame>]) -> Vec<Arc<Frame>> {

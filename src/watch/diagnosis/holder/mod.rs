@@ -9,11 +9,9 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-pub use named::place_holder;
-
 use crate::record::{Holder, Stack, Stall};
 use crate::target::unwind::RawStack;
-use crate::watch::sampler::holder::{Evidence, Hold};
+use crate::watch::sampler::holder::{Evidence, Hold, Lock, LockKind};
 use named::{Named, Waiter};
 use verdict::Verdict;
 
@@ -26,7 +24,7 @@ fn holds(evidence: &Evidence) -> impl Iterator<Item = (&Hold, f64)> {
 /// The stacks that [`add_holder`] will want named.
 pub fn stacks_to_name(evidence: &Evidence) -> impl Iterator<Item = &RawStack> {
     let suspects = holds(evidence).flat_map(|(hold, _)| named::relevant(hold));
-    suspects.flat_map(|suspect| &suspect.places).map(|place| &*place.stack)
+    suspects.flat_map(|(_, places)| places).map(|place| &*place.stack)
 }
 
 /// Adds to a lock stall its holder or its deadlock, and better advice if that gives any.
@@ -78,4 +76,20 @@ pub fn add_holder(
         stall.fix = fix.to_owned();
     }
     (stall.held_by_task, stall.holder) = (holder.is_none(), holder);
+}
+
+/// Finds the holder's line again once a saved stall has its names, and withdraws what they disprove.
+/// `saved_fix` is the advice that the stall had without them.
+pub fn review_holder(stall: &mut Stall, saved_fix: String) {
+    stall.holder.iter_mut().chain(&mut stall.deadlock).for_each(named::place_holder);
+    let is_awaited = stall.holder.as_ref().is_some_and(|holder| holder.awaited);
+    let kind = if is_awaited { LockKind::Signal } else { LockKind::Held };
+    let waiter = Waiter::new(0, false, &stall.stacks, &Lock { kind, ..Lock::default() });
+    stall.holder.iter_mut().for_each(|holder| holder.awaited = !waiter.is_on_lock);
+    stall.held_by_task &= waiter.has_locked_itself;
+    let is_advised =
+        stall.held_by_task || stall.holder.as_ref().is_some_and(|it| it.doing.is_some());
+    if !stall.deadlock.is_empty() || (is_advised && waiter.has_locked_itself && !is_awaited) {
+        stall.fix = saved_fix;
+    }
 }

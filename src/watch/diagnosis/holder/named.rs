@@ -7,7 +7,7 @@ use crate::record::{Cause, Frame, Holder, Stack};
 use crate::target::unwind::RawStack;
 use crate::watch::diagnosis::blame::culprit;
 use crate::watch::diagnosis::heaviest;
-use crate::watch::sampler::holder::{Hold, Lock, LockKind, Place, Suspect};
+use crate::watch::sampler::holder::{Hold, Lock, LockKind, Mention, Motion, Place, Suspect};
 
 /// Parts of the names of the functions in which a thread waits for a lock. None is ever inlined.
 const LOCKING: [&str; 8] = [
@@ -27,12 +27,23 @@ const LOCK_TYPES: [&str; 5] = ["Mutex", "mutex", "RwLock", "rwlock", "dashmap"];
 /// Where tokio's `block_on` waits while its future is suspended.
 const BLOCK_ON: [&str; 2] = ["tokio::runtime::park::", "src/runtime/park.rs"];
 
-/// The suspects that a verdict may turn on. Only their stacks are named.
-pub fn relevant(hold: &Hold) -> impl Iterator<Item = &Suspect> {
-    let is_owner = |it: &Suspect| hold.lock.owner.is_some_and(|owner| owner.0 == it.tid);
-    let may_have_released =
-        |it: &Suspect| (it.ran_at_end || it.wrote) && !it.is_waiter_of(&hold.lock);
-    hold.suspects.iter().filter(move |it| !hold.is_over || may_have_released(it) || is_owner(it))
+/// The suspects that a verdict may turn on, each with the places that it may turn on. Only those
+/// are named, since a first look-up of names is slow.
+pub fn relevant(hold: &Hold) -> impl Iterator<Item = (&Suspect, &[Place])> {
+    let locks = || hold.suspects.iter().filter_map(|it| it.waits_for).chain([hold.lock]);
+    hold.suspects.iter().filter_map(move |it| {
+        let owns = |lock: Lock| lock.owner.is_some_and(|owner| owner.0 == it.tid);
+        let (is_waiter, is_in_handler) =
+            (it.is_waiter_of(&hold.lock), it.motion != Motion::BetweenHandlers);
+        if hold.is_over {
+            let places = if is_in_handler || owns(hold.lock) { &it.places[..] } else { &[] };
+            let may_have_released = (it.ran_at_end || it.wrote) && !is_waiter;
+            return (may_have_released || owns(hold.lock)).then_some((it, places));
+        }
+        let may_hold =
+            it.motion != Motion::Still || it.mentions.iter().any(|it| it.1 > Mention::None);
+        (is_waiter || (is_in_handler && may_hold) || locks().any(owns)).then_some((it, &it.places))
+    })
 }
 
 /// The frames that the stack's culprit called, innermost first.
@@ -95,8 +106,11 @@ pub struct Named<'a> {
 }
 
 impl<'a> Named<'a> {
-    pub fn new(seen: &'a Suspect, name: impl Fn(&RawStack) -> Stack) -> Self {
-        let places = seen.places.iter().filter(|it| !it.stack.addresses.is_empty()).map(|place| {
+    pub fn new(
+        (seen, places): (&'a Suspect, &'a [Place]),
+        name: impl Fn(&RawStack) -> Stack,
+    ) -> Self {
+        let places = places.iter().filter(|it| !it.stack.addresses.is_empty()).map(|place| {
             let cause = place.wait.as_ref().map_or(Cause::Cpu, |wait| wait.cause);
             (place, Stack { seconds: place.seconds, cause, ..name(&place.stack) })
         });
@@ -159,7 +173,7 @@ impl<'a> Named<'a> {
 }
 
 /// Sets the holder's function, file and line from its stack.
-pub fn place_holder(holder: &mut Holder) {
+pub(super) fn place_holder(holder: &mut Holder) {
     if let Some(frame) = culprit(&holder.stack).map(|index| &holder.stack.frames[index]) {
         (holder.function, holder.file) = (frame.function.clone(), frame.file.clone());
         holder.line = frame.line;

@@ -98,8 +98,10 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
     let is_covered = is_sure && suspects.iter().all(|it| it.seen.had_breakpoint);
     if let ([only], [_], true) = (&writers[..], &releasers[..], is_covered) {
         // A lone write with nothing else to it may be a new waiter's, as a stop wakes the others.
+        // Or it may be a task's, on a worker that ran many others during the wait.
+        let is_proved = !waiter.is_on_lock || points(only) > MARGIN;
         return match is_blameable(only) || (waiter.is_on_lock && !runs_tasks(only)) {
-            true => Verdict::Thread(only, points(only) >= MARGIN || !waiter.is_on_lock),
+            true => Verdict::Thread(only, is_proved),
             false if runs_tasks(only) => by_task,
             false => Verdict::Unknown,
         };
@@ -240,4 +242,94 @@ fn locked_twice<'a>(waiters: &[&'a Named<'a>], tid: i32) -> Option<Deadlock<'a>>
     let members: Vec<_> = waiters.iter().take(MAX_MEMBERS).map(|&it| (it, false)).collect();
     let has_waiter = waiters.iter().any(|it| it.seen.tid == tid);
     has_waiter.then_some(Deadlock { kind: DeadlockKind::Twice, members, holder: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Stack;
+    use crate::watch::sampler::holder::Suspect;
+
+    const LOCK: Lock = Lock { address: 64, kind: LockKind::Held, owner: None, deadline: None };
+
+    /// A thread that ran as the lock was released.
+    fn suspect(tid: i32, motion: Motion, mention: Mention) -> Suspect {
+        let mentions = vec![(LOCK.address, mention)];
+        Suspect { tid, motion, mentions, ran_at_end: true, ..Suspect::default() }
+    }
+
+    fn with_breakpoint(wrote: bool, suspect: Suspect) -> Suspect {
+        Suspect { had_breakpoint: true, wrote, wrote_at_end: wrote, ..suspect }
+    }
+
+    fn released(suspects: &[Suspect]) -> Hold {
+        let suspects = suspects.to_vec();
+        Hold { lock: LOCK, is_over: true, is_exhaustive: true, suspects, ..Hold::default() }
+    }
+
+    fn verdict(hold: Hold) -> String {
+        let name = |it| Named::new((it, &[]), |_| Stack::default());
+        let suspects: Vec<_> = hold.suspects.iter().map(name).collect();
+        let waiter =
+            Waiter { tid: 0, is_on_lock: true, has_locked_itself: true, may_be_held_by_task: true };
+        match weigh(&hold, &suspects, &waiter) {
+            Verdict::Thread(it, true) => format!("certainly {}", it.seen.tid),
+            Verdict::Thread(it, false) => format!("likely {}", it.seen.tid),
+            Verdict::Task => "a task".to_owned(),
+            Verdict::Deadlock(_) => "a deadlock".to_owned(),
+            Verdict::Unknown => "unknown".to_owned(),
+        }
+    }
+
+    #[test]
+    fn only_the_one_write_that_nothing_else_could_explain_is_proof() {
+        let holder = with_breakpoint(true, suspect(1, Motion::Still, Mention::Exact));
+        let other = suspect(2, Motion::Restless, Mention::None);
+        let beside = |other| released(&[holder.clone(), other]);
+        let alone = || beside(with_breakpoint(false, other.clone()));
+        assert_eq!(verdict(alone()), "certainly 1");
+        // A new waiter writes too, and a thread with no breakpoint may have.
+        assert_eq!(verdict(beside(with_breakpoint(true, other.clone()))), "likely 1");
+        assert_eq!(verdict(beside(other.clone())), "likely 1");
+        assert_eq!(verdict(Hold { is_exhaustive: false, ..alone() }), "likely 1");
+        assert_eq!(verdict(Hold { may_have_timed_out: true, ..alone() }), "likely 1");
+    }
+
+    #[test]
+    fn a_thread_that_never_wrote_is_cleared_however_well_it_fits() {
+        let fitting = suspect(1, Motion::Still, Mention::Exact);
+        assert_eq!(verdict(released(std::slice::from_ref(&fitting))), "likely 1");
+        assert_eq!(verdict(released(&[with_breakpoint(false, fitting)])), "unknown");
+    }
+
+    #[test]
+    fn of_two_threads_that_fit_as_well_neither_is_named() {
+        let twins = |mention| {
+            released(&[
+                suspect(1, Motion::Running, mention),
+                suspect(2, Motion::Running, Mention::Nearby),
+            ])
+        };
+        assert_eq!(verdict(twins(Mention::Nearby)), "unknown");
+        assert_eq!(verdict(twins(Mention::Exact)), "likely 1");
+    }
+
+    #[test]
+    fn timing_alone_counts_only_if_every_thread_was_followed_and_the_wait_did_not_time_out() {
+        let hold = || released(&[suspect(1, Motion::Still, Mention::None)]);
+        assert_eq!(verdict(hold()), "likely 1");
+        assert_eq!(verdict(Hold { is_exhaustive: false, ..hold() }), "unknown");
+        assert_eq!(verdict(Hold { may_have_timed_out: true, ..hold() }), "unknown");
+    }
+
+    #[test]
+    fn a_worker_that_was_idle_released_it_for_a_task() {
+        let worker = suspect(1, Motion::BetweenHandlers, Mention::Exact);
+        assert_eq!(verdict(released(&[with_breakpoint(true, worker.clone())])), "a task");
+        assert_eq!(verdict(released(std::slice::from_ref(&worker))), "a task");
+        assert_eq!(
+            verdict(released(&[worker, suspect(2, Motion::Still, Mention::Exact)])),
+            "likely 2"
+        );
+    }
 }

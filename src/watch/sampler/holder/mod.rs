@@ -188,10 +188,13 @@ impl<'a> Searcher<'a> {
 
     fn take(&mut self, ticket: Ticket) -> Option<()> {
         let waiter = ticket.inquiry.waiter.clone();
-        let position = waiter.blocked().ok()??;
+        let (cpu, position) = (waiter.cpu_time().ok()?, waiter.blocked().ok()??);
         let lock = Lock::of(&*self.tools.target, &position)?;
         match self.open.iter().position(|it| it.search.lock.address == lock.address) {
-            Some(index) => self.open[index].tickets.push(ticket),
+            Some(index) => {
+                self.open[index].search.join(waiter, cpu, lock);
+                self.open[index].tickets.push(ticket);
+            }
             None if self.open.len() < MAX_SEARCHES => {
                 let search = Search::new(lock, waiter, position);
                 self.open.push(OpenSearch { due: search.began, search, tickets: vec![ticket] });

@@ -46,6 +46,8 @@ pub struct Search {
     pub began: Stamp,
     /// The thread for which the search began, and where it waits.
     waiter: (Arc<dyn Thread>, Blocked),
+    /// The other watched threads that wait for it, each with its CPU time and its wait.
+    joined: Vec<(Arc<dyn Thread>, Duration, Lock)>,
     followers: Vec<Follower>,
     /// The other threads, each with its CPU time at the last count.
     others: Vec<(Arc<dyn Thread>, Duration)>,
@@ -71,6 +73,7 @@ impl Search {
             lock,
             began,
             waiter: (waiter, position),
+            joined: Vec::new(),
             followers: Vec::new(),
             others: Vec::new(),
             has_all_busy: false,
@@ -79,9 +82,16 @@ impl Search {
         }
     }
 
+    /// Adds a waiter, whose CPU time was `cpu` when it was seen waiting.
+    pub fn join(&mut self, waiter: Arc<dyn Thread>, cpu: Duration, lock: Lock) {
+        self.joined.push((waiter, cpu, lock));
+        self.next_count = self.next_count.min(Stamp::now() + COUNT_GAP[0].into());
+    }
+
     pub fn step(&mut self, tools: &mut Tools, detectors: &Detectors) -> Progress {
         let (now, is_first) = (Stamp::now(), self.held_at.is_none());
-        if !self.is_held() {
+        let owner = || Lock::of(&*tools.target, &self.waiter.1)?.owner;
+        if !self.is_held() || (self.lock.owner.is_some() && owner() != self.lock.owner) {
             return Progress::Released;
         }
         let is_count_due = now >= self.next_count;
@@ -115,7 +125,9 @@ impl Search {
     pub fn is_held(&self) -> bool {
         let (thread, position) = &self.waiter;
         let mut waiters = self.followers.iter().filter(|it| it.glance.waits_for(&self.lock));
-        thread.blocked().is_ok_and(|now| now == Some(*position)) && !waiters.any(Follower::has_run)
+        thread.blocked().is_ok_and(|now| now == Some(*position))
+            && !waiters.any(Follower::has_run)
+            && self.joined.iter().all(|(thread, cpu, _)| thread.cpu_time().ok() == Some(*cpu))
     }
 
     /// Counts the threads, and follows those that are most likely to hold the lock. Returns false
@@ -194,7 +206,11 @@ impl Search {
     /// Returns None if the lock was released before anything was seen.
     pub fn report(&mut self, tools: &Tools, is_over: bool) -> Option<Hold> {
         let (seconds, now) = ((self.held_at? - self.began).seconds(), Stamp::now());
-        let awaited = || self.followers.iter().filter_map(|it| it.glance.lock);
+        if !is_over {
+            self.followers.iter_mut().for_each(|it| it.refresh_lock(&*tools.target));
+        }
+        let followed = self.followers.iter().filter_map(|it| it.glance.lock);
+        let awaited = || followed.clone().chain(self.joined.iter().map(|it| it.2));
         let has_passed = |lock: Lock| lock.deadline.is_some_and(|deadline| deadline <= now);
         let may_have_timed_out =
             awaited().filter(|it| it.address == self.lock.address).any(has_passed);

@@ -163,6 +163,12 @@ impl Follower {
         (self.breakpoint, self.seen.had_breakpoint) = (breakpoint, false);
     }
 
+    /// The lock that it waits for may have changed hands while it slept.
+    pub fn refresh_lock(&mut self, target: &dyn Target) {
+        let now = self.glance.position.and_then(|position| Lock::of(target, &position));
+        self.glance.lock = now.filter(|now| self.glance.waits_for(now)).or(self.glance.lock);
+    }
+
     pub fn has_run(&self) -> bool {
         self.thread.cpu_time().ok() != Some(self.glance.cpu)
     }
