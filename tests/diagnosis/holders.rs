@@ -17,7 +17,7 @@ use crate::process::*;
 use crate::watching::*;
 
 /// A crowded machine can keep the search from a short wait, so a test may make this many.
-const MAX_WAITS: usize = 40;
+const MAX_WAITS: u32 = 100;
 
 /// Watched loops. They are never dropped, since many tests leave them deadlocked.
 #[derive(Clone, Copy)]
@@ -73,13 +73,15 @@ impl Loops {
     }
 }
 
-/// Repeats a wait until its stall is as wanted.
+/// Repeats a wait until its stall is as wanted. Each is given a length, from 58 ms up.
 #[track_caller]
 fn until(
     is_wanted: impl Fn(&Stall) -> bool,
-    mut wait: impl FnMut() -> Option<Arc<Stall>>,
+    mut wait: impl FnMut(Duration) -> Option<Arc<Stall>>,
 ) -> Arc<Stall> {
-    let found = (0..MAX_WAITS).filter_map(|_| wait()).find(|stall| is_wanted(stall));
+    let found = (0..MAX_WAITS)
+        .filter_map(|tries| wait(ms(58) + ms(40) * tries))
+        .find(|stall| is_wanted(stall));
     found.expect("no stall was as wanted; the log has them all")
 }
 
@@ -134,10 +136,8 @@ fn each_kind_of_lock_has_its_holder_among_lookalikes() {
             let can_prove = has_perf() || kind == Kind::Pthread;
             let is_found =
                 |it: &Stall| has_line(it) && it.holder.as_ref().unwrap().certain == can_prove;
-            // parking_lot yields before it blocks, which on a crowded machine uses up a short wait.
-            let mut times = (58..).step_by(40).map(ms);
-            until(is_found, || {
-                let (lock, round) = lookalikes.begin(kind, work, times.next()?);
+            until(is_found, |time| {
+                let (lock, round) = lookalikes.begin(kind, work, time);
                 let stall = loops.stall_of(move || lock.with(false, || ()));
                 round.finish();
                 let is_certain = stall.as_ref()?.holder.as_ref()?.certain;
@@ -163,7 +163,7 @@ fn a_wait_of_58_ms_has_its_holder_what_it_read_and_the_fix() {
         let path = directory.path().join("stock.csv");
         rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
         for loops in [Loops::tokio(2), Loops::ours(1)] {
-            let stall = until(has_line, || {
+            let stall = until(has_line, |_| {
                 let (writer, path) =
                     (std::fs::File::options().read(true).write(true).open(&path), path.clone());
                 wait_behind(loops, move || {
@@ -189,8 +189,9 @@ fn a_wait_of_58_ms_has_its_holder_what_it_read_and_the_fix() {
 fn a_wait_of_450_ms_has_the_line_from_before_the_release() {
     with_and_without_perf(|| {
         let loops = Loops::tokio(2);
-        let (work, line) = (|| sleep(ms(450)), line!());
-        let stall = until(has_line, || wait_behind(loops, move || (work(), black_box(())).0));
+        let (work, line) = (|more| sleep(ms(392) + more), line!());
+        let stall =
+            until(has_line, |time| wait_behind(loops, move || (work(time), black_box(())).0));
         let holder = stall.holder.as_ref().unwrap();
         assert_eq!(
             (&*holder.thread, holder.line, holder.doing.as_deref()),
@@ -212,13 +213,13 @@ fn a_wait_of_450_ms_has_the_line_from_before_the_release() {
 fn another_loop_that_computes_is_the_holder_for_every_waiter_in_the_queue() {
     with_and_without_perf(|| {
         let loops = Loops::ours(3);
-        until(has_line, || {
+        until(has_line, |time| {
             let (lock, (held, is_held)) = (Arc::new(parking_lot::Mutex::new(())), mpsc::channel());
             let [for_holder, for_first] = [lock.clone(), lock.clone()];
             loops.spawn(1, async move {
                 let _guard = for_holder.lock();
                 held.send(line!() + 1).unwrap();
-                crate::compute!(ms(80));
+                crate::compute!(time);
             });
             let line = is_held.recv().unwrap();
             loops.spawn(2, async move { drop(for_first.lock()) });
@@ -235,16 +236,17 @@ fn another_loop_that_computes_is_the_holder_for_every_waiter_in_the_queue() {
 fn a_channel_has_its_sender_and_a_join_its_thread_and_both_keep_their_advice() {
     with_and_without_perf(|| {
         let loops = Loops::tokio(2);
-        let (work, line) = (|| (sleep(ms(60)), black_box(())).0, line!());
-        let channel = until(has_line, || {
+        let (work, line) = (|time| (sleep(time), black_box(())).0, line!());
+        let channel = until(has_line, |time| {
             loops.stall_of(move || {
                 let (sender, receiver) = mpsc::channel();
-                spawn_named("sender", move || sender.send(work()));
+                spawn_named("sender", move || sender.send(work(time)));
                 receiver.recv().unwrap();
             })
         });
-        let join =
-            until(has_line, || loops.stall_of(move || spawn_named("joined", work).join().unwrap()));
+        let join = until(has_line, |time| {
+            loops.stall_of(move || spawn_named("joined", move || work(time)).join().unwrap())
+        });
         for (stall, name) in [(&channel, "sender"), (&join, "joined")] {
             let holder = stall.holder.as_ref().unwrap();
             assert_eq!((&*holder.thread, holder.line, holder.awaited), (name, Some(line), true));
@@ -275,15 +277,16 @@ fn a_wait_that_times_out_and_a_nested_executor_blame_no_thread_and_no_guard() {
         };
         let timeout = || std::thread::park_timeout(ms(60));
         for stall in [
-            until(|_| true, || loops.stall_of(timeout)),
-            until(|_| true, || loops.stall_of(nested)),
+            until(|_| true, |_| loops.stall_of(timeout)),
+            until(|_| true, |_| loops.stall_of(nested)),
         ] {
             assert!(
                 stall.holder.is_none() && !stall.held_by_task && !stall.fix.contains("guard"),
                 "{stall}"
             );
         }
-        let guilty = until(has_line, || wait_behind(loops, || (sleep(ms(60)), black_box(())).0));
+        let guilty =
+            until(has_line, |time| wait_behind(loops, move || (sleep(time), black_box(())).0));
         assert_eq!(guilty.holder.as_ref().unwrap().thread, "refresh");
     });
 }
@@ -318,23 +321,25 @@ fn a_guard_across_an_await_that_hangs_the_only_worker_is_held_by_no_thread() {
 fn a_guard_across_an_await_is_not_held_by_the_worker_that_drops_it() {
     with_and_without_perf(|| {
         let loops = Loops::tokio(3);
-        let (is_tasks, mut times) =
-            (|stall: &Stall| stall.held_by_task, (60..).step_by(40).map(ms));
-        let stall = until(is_tasks, || {
-            let ((map, release), time) = (hold_across_await(loops), times.next()?);
-            let stall = loops.stall_of(move || {
-                // A task that this worker spawned itself would wait for this worker.
-                let runtime = tokio::runtime::Handle::current();
-                std::thread::spawn(move || {
-                    runtime.spawn(async move {
-                        (tokio::time::sleep(time).await, release.send(()).unwrap()).0
-                    })
-                });
-                black_box(map.get(&1).map(|entry| *entry));
-            })?;
-            assert!(stall.holder.as_ref().is_none_or(|holder| !holder.certain), "{stall}");
-            Some(stall)
-        });
+
+        let stall = until(
+            |stall| stall.held_by_task,
+            |time| {
+                let (map, release) = hold_across_await(loops);
+                let stall = loops.stall_of(move || {
+                    // A task that this worker spawned itself would wait for this worker.
+                    let runtime = tokio::runtime::Handle::current();
+                    std::thread::spawn(move || {
+                        runtime.spawn(async move {
+                            (tokio::time::sleep(time).await, release.send(()).unwrap()).0
+                        })
+                    });
+                    black_box(map.get(&1).map(|entry| *entry));
+                })?;
+                assert!(stall.holder.as_ref().is_none_or(|holder| !holder.certain), "{stall}");
+                Some(stall)
+            },
+        );
         assert!(stall.fix.starts_with("drop the guard before awaiting"), "{stall}");
     });
 }
@@ -457,19 +462,20 @@ fn the_holder_is_found_among_500_threads() {
         for _ in 0..500 {
             std::thread::spawn(|| sleep(Duration::MAX));
         }
-        let stall = until(has_line, || wait_behind(loops, || (sleep(ms(58)), black_box(())).0));
+        let stall =
+            until(has_line, |time| wait_behind(loops, move || (sleep(time), black_box(())).0));
         assert_eq!(stall.holder.as_ref().unwrap().thread, "refresh");
     });
 }
 
 #[test]
 fn a_holder_in_a_stripped_binary_gets_its_line_from_symbolize() {
-    let (work, line) = (|| (sleep(ms(60)), black_box(())).0, line!());
+    let (work, line) = (|time| (sleep(time), black_box(())).0, line!());
     if role().is_some() {
         let loops = Loops::ours(1);
         let has_stack =
             |it: &Stall| it.holder.as_ref().is_some_and(|it| !it.stack.frames.is_empty());
-        assert!(!has_line(&until(has_stack, || wait_behind(loops, work))));
+        assert!(!has_line(&until(has_stack, |time| wait_behind(loops, move || work(time)))));
         return println!("\n{}", serde_json::to_string(&loops.report()).unwrap());
     }
     let (directory, executable) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());

@@ -75,6 +75,8 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
     let mention = |it: &Named<'_>| it.seen.mention(&hold.lock);
     let points = |it: &Named<'_>| {
         let for_timing = match it.seen.motion {
+            // Another thread woke it, which may well have been the waiter as it went on.
+            Motion::Still if it.cause() == Some(Cause::Lock) => 1,
             Motion::Still => 3,
             Motion::Stopped => 2,
             _ => 0,
@@ -119,9 +121,10 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
     // With no sign of the lock on it, a thread is named only for want of any other explanation.
     let has_alternative = match waiter.is_on_lock {
         true => waiter.may_be_held_by_task && others.iter().any(|it| runs_tasks(it)),
-        false => !others.is_empty(),
+        false => others.iter().any(|it| it.cause() != Some(Cause::Lock)),
     };
     let needed = match (is_sure, has_alternative) {
+        (true, false) if best.cause() == Some(Cause::Lock) => MARGIN,
         (true, false) => 0,
         (true, true) if waiter.is_on_lock => 3,
         _ => 5,
