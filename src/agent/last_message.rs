@@ -2,11 +2,11 @@
 //! locks that those need.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::sys::foreign::RawStderr;
-use crate::sys::thread::{self, Priority};
+use crate::sys::thread;
 
 /// A blocked standard error must not keep the process alive for longer than this.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(700);
@@ -27,10 +27,8 @@ impl LastMessage {
     pub fn prepare() -> io::Result<Self> {
         let state = MessageState::Empty(Vec::with_capacity(PREPARED_BYTES));
         let shared = Arc::new((Mutex::new(state), Condvar::new()));
-        let (this, started) = (Self(shared.clone()), Arc::new(Barrier::new(2)));
-        let has_started = started.clone();
-        thread::spawn("abort", Priority::Interactive, move || {
-            started.wait();
+        let this = Self(shared.clone());
+        thread::spawn_started("abort", move || {
             let is_empty = |state: &mut _| matches!(state, MessageState::Empty(_));
             let state = shared.0.lock().and_then(|state| shared.1.wait_while(state, is_empty));
             let state = state.map(|mut state| std::mem::replace(&mut *state, MessageState::Closed));
@@ -39,8 +37,6 @@ impl LastMessage {
                 std::process::abort();
             }
         })?;
-        // A thread allocates as it starts, so this one must have started before any handler runs.
-        has_started.wait();
         Ok(this)
     }
 

@@ -3,8 +3,11 @@
 use std::cell::Cell;
 use std::io;
 use std::num::NonZeroU64;
+use std::sync::{Arc, Barrier};
 use std::thread::JoinHandle;
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 
 use super::clock;
 use super::seccomp::{self, Optional};
@@ -82,6 +85,24 @@ pub fn spawn<T: Send + 'static>(
     });
     mask.apply();
     thread
+}
+
+/// Starts a thread that must work while a handler holds the allocator. A thread allocates as it
+/// starts, so this returns only once it has done so.
+pub fn spawn_started(
+    job: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let started = Arc::new(Barrier::new(2));
+    let has_started = started.clone();
+    let thread = spawn(job, Priority::Interactive, move || {
+        // A thread's first wait for one of parking_lot's locks may allocate too.
+        Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_nanos(1));
+        started.wait();
+        body();
+    })?;
+    has_started.wait();
+    Ok(thread)
 }
 
 /// Runs the application's code on a thread of ours, with the application's signal mask, which the

@@ -87,7 +87,7 @@ impl WatchThreads {
             let pauses = PauseDetector::new(Box::new((ThreadFiles::current(true), stops)));
             Watchdog::new(state, unwinder, pauses, to_analyst, helpers).run();
         })?);
-        this.threads.push(thread::spawn("standby", Priority::Interactive, move || standby.run())?);
+        this.threads.push(thread::spawn_started("standby", move || standby.run())?);
         Ok(this)
     }
 }

@@ -76,7 +76,7 @@ impl Names {
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::HandlerName;
+    use crate::heartbeat::HandlerName;
     use super::*;
 
     /// Plays a dispatch of the task `task`. Each step opens a name, or with `)` closes the innermost,

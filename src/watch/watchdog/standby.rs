@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::hang::HangTimer;
 use crate::heartbeat::timer::overdue_after;
@@ -98,8 +98,6 @@ impl Standby {
 
     /// Runs until it is called after the watch has been told to stop.
     pub fn run(&self) {
-        // A thread's first wait for one of parking_lot's locks may allocate, so it is made now.
-        Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_nanos(1));
         while !self.watch.is_stopping.load(Ordering::Acquire) {
             self.timer.wait(self.round());
             self.is_called.store(false, Ordering::Release);
