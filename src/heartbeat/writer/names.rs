@@ -5,6 +5,8 @@
 //! correct the guess. Only a further name starts the timing.
 
 use super::super::Activity;
+#[cfg(test)]
+use super::super::HandlerName;
 use crate::sys::clock::{Stamp, Ticks};
 
 #[derive(Clone, Copy)]
@@ -76,7 +78,6 @@ impl Names {
 
 #[cfg(test)]
 mod tests {
-    use crate::heartbeat::HandlerName;
     use super::*;
 
     /// Plays a dispatch of the task `task`. Each step opens a name, or with `)` closes the innermost,
