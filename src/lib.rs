@@ -91,6 +91,7 @@ pub use {
 pub mod internal {
     pub use crate::agent::parse::{duration, is_off};
     pub use crate::agent::setting::variable;
+    pub use crate::record::holder::holder_lines;
     pub use crate::record::text::Seconds;
     pub use crate::warning::Plain;
 }

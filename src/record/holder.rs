@@ -53,6 +53,11 @@ impl fmt::Display for Whereabouts<'_> {
 
 /// The log's lines on who holds the stall's lock. Each begins with a line break.
 pub(super) fn lines(stall: &Stall) -> String {
+    holder_lines(stall).iter().map(|line| format!("\n     {line}")).collect()
+}
+
+/// Who holds the stall's lock, in lines that are safe to print.
+pub fn holder_lines(stall: &Stall) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(holder) = &stall.holder {
         let likely = if holder.certain { "" } else { "likely " };
@@ -81,7 +86,7 @@ pub(super) fn lines(stall: &Stall) -> String {
             }));
         }
     }
-    lines.iter().map(|line| format!("\n     {line}")).collect()
+    lines
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
 
-mod holder;
+pub(crate) mod holder;
 pub(crate) mod text;
 
 use std::borrow::Cow;

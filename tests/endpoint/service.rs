@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{self, Stdio};
-use std::sync::Barrier;
+use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -95,12 +95,29 @@ async fn route(request: Request<Incoming>) -> Response<String> {
     match fault {
         "sleep" | "hostile" => nap(amount),
         "meet" => drop(MEETING.wait()),
+        "lock" => wait_behind_a_nap(amount),
         "spin" => spin(amount),
         "expected" => expect_blocking("a known wait", || nap(amount)),
         "pool" => loopwatch::spawn_blocking(move || nap(amount)).await.unwrap(),
         _ => {}
     }
     Response::new("done\n".to_owned())
+}
+
+fn wait_behind_a_nap(milliseconds: u64) {
+    static STOCK: Mutex<()> = Mutex::new(());
+    let hold = move || {
+        let guard = STOCK.lock();
+        nap(milliseconds);
+        drop(guard);
+        // It stays, as a service's thread would.
+        thread::park();
+    };
+    thread::Builder::new().name("refresh".into()).spawn(hold).unwrap();
+    while STOCK.try_lock().is_ok() {
+        thread::yield_now();
+    }
+    drop(STOCK.lock());
 }
 
 pub const NAP_LINE: u32 = line!() + 2;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use loopwatch::internal::holder_lines;
 use loopwatch::record::{Cause, Line, Site, SiteSummary, Stall};
 
 /// The stalls of one site, or those of one cause and handler that have no site.
@@ -21,6 +22,8 @@ pub struct Finding<'a> {
     pub worst_seconds: f64,
     /// The longest stall of that cause that still has a record.
     pub example: Option<&'a Stall>,
+    /// The longest stall that says who held its lock.
+    pub with_holder: Option<&'a Stall>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +60,9 @@ impl<'a> Finding<'a> {
         let causes = Cause::ALL.into_iter().filter(|&cause| of_cause(cause).next().is_some());
         let heaviest = causes.max_by(|&a, &b| seconds_of(a).total_cmp(&seconds_of(b)));
         let cause = total.map(|total| total.cause).or(heaviest).unwrap_or_default();
-        let example =
-            of_cause(cause).max_by(|a, b| a.duration_seconds.total_cmp(&b.duration_seconds));
+        let by_length = |a: &&Stall, b: &&Stall| a.duration_seconds.total_cmp(&b.duration_seconds);
+        let example = of_cause(cause).max_by(by_length);
+        let names_holder = |it: &&Stall| !holder_lines(it).is_empty();
         let lengths = || stalls.iter().map(|it| it.duration_seconds);
         let recorded = Self {
             site: example.and_then(|it| it.site.as_ref()),
@@ -73,6 +77,7 @@ impl<'a> Finding<'a> {
             total_seconds: lengths().sum(),
             worst_seconds: lengths().fold(0.0, f64::max),
             example,
+            with_holder: of_cause(cause).filter(names_holder).max_by(by_length),
         };
         let Some(total) = total else { return recorded };
         Self {

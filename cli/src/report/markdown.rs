@@ -4,7 +4,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, UNIX_EPOCH};
 
-use loopwatch::internal::{Plain, Seconds};
+use loopwatch::internal::{Plain, Seconds, holder_lines};
 use loopwatch::record::{Frame, Line, Report, Site, SiteSummary, Stack, Stall};
 
 use super::findings::{self, Finding};
@@ -98,6 +98,9 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
         ("note", of_example(|it| it.note.as_deref())),
     ] {
         text.map_or(Ok(()), |text| field(f, name, Plain(text)))?;
+    }
+    for (index, line) in finding.with_holder.into_iter().flat_map(holder_lines).enumerate() {
+        field(f, if index == 0 { "lock" } else { "" }, line)?;
     }
     let Some(Stall { time, duration_seconds, contributors, stacks, .. }) = finding.example else {
         return Ok(());

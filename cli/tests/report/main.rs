@@ -114,6 +114,25 @@ fn a_site_shows_its_call_and_its_lines_added_up_unless_it_is_one_line() {
 }
 
 #[test]
+fn a_lock_shows_its_holder_though_the_longest_stall_has_none() {
+    let holder = |thread, certain| {
+        json!({
+            "thread": thread, "function": "shop::reload", "file": "src/stock.rs", "line": 41,
+            "doing": "reading /srv/\n# a", "certain": certain,
+        })
+    };
+    let held = |holder| summarise(&[stall("a", 0.9), with(stall("a", 0.2), "holder", holder)], &[]);
+    let summary = held(holder("refresh", true));
+    let line = r#"    lock       held by thread "refresh" at shop::reload (src/stock.rs:41), which was reading /srv/\n# a"#;
+    assert!(summary.lines().any(|it| it == line), "{summary}");
+    let summary = held(holder("\u{1b}[2J", false));
+    assert!(summary.contains(r#"lock       likely held by thread "\u{1b}[2J" at"#), "{summary}");
+    let ring = json!([holder("a", true), holder("b", true)]);
+    let summary = summarise(&[with(stall("a", 0.2), "deadlock", ring)], &[]);
+    assert!(summary.contains("deadlock of 2 threads:\n                 thread \"a\""), "{summary}");
+}
+
+#[test]
 fn suspected_and_expected_stalls_are_marked_and_only_the_first_are_counted() {
     let suspected = with(stall("a", 0.2), "suspected", json!(true));
     let summary = summarise(&[suspected, with(stall("b", 5.0), "expected", json!("boot"))], &[]);

@@ -114,7 +114,7 @@ function evidence(stall, whose) {
     stall.other_threads.length > 0 &&
       h(
         "details.more",
-        h("summary", "The other threads, among them the lock's holder"),
+        h("summary", "The other threads"),
         stall.other_threads.map(threadGroup),
       ),
   ];

@@ -165,6 +165,17 @@ test("the flame graph zooms and searches", async () => {
   assert.ok(found.length > 0 && found.every((name) => name.endsWith("::nap")), found.join());
 });
 
+test("a lock's stall names its call and the thread that held it", async () => {
+  await find("nav a", "Stalls").click();
+  await block("lock/2000");
+  await find(".stalls .item", "lock").click();
+  await see(".detail .call", "Mutex::lock");
+  await see(".detail .holder", /held by.*thread refresh/i);
+  await see(".detail .holder p", NAP);
+  await find(".detail .holder summary", "Its stack").click();
+  await see(".detail .holder .frame.own", NAP);
+});
+
 test("a pool that has work gets its advice, with the reason", async () => {
   await find("nav a", "Pools").click();
   const advice = find(".card", /Pool default.*threads? advised.*The CPUs can feed/);
