@@ -39,6 +39,7 @@ struct Copied {
     at: Stamp,
     registers: Registers,
     kernel_entry: Option<KernelEntry>,
+    other_registers: arch::GeneralRegisters,
     stack: &'static mut [u8],
     length: usize,
     /// The greatest length since the slot's pages were last given back.
@@ -126,6 +127,7 @@ impl CpuTimer {
                 registers: copied.registers,
                 stack: &copied.stack[..copied.length],
                 kernel_entry: copied.kernel_entry,
+                other_registers: &copied.other_registers,
             })
         });
         if taken.is_none() && cpu.saturating_sub(self.armed_at_cpu) > kernel_tick() {
@@ -242,6 +244,7 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     slot.write(Tid::current().0 as u32, |copied| {
         (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
         copied.kernel_entry = arch::kernel_entry(context);
+        copied.other_registers = arch::general_registers(context);
         let memory = copied.memory.as_deref().unwrap_or(&Memory::Unreadable);
         let length = stack_in_use(copied.registers.sp).min(copied.stack.len());
         copied.length = memory.read(copied.registers.sp, &mut copied.stack[..length]);

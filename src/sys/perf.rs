@@ -76,6 +76,7 @@ impl PerfEvent {
                             registers,
                             stack: sample.stack_user().unwrap_or_default(),
                             kernel_entry: None,
+                            other_registers: &[],
                         });
                     }
                 }

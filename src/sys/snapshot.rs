@@ -19,6 +19,8 @@ pub struct Snapshot<'a> {
     pub stack: &'a [u8],
     /// This is set if the thread was on its way out of the kernel.
     pub kernel_entry: Option<KernelEntry>,
+    /// The values of its other registers, in no order. Only the CPU timer gives them.
+    pub other_registers: &'a [u64],
 }
 
 /// Why a source gives no snapshots. Unlike an `io::Error` with a message, this is not allocated.

@@ -121,7 +121,7 @@ impl Profiler for Arc<KernelThread> {
         for (at, offset) in std::mem::take(&mut state.snapshots) {
             let registers = Registers { pc: BASE + offset, ..Registers::default() };
             read(
-                Snapshot { at, registers, stack: &[], kernel_entry: None },
+                Snapshot { at, registers, stack: &[], kernel_entry: None, other_registers: &[] },
                 state.profile.map(|it| it.0),
             );
         }

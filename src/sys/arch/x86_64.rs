@@ -92,6 +92,13 @@ pub enum KernelEntry {
     },
 }
 
+/// The values of the registers that a program may keep a pointer in.
+pub type GeneralRegisters = [u64; 16];
+
+pub fn general_registers(context: &libc::ucontext_t) -> GeneralRegisters {
+    std::array::from_fn(|register| context.uc_mcontext.gregs[register] as u64)
+}
+
 /// What the thread was in the kernel for, if a signal came on its way back from a call or a fault.
 pub fn kernel_entry(context: &libc::ucontext_t) -> Option<KernelEntry> {
     /// The CPU sets this flag on an instruction that has faulted and will run again.

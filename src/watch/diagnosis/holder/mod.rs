@@ -15,6 +15,15 @@ use crate::watch::sampler::holder::{Evidence, Hold, Lock, LockKind};
 use named::{Named, Waiter};
 use verdict::Verdict;
 
+/// What one thread, or with no holder a suspended task, has made a stall wait.
+#[derive(Default)]
+struct Share {
+    holder: Option<Holder>,
+    waiter: Waiter,
+    seconds: f64,
+    holds: usize,
+}
+
 /// The holds of the evidence that count, each with its seconds.
 fn holds(evidence: &Evidence) -> impl Iterator<Item = (&Hold, f64)> {
     let current = evidence.current.iter().map(|hold| (&**hold, hold.seconds));
@@ -38,7 +47,7 @@ pub fn add_holder(
     evidence: &Evidence,
     name: impl Fn(&RawStack) -> Stack,
 ) {
-    let mut by_culprit = BTreeMap::<Option<i32>, (f64, Option<Holder>, Waiter)>::new();
+    let mut shares = BTreeMap::new();
     for (hold, seconds) in holds(evidence) {
         let suspects: Vec<_> = named::relevant(hold).map(|it| Named::new(it, &name)).collect();
         let waiter = Waiter::new(tid, moves_tasks || stall.pool.is_some(), stacks, &hold.lock);
@@ -60,13 +69,17 @@ pub fn add_holder(
             }
         };
         let key = holder.as_ref().map(|holder| holder.tid);
-        // The longest hold comes first, and gives the line.
-        by_culprit.entry(key).or_insert((0.0, holder, waiter)).0 += seconds;
+        let share = shares.entry(key).or_insert(Share { waiter, ..Share::default() });
+        (share.seconds, share.holds) = (share.seconds + seconds, share.holds + 1);
+        // The longest hold comes first, and gives the line if it has a stack.
+        share.holder = share.holder.take().filter(|it| !it.stack.frames.is_empty()).or(holder);
     }
-    // Where the lock passed through many hands, no one of them is to blame.
+    // Where the lock passed through many hands, no one of them is to blame. But one thread that
+    // takes it back again and again has most of the holds that are kept.
     let all = evidence.seconds + evidence.current.as_ref().map_or(0.0, |hold| hold.seconds);
-    let longest = by_culprit.into_values().max_by(|a, b| a.0.total_cmp(&b.0));
-    let Some((_, holder, waiter)) = longest.filter(|it| it.0 * 3.0 >= all) else { return };
+    let is_main = |it: &Share| it.seconds * 3.0 >= all || it.holds > evidence.past.len().max(4) / 2;
+    let longest = shares.into_values().max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let Some(Share { holder, waiter, .. }) = longest.filter(is_main) else { return };
     let fix = match &holder {
         Some(holder) => advice::for_holder(holder),
         None => Some(advice::for_task(stall.ongoing)),

@@ -123,7 +123,9 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
         true => waiter.may_be_held_by_task && others.iter().any(|it| runs_tasks(it)),
         false => others.iter().any(|it| it.cause() != Some(Cause::Lock)),
     };
-    let needed = match (is_sure, has_alternative) {
+    let has_unseen_rival =
+        possible.iter().any(|it| it.cause().is_none() && it.seen.tid != best.seen.tid);
+    let needed = match (is_sure && !has_unseen_rival, has_alternative) {
         (true, false) if best.cause() == Some(Cause::Lock) => MARGIN,
         (true, false) => 0,
         (true, true) if waiter.is_on_lock => 3,
@@ -152,7 +154,7 @@ fn holder_of<'a>(lock: &Lock, is_lock: bool, suspects: &'a [Named<'a>]) -> Held<
             && !it.seen.is_waiter_of(lock)
             && !it.is_in_block_on()
     };
-    // A running thread may keep the guard in a register. One that is blocked has saved its registers.
+    // A thread that computes may be anywhere in its work. One that is blocked shows all that it has.
     let may_hold = |it: &&Named<'_>| match it.cause() {
         _ if mention(it) >= Mention::InCode => true,
         _ if it.is_foreign() => false,

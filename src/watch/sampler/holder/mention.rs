@@ -32,7 +32,7 @@ pub enum Mention {
     Exact,
 }
 
-/// The words of a stack that may be addresses, innermost first.
+/// The words of a stack, and the registers, that may be addresses, innermost first.
 #[derive(Clone, Debug, Default)]
 pub struct Pointers(Arc<[u64]>);
 
@@ -40,11 +40,12 @@ impl Pointers {
     pub fn read(target: &dyn Target, sp: u64) -> Self {
         let mut bytes = [0; STACK_BYTES];
         let length = target.read_memory(sp, &mut bytes);
-        Self::among(&bytes[..length])
+        Self::among(&[], &bytes[..length])
     }
 
-    pub fn among(stack: &[u8]) -> Self {
+    pub fn among(registers: &[u64], stack: &[u8]) -> Self {
         let words = stack.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        let words = registers.iter().copied().chain(words);
         Self(words.filter(|word| (1 << 16..1 << 56).contains(word)).take(MAX_POINTERS).collect())
     }
 
@@ -89,7 +90,7 @@ mod tests {
         const LOCK: u64 = 0x7000_0000;
         let mention = |words: &[u64]| {
             let bytes: Vec<_> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-            Pointers::among(&bytes).mention(LOCK)
+            Pointers::among(&[], &bytes).mention(LOCK)
         };
         assert_eq!(mention(&[LOCK - 48, LOCK, 3]), Mention::Exact);
         assert_eq!(mention(&[LOCK - 48, LOCK - 16]), Mention::Shared);

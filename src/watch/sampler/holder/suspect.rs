@@ -289,7 +289,7 @@ impl Follower {
         profiler.0.drain(&mut |snapshot, _| {
             let mut copy = StackCopy::fixed(snapshot.registers.sp, snapshot.stack);
             let stack = tools.unwinder.unwind(snapshot.registers, &mut copy, self.floor());
-            let pointers = Pointers::among(snapshot.stack).within(&stack);
+            let pointers = Pointers::among(snapshot.other_registers, snapshot.stack).within(&stack);
             place = Some(Place { stack: stack.into(), pointers, ..Place::default() });
         });
         self.profiler =
