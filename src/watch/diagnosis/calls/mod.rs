@@ -37,9 +37,12 @@ pub fn cause_in(called: &[Arc<Frame>], seen: Cause) -> Cause {
 
 /// The row of the outermost known frame. What that calls in turn depends on where the sample fell.
 pub fn row_in(called: &[Arc<Frame>], cause: Cause) -> Option<&'static Row> {
-    names(called).skip_while(is_glue).enumerate().find_map(|(depth, name)| {
+    let outermost = names(called).skip_while(is_glue).enumerate().find_map(|(depth, name)| {
         first_row(&name, |row| row.applies_to(cause)).filter(|row| depth == 0 || !row.is_direct)
-    })
+    })?;
+    let is_guards =
+        |row: &Row| outermost.is_direct && row.is_in_destructor && row.applies_to(cause);
+    names(called).find_map(|name| first_row(&name, is_guards)).or(Some(outermost))
 }
 
 /// The function that the line called, as a user would write it. None if it called only glue.
@@ -204,6 +207,39 @@ pub mod tests {
         let under = |inner| read(Cause::Cpu, &["core::ptr::drop_in_place<app::A>", inner]);
         assert!(under("<toml::Value as core::ops::drop::Drop>::drop").2.starts_with("freeing"));
         assert_eq!(under("closedir"), (Cause::File, "drop".into(), table::FILE));
+    }
+
+    #[test]
+    fn dropping_a_guard_frees_nothing() {
+        let unlock = "<std::sys::sync::mutex::futex::Mutex>::unlock";
+        assert!(read(Cause::Cpu, &["core::mem::drop", unlock]).2.starts_with("each release"));
+        assert!(read(Cause::Cpu, &["bcrypt::hash", unlock]).2.starts_with("hash"));
+        assert_eq!(read(Cause::Cpu, &["acme::load", unlock]).2, "");
+    }
+
+    #[test]
+    fn an_awaited_write_is_the_call_of_what_is_written_to() {
+        let flush = "<tokio::io::util::flush::Flush<A> as core::future::future::Future>::poll";
+        let by_reference = "<&mut T as tokio::io::async_write::AsyncWrite>::poll_write";
+        let under = |inner| read(Cause::Cpu, &[flush, by_reference, inner]);
+        let (_, call, advice) = under(
+            "<tokio::net::tcp::stream::TcpStream as tokio::io::async_write::AsyncWrite>::poll_write",
+        );
+        assert_eq!(call, "tokio::net::TcpStream::poll_write");
+        assert!(advice.starts_with("this socket is always ready"), "{advice}");
+        assert_eq!(under("acme::Encoder::encode").1, "acme::Encoder::encode");
+    }
+
+    #[test]
+    fn making_or_copying_something_has_advice_of_its_own() {
+        for (frame, start) in [
+            ("tokio::sync::broadcast::channel", "a broadcast channel"),
+            ("tokio::sync::broadcast::Receiver<T>::recv", "yield"),
+            ("bytes::bytes::Bytes::copy_from_slice", "slice or split"),
+            ("ignore::gitignore::Gitignore::new", "compile the pattern"),
+        ] {
+            assert!(read(Cause::Cpu, &[frame]).2.starts_with(start), "{frame}");
+        }
     }
 
     #[test]

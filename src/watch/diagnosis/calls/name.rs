@@ -8,7 +8,7 @@ use crate::record::Frame;
 pub const C: &str = "c";
 const STANDARD_CRATES: [&str; 3] = ["std", "core", "alloc"];
 /// Modules that users write out. Most others are private, and their items are re-exported.
-const PUBLIC_MODULES: [&str; 2] = ["blocking", "mpsc"];
+const PUBLIC_MODULES: [&str; 5] = ["blocking", "broadcast", "mpsc", "oneshot", "watch"];
 
 /// A crate, and a place in it.
 #[derive(Clone, Debug)]

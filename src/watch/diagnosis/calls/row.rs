@@ -15,6 +15,7 @@ pub struct Row {
     /// The cause of one that finds it waiting, if the system call misleads.
     pub waiting_is: Option<Cause>,
     pub is_direct: bool,
+    pub is_in_destructor: bool,
     pub runs_own_code: bool,
     when_running: bool,
     when_waiting: bool,
@@ -28,6 +29,7 @@ impl Row {
             running_is: None,
             waiting_is: None,
             is_direct: false,
+            is_in_destructor: false,
             runs_own_code: false,
             when_running: true,
             when_waiting: true,
@@ -54,6 +56,11 @@ impl Row {
     /// size a map that is inside a library.
     pub const fn direct(self) -> Self {
         Self { is_direct: true, ..self }
+    }
+
+    /// A guard's destructor makes this call, so the row comes before the one on freeing.
+    pub const fn in_destructor(self) -> Self {
+        Self { is_in_destructor: true, ..self }
     }
 
     /// What the call runs of the application's code is work in its own right, and may be the site.

@@ -233,7 +233,7 @@ pub static ROWS: &[Row] = &[
         "compile the pattern once, in a LazyLock or at the start, and not for each request",
         "regex::builders regex:new regex_lite:new,build regex_syntax regex_automata:build*
          fancy_regex:new,build onig:new,with_options pcre2:new,build aho_corasick:new,build
-         globset:build,compile_matcher",
+         globset:new,build,compile_matcher ignore::gitignore:new,build,add*",
     )
     .only_running(),
     Row::new(
@@ -305,6 +305,13 @@ pub static ROWS: &[Row] = &[
     .only_running()
     .direct(),
     Row::new(
+        "each release of this lock wakes a thread that waits for it: take it less often, or shard it",
+        "std::sys::sync:unlock,read_unlock,write_unlock parking_lot:unlock*",
+    )
+    .only_running()
+    .direct()
+    .in_destructor(),
+    Row::new(
         "freeing a large structure takes long: move it into spawn_blocking and drop it there",
         "core::ptr:drop_in_place core::mem:drop alloc:drop,drop_slow,clear,truncate
          std::collections:clear hashbrown:drop*,clear c:free,cfree,munmap",
@@ -346,6 +353,24 @@ pub static ROWS: &[Row] = &[
     .only_running()
     .direct(),
     Row::new(
+        "slice or split the buffer instead of copying it, or limit its size",
+        "bytes:copy_from_slice,extend_from_slice,put_slice,reserve*",
+    )
+    .only_running()
+    .direct(),
+    Row::new(
+        "this socket is always ready, so awaiting it seldom yields: flush once for many small writes, and move large data in chunks",
+        "tokio::net:poll_read*,poll_write*,try_read*,try_write*",
+    )
+    .only_running()
+    .direct(),
+    Row::new(
+        "a broadcast channel allocates all its capacity at once: make fewer or smaller ones",
+        "tokio::sync::broadcast:channel,new",
+    )
+    .only_running()
+    .direct(),
+    Row::new(
         "yield in this loop, with yield_now().await: an await that is always ready never lets other tasks run",
         "tokio::sync tokio::time::sleep tokio::time::interval futures_channel async_channel flume",
     )
@@ -356,6 +381,7 @@ pub static ROWS: &[Row] = &[
 
 /// Functions that only pass a call on, or that are as much the caller's own work as an operator is.
 pub const GLUE: &str = "
+    tokio::io::util tokio::io::async_read tokio::io::async_write
     core::array core::cell core::char core::clone core::cmp core::convert core::core_arch core::default
     core::f32 core::f64 core::future core::hint core::intrinsics core::iter core::mem core::num
     core::ops core::option core::panic core::pin core::ptr core::result core::slice::index
