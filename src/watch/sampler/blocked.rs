@@ -32,12 +32,27 @@ pub struct BlockedSample {
     is_worth_retrying: bool,
 }
 
+/// Room to copy a deep stack in one go, for a thread that has moved while such a stack was walked.
+#[derive(Default)]
+pub struct LongBuffer {
+    bytes: Vec<u8>,
+    /// The address up to which that walk read.
+    top: u64,
+}
+
+impl LongBuffer {
+    fn for_stack_at(&mut self, sp: u64) -> Option<&mut [u8]> {
+        self.bytes.get_mut(..self.top.checked_sub(sp)? as usize)
+    }
+}
+
 /// Returns None if the thread is runnable. `previous` saves the work if it has not moved since.
 pub fn sample_blocked(
     thread: &dyn Thread,
     unwinder: &mut Unwinder,
     floor: u64,
     previous: Option<&BlockedSample>,
+    long_buffer: &mut LongBuffer,
 ) -> io::Result<Option<BlockedSample>> {
     let switches = || thread.schedstat().ok().map(|stat| stat.switches);
     let (target, mut buffer, mut last_seen) =
@@ -50,7 +65,7 @@ pub fn sample_blocked(
         _ => Wait::of(&*target, thread, position),
     };
     // If the thread moves during the walk of a deep stack, the next try copies all of it first.
-    let (mut long_buffer, mut cut) = (Vec::new(), None);
+    let mut cut = None;
     for _ in 0..MAX_TRIES {
         let before = switches();
         let Some(position) = thread.blocked()? else { continue };
@@ -73,7 +88,7 @@ pub fn sample_blocked(
         {
             return Ok(Some(BlockedSample { at, ..previous.clone() }));
         }
-        let buffer = if cut.is_some() { &mut long_buffer[..] } else { &mut buffer };
+        let buffer = long_buffer.for_stack_at(position.sp).unwrap_or(&mut buffer);
         let mut copy = StackCopy::of_blocked(&*target, position.sp, buffer);
         // One call may sleep many times over, and then the stack itself shows that it has not moved.
         if !(is_there() && (switches() == before || copy.is_current())) {
@@ -92,7 +107,10 @@ pub fn sample_blocked(
         let sample =
             BlockedSample { wait, stack, at, position, switches: before, is_worth_retrying };
         match wanted.filter(|_| has_moved && cut.is_none()) {
-            Some(length) => (long_buffer, cut) = (vec![0; length + SLACK], Some(sample)),
+            Some(length) => {
+                let (bytes, top) = (vec![0; length + SLACK], position.sp + length as u64);
+                (*long_buffer, cut) = (LongBuffer { bytes, top }, Some(sample));
+            }
             None => return Ok(Some(sample)),
         }
     }

@@ -24,7 +24,7 @@ use crate::sys::snapshot::STACK_BYTES;
 use crate::sys::thread::Tid;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
-use blocked::{BlockedSample, sample_blocked};
+use blocked::{BlockedSample, LongBuffer, sample_blocked};
 use faults::FaultMeter;
 
 /// If reading a thread's totals takes longer than this, they are not of one moment.
@@ -76,6 +76,7 @@ pub struct Sampler {
     last_profiled: Option<Stamp>,
     is_profiling: bool,
     last_blocked: Option<BlockedSample>,
+    long_buffer: LongBuffer,
     is_uninterruptible: bool,
     faults: FaultMeter,
     /// The start of the dispatch that `faults` follows.
@@ -93,6 +94,7 @@ impl Sampler {
             last_profiled: None,
             is_profiling: false,
             last_blocked,
+            long_buffer: LongBuffer::default(),
             is_uninterruptible: false,
             faults: FaultMeter::default(),
             faults_since: Stamp(0),
@@ -187,7 +189,8 @@ impl Sampler {
 
     /// Puts the thread's stack into `stacks`, unless the thread is runnable.
     pub fn collect_blocked(&mut self, unwinder: &mut Unwinder, floor: u64, stacks: &mut Stacks) {
-        let sample = sample_blocked(&*self.thread, unwinder, floor, self.last_blocked.as_ref());
+        let (previous, buffer) = (self.last_blocked.as_ref(), &mut self.long_buffer);
+        let sample = sample_blocked(&*self.thread, unwinder, floor, previous, buffer);
         stacks.blocked = sample.transpose().map(|sample| {
             let sample =
                 self.last_blocked.insert(sample.map_err(|it| blocked::why_unreadable(&it))?);
@@ -217,7 +220,7 @@ impl Sampler {
     /// Stops the profiler, and forgets the last stack. Call it when a dispatch ends.
     pub fn stop(&mut self) {
         (self.last_blocked, self.is_profiling) = (None, false);
-        self.faults = FaultMeter::default();
+        (self.faults, self.long_buffer) = Default::default();
         if let Some(profiler) = &mut self.profiler {
             profiler.stop();
         }

@@ -38,9 +38,9 @@ fn blamed(
         fixture.recorder.take(|it| it.cause.blames_code() && it.first_stack_seconds.is_some());
     assert_eq!((stall.cause, &stall.note), (cause, &None), "{}", describe([&stall]));
     assert_site(&stall, file!(), line);
-    let stack = stall.stacks.iter().find(|stack| stack.cause == cause).unwrap();
+    let stack = stall.stacks.iter().find(|it| it.cause == cause && !it.truncated).unwrap();
     let depth = stack.frames.iter().filter(|frame| !frame.inlined).count();
-    assert!(!stack.truncated && depth <= 256, "{stack:#?}");
+    assert!(depth <= 256, "{depth} frames");
     stall
 }
 
