@@ -225,7 +225,7 @@ fn stack_in_use(sp: u64) -> usize {
     let (descriptor, first_bytes) =
         unsafe { (libc::pthread_self(), libc::getauxval(libc::AT_RANDOM)) };
     // A thread's descriptor is at the top of its stack. The kernel puts those bytes atop the first.
-    let lengths = [descriptor as u64, first_bytes].map(|top| top.wrapping_sub(sp) as usize);
+    let lengths = [descriptor, first_bytes].map(|top| top.wrapping_sub(sp) as usize);
     lengths.into_iter().filter(|&length| length <= MAX_STACK_BYTES).min().unwrap_or(STACK_BYTES)
 }
 

@@ -61,7 +61,10 @@ impl Loops {
     fn stall_of(self, handler: impl FnOnce() + Send + 'static) -> Option<Arc<Stall>> {
         let newest = self.report().stalls.last().map_or(0, |stall| stall.id);
         let (done, has_ended) = mpsc::channel();
-        self.spawn(0, async move { done.send(handler()).unwrap() });
+        self.spawn(0, async move {
+            handler();
+            done.send(()).unwrap();
+        });
         has_ended.recv().unwrap();
         let stalls =
             wait_for(|| Some(self.report().stalls).filter(|all| all.iter().all(|it| !it.ongoing)));
@@ -240,7 +243,10 @@ fn a_channel_has_its_sender_and_a_join_its_thread_and_both_keep_their_advice() {
         let channel = until(has_line, |time| {
             loops.stall_of(move || {
                 let (sender, receiver) = mpsc::channel();
-                spawn_named("sender", move || sender.send(work(time)));
+                spawn_named("sender", move || {
+                    work(time);
+                    sender.send(())
+                });
                 receiver.recv().unwrap();
             })
         });

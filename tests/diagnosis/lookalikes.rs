@@ -61,9 +61,9 @@ unsafe impl Send for Pthread {}
 
 pub enum Lock {
     StdMutex(Arc<std::sync::Mutex<u64>>),
-    StdRwLock(Arc<std::sync::RwLock<u64>>, bool),
+    StdReadWrite(Arc<std::sync::RwLock<u64>>, bool),
     ParkingMutex(Arc<parking_lot::Mutex<u64>>),
-    ParkingRwLock(Arc<parking_lot::RwLock<u64>>, bool),
+    ParkingReadWrite(Arc<parking_lot::RwLock<u64>>, bool),
     DashMap(Arc<dashmap::DashMap<u32, u64>>),
     Pthread(Arc<Pthread>),
 }
@@ -73,10 +73,10 @@ impl Lock {
         let holder_writes = matches!(kind, Kind::StdWriter | Kind::ParkingWriter);
         Arc::new(match kind {
             Kind::StdMutex => Self::StdMutex(Arc::default()),
-            Kind::StdWriter | Kind::StdReader => Self::StdRwLock(Arc::default(), holder_writes),
+            Kind::StdWriter | Kind::StdReader => Self::StdReadWrite(Arc::default(), holder_writes),
             Kind::ParkingMutex => Self::ParkingMutex(Arc::default()),
             Kind::ParkingWriter | Kind::ParkingReader => {
-                Self::ParkingRwLock(Arc::default(), holder_writes)
+                Self::ParkingReadWrite(Arc::default(), holder_writes)
             }
             Kind::DashMap => Self::DashMap(Arc::new([(1, 1)].into_iter().collect())),
             Kind::Pthread => {
@@ -90,13 +90,15 @@ impl Lock {
     pub fn with(&self, is_holder: bool, work: impl FnOnce()) {
         match self {
             Self::StdMutex(lock) => drop((lock.lock(), work())),
-            Self::StdRwLock(lock, writes) if *writes == is_holder => drop((lock.write(), work())),
-            Self::StdRwLock(lock, _) => drop((lock.read(), work())),
-            Self::ParkingMutex(lock) => drop((lock.lock(), work())),
-            Self::ParkingRwLock(lock, writes) if *writes == is_holder => {
+            Self::StdReadWrite(lock, writes) if *writes == is_holder => {
                 drop((lock.write(), work()))
             }
-            Self::ParkingRwLock(lock, _) => drop((lock.read(), work())),
+            Self::StdReadWrite(lock, _) => drop((lock.read(), work())),
+            Self::ParkingMutex(lock) => drop((lock.lock(), work())),
+            Self::ParkingReadWrite(lock, writes) if *writes == is_holder => {
+                drop((lock.write(), work()))
+            }
+            Self::ParkingReadWrite(lock, _) => drop((lock.read(), work())),
             Self::DashMap(map) if is_holder => drop((map.get_mut(&1), work())),
             Self::DashMap(map) => drop((map.get(&1), work())),
             Self::Pthread(lock) => {

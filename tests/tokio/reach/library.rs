@@ -33,7 +33,7 @@ pub fn probe_stack() {
 pub fn parse(depth: u32, work: fn()) {
     match depth {
         0 => work(),
-        _ if depth.count_ones() % 2 == 0 => parse(depth - 1, work),
+        _ if depth.count_ones().is_multiple_of(2) => parse(depth - 1, work),
         _ => parse_list(depth - 1, work),
     }
     black_box(());

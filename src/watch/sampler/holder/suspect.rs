@@ -262,8 +262,14 @@ impl Follower {
             true => known.pointers.clone(),
             false => Pointers::read(&*tools.target, glance.position?.sp),
         };
-        let sample =
-            sample_blocked(&*self.thread, &mut tools.unwinder, self.floor(), None).ok()??;
+        let sample = sample_blocked(
+            &*self.thread,
+            &mut tools.unwinder,
+            self.floor(),
+            None,
+            &mut Default::default(),
+        )
+        .ok()??;
         let place = Place {
             pointers: pointers.within(&sample.stack),
             stack: sample.stack.into(),
