@@ -10,7 +10,7 @@ const PER_LOOP: i32 = 4;
 const SHARE: i32 = 16;
 const MAX_LOOPS: i32 = 128;
 
-/// Breakpoints hold at most as large a share, and only while a lock is waited for.
+/// Breakpoints take what the loops leave of that share, and only while a lock is waited for.
 const MAX_BREAKPOINTS: i32 = 96;
 
 static TAKEN: AtomicI32 = AtomicI32::new(0);
@@ -39,7 +39,7 @@ pub(super) struct BreakpointClaim(());
 
 impl BreakpointClaim {
     pub fn take() -> Option<Self> {
-        let most = MAX_BREAKPOINTS.min(limit() / SHARE);
+        let most = MAX_BREAKPOINTS.min(limit() / SHARE - TAKEN.load(Relaxed) * PER_LOOP);
         let take = |taken| (taken < most).then_some(taken + 1);
         BREAKPOINTS.fetch_update(Relaxed, Relaxed, take).ok().map(|_| Self(()))
     }

@@ -88,6 +88,11 @@ impl dyn Target + '_ {
         (self.read_memory(address, &mut bytes) == N).then_some(bytes)
     }
 
+    pub fn read_timespec(&self, address: u64) -> Option<Duration> {
+        let word = |offset| self.read_array(address.wrapping_add(offset)).map(u64::from_ne_bytes);
+        Duration::from_secs(word(0)?).checked_add(Duration::from_nanos(word(8)?))
+    }
+
     /// Whether the memory at `address` holds these bytes. This allocates nothing.
     pub fn holds(&self, address: u64, bytes: &[u8]) -> bool {
         let mut buffer = [0; 8192];

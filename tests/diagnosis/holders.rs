@@ -263,6 +263,24 @@ fn a_channel_has_its_sender_and_a_join_its_thread_and_both_keep_their_advice() {
 }
 
 #[test]
+fn the_holder_of_an_earlier_wait_is_not_given_to_the_sites() {
+    with_and_without_perf(|| {
+        let loops = Loops::tokio(1);
+        let two_waits = |first: Duration, second: Duration| {
+            loops.stall_of(move || {
+                spawn_named("first", move || sleep(first)).join().unwrap();
+                let (_sender, receiver) = mpsc::channel::<()>();
+                receiver.recv_timeout(second).unwrap_err();
+            })
+        };
+        until(|it| it.holder.is_some(), |time| two_waits(time * 3, time * 2));
+        let is_second = |it: &Stall| it.call.as_ref().is_some_and(|it| it.contains("recv_timeout"));
+        let stall = until(is_second, |time| two_waits(time * 2, time * 3));
+        assert_eq!(stall.holder, None, "{stall}");
+    });
+}
+
+#[test]
 fn a_wait_that_times_out_and_a_nested_executor_blame_no_thread_and_no_guard() {
     with_and_without_perf(|| {
         let loops = Loops::tokio(2);

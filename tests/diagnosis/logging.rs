@@ -59,7 +59,13 @@ fn in_a_storm_records_stay_whole_and_logged_plus_suppressed_is_counted() {
         wait_for(|| tasks.iter().all(loopwatch::JoinHandle::is_finished).then_some(()));
         runtime.watch().set_threshold(ms(60_000)).unwrap();
         sleep(ms(200));
-        println!("the counter reads {} ", stalls_counted(&runtime));
+        // On a crowded machine the analyst may have thousands of stalls still to count.
+        let mut last = 0;
+        wait_for(|| {
+            let before = std::mem::replace(&mut last, stalls_counted(&runtime));
+            (before == last && last >= 10_000).then_some(())
+        });
+        println!("the counter reads {last} ");
     });
     let Some(ended) = ended.map(process::Ended::passed) else { return };
     let number_after = |text: &str, word: &str| {
@@ -82,7 +88,7 @@ fn in_a_storm_records_stay_whole_and_logged_plus_suppressed_is_counted() {
         }
     }
     let counted = number_after(&ended.stdout, "the counter reads ").unwrap();
-    assert!(counted >= 10_000 && logged < 200, "{counted} counted, {logged} logged");
+    assert!(logged < 200, "{counted} counted, {logged} logged");
     assert_eq!(logged + suppressed, counted);
 }
 

@@ -36,6 +36,8 @@ fn a_hostile_name_stays_text_in_metrics_json_and_folded_stacks() {
     assert!(metrics.text().lines().all(|it| it.starts_with("# ") || it.starts_with("loopwatch_")));
 
     let folded = service.get("/debug/folded/stalls", &[]);
-    let line = folded.text().lines().find(|line| line.starts_with("<img")).unwrap();
+    // Time that no sample saw has a line too, with no frames.
+    let line =
+        folded.text().lines().find(|it| it.starts_with("<img") && it.contains("nap")).unwrap();
     assert!(line.split(';').next().unwrap().ends_with("[2J,{}") && !line.contains('\u{1b}'));
 }

@@ -88,7 +88,7 @@ pub enum KernelEntry {
         length: u64,
     },
     Fault {
-        registers: [u64; 16],
+        registers: GeneralRegisters,
     },
 }
 
@@ -111,7 +111,7 @@ pub fn kernel_entry(context: &libc::ucontext_t) -> Option<KernelEntry> {
             length: get(libc::REG_RDX),
         });
     }
-    let registers = std::array::from_fn(|register| get(register as i32));
+    let registers = general_registers(context);
     (get(libc::REG_EFL) & RESUME != 0).then_some(KernelEntry::Fault { registers })
 }
 

@@ -10,6 +10,9 @@ use crate::watch::symbols::{OwnCode, crate_of};
 const RUNTIME_CRATES: [&str; 3] = ["tokio", "mio", "loopwatch"];
 /// The crates that only implement locks and tables, and so are blamed no more than std is.
 const PRIMITIVE_CRATES: [&str; 4] = ["parking_lot", "parking_lot_core", "lock_api", "hashbrown"];
+/// The functions through which Rust calls the global allocator.
+const ALLOCATOR_ENTRIES: [&str; 4] =
+    ["__rust_alloc", "__rust_alloc_zeroed", "__rust_dealloc", "__rust_realloc"];
 
 /// What one stack points to.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,12 +30,15 @@ pub enum Blame {
 /// The application's own frames or, if a library's own task is at fault, that library's.
 pub fn blame(stack: &Stack) -> Blame {
     let frames = &stack.frames;
-    if let Some(runtime) = owner_of_mutex(stack) {
+    if stack.cause == Cause::Lock
+        && let Some(runtime) = owner_of_mutex(stack)
+    {
         return Blame::Runtime(runtime);
     }
-    let mut own: Vec<_> = in_handler(stack).filter(|&index| frames[index].own).collect();
+    let handler = in_handler(stack);
+    let mut own: Vec<_> = handler.clone().filter(|&index| frames[index].own).collect();
     // The destructor of a task has no caller in the application, so it stands for one.
-    let outside = own.last().map_or(0, |index| index + 1)..in_handler(stack).end;
+    let outside = own.last().map_or(0, |index| index + 1)..handler.end;
     if own.iter().all(|&index| frames[index].kind != FrameKind::Async) {
         own.extend(outside.into_iter().find(|&index| frames[index].kind == FrameKind::FutureDrop));
     }
@@ -42,8 +48,8 @@ pub fn blame(stack: &Stack) -> Blame {
     if !is_whole(stack) {
         return Blame::Cut;
     }
-    let libraries: Vec<_> = in_handler(stack).filter(|&it| is_library(&frames[it])).collect();
-    match in_handler(stack).find_map(|index| runtime_of(&frames[index])) {
+    let libraries: Vec<_> = handler.clone().filter(|&it| is_library(&frames[it])).collect();
+    match handler.into_iter().find_map(|index| runtime_of(&frames[index])) {
         _ if !libraries.is_empty() => Blame::Frames(libraries),
         Some(runtime) => Blame::Runtime(runtime),
         None => Blame::Nobody,
@@ -71,8 +77,8 @@ pub fn is_library(frame: &Frame) -> bool {
 fn in_handler(stack: &Stack) -> Range<usize> {
     let end = stack.handler_frames.min(stack.frames.len());
     let is_allocator = |&index: &usize| {
-        let name = stack.frames[index].function.as_deref().and_then(|it| it.rsplit("::").next());
-        name.is_some_and(|it| it.starts_with("__rust_") && it.contains("alloc"))
+        let name = stack.frames[index].function.as_deref().unwrap_or_default();
+        ALLOCATOR_ENTRIES.iter().any(|entry| name.ends_with(entry))
     };
     (0..end).rfind(is_allocator).map_or(0, |index| index + 1)..end
 }
@@ -83,8 +89,10 @@ fn without_callbacks(stack: &Stack, mut own: Vec<usize>) -> Vec<usize> {
     // A known library, such as a parser, calls derived code back. The fix goes where it is called.
     let is_anchor = |&&index: &&usize| frames[index].kind != FrameKind::Plain;
     let anchor = own.iter().find(is_anchor).or(own.last()).copied().unwrap_or_default();
-    let known = (0..anchor).rfind(|&index| !frames[index].own && is_known(&frames[index]));
-    if let Some(known) = known.filter(|_| stack.cause == Cause::Cpu) {
+    let mut callers = own[0]..anchor;
+    if stack.cause == Cause::Cpu
+        && let Some(known) = callers.rfind(|&index| is_known(&frames[index]))
+    {
         own.retain(|&index| index > known);
     }
     // A closure on the same line as the call that runs it is the same site.
@@ -105,7 +113,7 @@ fn owner_of_mutex(stack: &Stack) -> Option<&'static str> {
         texts.flatten().any(|text| text.contains(word))
     };
     // `block_on` and its like wait on a condition variable, and are the caller's doing.
-    let is_mutex = stack.cause == Cause::Lock && mentions("mutex") && !mentions("condvar");
+    let is_mutex = mentions("mutex") && !mentions("condvar");
     runtime_of(&stack.frames[caller]).filter(|_| is_mutex)
 }
 

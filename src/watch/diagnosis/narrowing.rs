@@ -33,10 +33,17 @@ struct Share {
 
 /// How much of their time the earlier stalls that reached a function or a line spent there.
 ///
-/// A short stall has two or three samples, which may all fall in one helper by chance. Its
-/// forerunners show whether the time really stays there.
+/// A short stall has two or three samples, which may all fall in one helper by chance. Earlier
+/// stalls show whether the time really stays there.
 #[derive(Default)]
-pub struct SiteHistory(HashMap<(u32, Piece), Share>);
+pub struct SiteHistory(HashMap<(StallClass, Piece), Share>);
+
+/// Stalls share their history if they have one root, and all worked or all waited.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct StallClass {
+    root: u32,
+    is_work: bool,
+}
 
 /// The result of narrowing.
 pub struct Narrowest<'a> {
@@ -67,9 +74,11 @@ impl SiteHistory {
     pub fn narrow<'a>(
         &mut self,
         paths: &'a [CallPath<'a>],
+        is_work: bool,
         has_ended: bool,
     ) -> Option<Narrowest<'a>> {
-        let shares = self.shares(paths);
+        let class = StallClass { root: paths.first()?.root(), is_work };
+        let shares = self.shares(class, paths);
         let holds = |piece: &Piece| shares[piece].held >= shares[piece].of * NEARLY_ALL;
         let rank = |path: &CallPath<'_>| {
             let held: std::collections::HashSet<_> =
@@ -100,19 +109,19 @@ impl SiteHistory {
             Piece::Function(_) => in_function().max_by_key(heat)?,
         };
         if has_ended {
-            self.remember(best.root(), &shares);
+            self.remember(class, &shares);
         }
         let is_one_line = depth == 0 && matches!(piece, Piece::Line(_));
         Some(Narrowest { frame: outward[0], outward, is_one_line })
     }
 
     /// The share of each piece on the paths, in this stall and the earlier ones that reached it.
-    fn shares(&self, paths: &[CallPath<'_>]) -> HashMap<Piece, Share> {
+    fn shares(&self, class: StallClass, paths: &[CallPath<'_>]) -> HashMap<Piece, Share> {
         let total: f64 = paths.iter().map(|path| path.seconds).sum();
         let mut shares = HashMap::<_, (Share, usize)>::new();
         for (number, path) in paths.iter().enumerate() {
             for (_, piece) in path.pieces() {
-                let earlier = self.0.get(&(path.root(), piece)).copied().unwrap_or_default();
+                let earlier = self.0.get(&(class, piece)).copied().unwrap_or_default();
                 let new = (Share { of: earlier.of + total, ..earlier }, usize::MAX);
                 let (share, last_path) = shares.entry(piece).or_insert(new);
                 // Recursion puts a piece on one path many times.
@@ -124,13 +133,13 @@ impl SiteHistory {
         shares.into_iter().map(|(piece, (share, _))| (piece, share)).collect()
     }
 
-    fn remember(&mut self, root: u32, shares: &HashMap<Piece, Share>) {
+    fn remember(&mut self, class: StallClass, shares: &HashMap<Piece, Share>) {
         if self.0.len() + shares.len() > MAX_REMEMBERED {
             self.0.clear();
         }
         self.0.extend(shares.iter().take(MAX_REMEMBERED).map(|(&piece, share)| {
             let scale = (MAX_EARLIER_SECONDS / share.of).min(1.0);
-            ((root, piece), Share { held: share.held * scale, of: share.of * scale })
+            ((class, piece), Share { held: share.held * scale, of: share.of * scale })
         }));
     }
 }

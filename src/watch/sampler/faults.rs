@@ -112,14 +112,16 @@ impl FaultMeter {
         };
         let mut files = match *entry {
             KernelEntry::Fault { registers } => files_at(&registers),
-            // The call may be any, so its length says whether this is a buffer or a list of them.
-            // A buffer is never read, since its page may be the one that is slow.
-            KernelEntry::Syscall { buffer, length } if length > MAX_BUFFERS => files_at(&[buffer]),
-            KernelEntry::Syscall { buffer, length } => {
-                let bytes = target.read_vec(buffer, length as usize * size_of::<libc::iovec>());
-                let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-                files_at(&Vec::from_iter(words.step_by(2)))
-            }
+            KernelEntry::Syscall { buffer, length } => match files_at(&[buffer]) {
+                // The call may be any, so a short length may count a list of buffers. That is read
+                // only if it is in no file, where its page might be the one that is slow.
+                files if files.is_empty() && length <= MAX_BUFFERS => {
+                    let bytes = target.read_vec(buffer, length as usize * size_of::<libc::iovec>());
+                    let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+                    files_at(&Vec::from_iter(words.step_by(2)))
+                }
+                files => files,
+            },
         };
         self.seen.file = files.pop().filter(|_| files.is_empty()).map(super::wait::shortened);
     }

@@ -12,6 +12,7 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use blocked::BlockedSample;
 pub use faults::MajorFaults;
 pub use pause::{Absences, PauseDetector, WatchdogClocks};
 pub use wait::Wait;
@@ -24,7 +25,7 @@ use crate::sys::snapshot::STACK_BYTES;
 use crate::sys::thread::Tid;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 use crate::target::{Profiler, Target, Thread};
-use blocked::{BlockedSample, LongBuffer, sample_blocked};
+use blocked::{LongBuffer, sample_blocked};
 use faults::FaultMeter;
 
 /// If reading a thread's totals takes longer than this, they are not of one moment.
@@ -207,6 +208,11 @@ impl Sampler {
             Ok((sample.stack.clone(), wait))
         });
         stacks.major_faults.clone_from(&self.faults.seen);
+    }
+
+    /// The last blocked sample of the dispatch that is being followed.
+    pub fn last_blocked(&self) -> Option<&BlockedSample> {
+        self.last_blocked.as_ref()
     }
 
     /// Asks for a running stack about every `period`. The last reading must have had a status.

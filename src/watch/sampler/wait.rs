@@ -55,8 +55,7 @@ fn timeout(target: &dyn Target, call: &str, args: [u64; 6]) -> Option<Duration> 
         "poll" => return u64::try_from(args[2] as i32).ok().map(Duration::from_millis),
         _ => return None,
     };
-    let word = |offset| target.read_array(address.wrapping_add(offset)).map(u64::from_ne_bytes);
-    Duration::from_secs(word(0)?).checked_add(Duration::from_nanos(word(8)?))
+    target.read_timespec(address)
 }
 
 /// Calls are matched by name, since the numbers differ from one CPU to another.

@@ -9,7 +9,7 @@ use crate::record::{Cause, Line, Site, SiteSummary, Stall};
 const MAX_SITES: usize = 1024;
 /// How many rows the site metric has. Time past them adds up under `other`.
 const MAX_ROWS: usize = 256;
-/// Once a site has this many rows, its further handlers share one.
+/// Once a site has this many rows, its further handlers and lines share one.
 const MAX_ROWS_OF_A_SITE: usize = 16;
 
 /// The labels of one row of the site metric.
@@ -149,11 +149,14 @@ impl Sites {
             cause: stall.cause,
             suspected: stall.suspected,
         };
-        // One site under ever new handler names must not use up the rows of all the others.
-        if !self.rows.contains_key(&row)
-            && self.rows.keys().filter(|other| other.site == row.site).count() >= MAX_ROWS_OF_A_SITE
-        {
-            row.handler = "other".to_owned();
+        // One site under ever new handlers or lines must not use up the rows of all the others.
+        if !self.rows.contains_key(&row) {
+            let of_site = || self.rows.keys().filter(|other| other.site == row.site);
+            if of_site().count() >= MAX_ROWS_OF_A_SITE {
+                let shared = of_site().find(|it| it.handler == "other").unwrap_or(&row);
+                let (function, location) = (shared.function.clone(), shared.location.clone());
+                row = SiteRow { handler: "other".to_owned(), function, location, ..row };
+            }
         }
         if self.rows.len() < MAX_ROWS || self.rows.contains_key(&row) {
             *self.rows.entry(row).or_default() += seconds;

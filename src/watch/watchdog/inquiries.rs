@@ -8,6 +8,7 @@ use crate::sys::clock::Stamp;
 use crate::sys::thread::{self, Priority};
 use crate::watch::detector::{Detector, DetectorId};
 use crate::watch::episode::Update;
+use crate::watch::sampler::BlockedSample;
 use crate::watch::sampler::holder::{Budget, Inquiry, Searcher, Ticket};
 use crate::watch::state::WatchState;
 
@@ -29,13 +30,18 @@ impl Inquiries {
     }
 
     /// Notes that the dispatch which began at `start` has just been seen waiting for a lock.
-    pub fn open(&mut self, detector: &dyn Detector, start: Stamp) -> Option<()> {
+    pub fn open(
+        &mut self,
+        detector: &dyn Detector,
+        start: Stamp,
+        wait: &BlockedSample,
+    ) -> Option<()> {
         let id = detector.identity().id;
         self.budget.allows(start, Stamp::now()).then_some(())?;
         if self.newest.get(&id).is_none_or(|inquiry| inquiry.start != start) {
             self.newest.insert(id, Inquiry::new(detector.binding()?.thread, start));
         }
-        let ticket = self.newest[&id].ticket()?;
+        let ticket = self.newest[&id].ticket(wait)?;
         self.searcher = self.searcher.take().or_else(|| self.start_searcher());
         self.searcher.as_ref()?.try_send(Some(ticket)).ok()
     }

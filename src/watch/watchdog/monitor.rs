@@ -229,8 +229,10 @@ impl Monitor {
         let observation = Observation { overdue, stacks, findings, state, absences };
         self.tracker.observe(observation, self.limits(), &mut context.output);
         self.act_on_output(context);
-        if let Some(beat) = overdue.filter(|beat| is_on_lock && beat.since == state.beat.since) {
-            context.outbox.inquiries.open(&*self.detector, beat.since);
+        if let Some(beat) = overdue.filter(|beat| is_on_lock && beat.since == state.beat.since)
+            && let Some(wait) = self.sampler.as_ref().and_then(|sampler| sampler.last_blocked())
+        {
+            context.outbox.inquiries.open(&*self.detector, beat.since, wait);
         }
     }
 

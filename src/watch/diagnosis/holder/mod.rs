@@ -9,9 +9,9 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use crate::record::{Holder, Stack, Stall};
+use crate::record::{Holder, Site, Stack, Stall};
 use crate::target::unwind::RawStack;
-use crate::watch::sampler::holder::{Evidence, Hold, Lock, LockKind};
+use crate::watch::sampler::holder::{AwaitedHold, Evidence, Lock, LockKind};
 use named::{Named, Waiter};
 use verdict::Verdict;
 
@@ -24,16 +24,24 @@ struct Share {
     holds: usize,
 }
 
-/// The holds of the evidence that count, each with its seconds.
-fn holds(evidence: &Evidence) -> impl Iterator<Item = (&Hold, f64)> {
-    let current = evidence.current.iter().map(|hold| (&**hold, hold.seconds));
-    evidence.past.iter().map(|(hold, seconds)| (&**hold, *seconds)).chain(current)
+fn holds(evidence: &Evidence) -> impl Iterator<Item = &AwaitedHold> {
+    evidence.past.iter().chain(&evidence.current)
 }
 
 /// The stacks that [`add_holder`] will want named.
 pub fn stacks_to_name(evidence: &Evidence) -> impl Iterator<Item = &RawStack> {
-    let suspects = holds(evidence).flat_map(|(hold, _)| named::relevant(hold));
-    suspects.flat_map(|(_, places)| places).map(|place| &*place.stack)
+    let suspects = holds(evidence).flat_map(|it| named::relevant(&it.hold));
+    let of_suspects = suspects.flat_map(|(_, places)| places).map(|place| &*place.stack);
+    of_suspects.chain(holds(evidence).map(|it| &*it.stack))
+}
+
+/// Whether a wait with this stack may be the one at the stall's site. A handler can wait for several
+/// things in turn.
+fn is_at_site(stack: &Stack, site: Option<&Site>) -> bool {
+    let is_site = |site: &Site| {
+        stack.frames.iter().any(|frame| (&frame.file, frame.line) == (&site.file, site.line))
+    };
+    stack.truncated || stack.frames.is_empty() || site.is_none_or(is_site)
 }
 
 /// Adds to a lock stall its holder or its deadlock, and better advice if that gives any.
@@ -48,7 +56,8 @@ pub fn add_holder(
     name: impl Fn(&RawStack) -> Stack,
 ) {
     let mut shares = BTreeMap::new();
-    for (hold, seconds) in holds(evidence) {
+    let at_site = holds(evidence).filter(|it| is_at_site(&name(&it.stack), stall.site.as_ref()));
+    for &AwaitedHold { ref hold, seconds, .. } in Vec::from_iter(at_site) {
         let suspects: Vec<_> = named::relevant(hold).map(|it| Named::new(it, &name)).collect();
         let waiter = Waiter::new(tid, moves_tasks || stall.pool.is_some(), stacks, &hold.lock);
         let holder = match verdict::weigh(hold, &suspects, &waiter) {
@@ -76,8 +85,9 @@ pub fn add_holder(
     }
     // Where the lock passed through many hands, no one of them is to blame. But one thread that
     // takes it back again and again has most of the holds that are kept.
-    let all = evidence.seconds + evidence.current.as_ref().map_or(0.0, |hold| hold.seconds);
-    let is_main = |it: &Share| it.seconds * 3.0 >= all || it.holds > evidence.past.len().max(4) / 2;
+    let all = evidence.seconds + evidence.current.as_ref().map_or(0.0, |it| it.seconds);
+    let kept: f64 = holds(evidence).map(|it| it.seconds).sum();
+    let is_main = |it: &Share| it.seconds * 3.0 >= all || (it.holds > 2 && it.seconds * 2.0 > kept);
     let longest = shares.into_values().max_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let Some(Share { holder, waiter, .. }) = longest.filter(is_main) else { return };
     let fix = match &holder {

@@ -160,12 +160,13 @@ fn holder_of<'a>(lock: &Lock, is_lock: bool, suspects: &'a [Named<'a>]) -> Held<
         _ if it.is_foreign() => false,
         None | Some(Cause::Cpu) => true,
         Some(Cause::Lock) => it.is_on_lock() && mention(it) >= Mention::Shared,
-        Some(_) => mention(it) > Mention::None && it.seen.motion == Motion::Still,
+        Some(_) => mention(it) > Mention::None,
     };
     let possible: Vec<_> = suspects.iter().filter(is_busy).filter(may_hold).collect();
-    // Many a thread sleeps with an `Arc` of what it will lock later.
+    // Many a thread sleeps, or makes short calls, with an `Arc` of what it will lock later.
     let least = |it: &Named<'_>| match it.cause() {
         Some(Cause::Sleep) => Mention::InCode,
+        Some(cause) if cause != Cause::Cpu && it.seen.motion == Motion::Restless => Mention::InCode,
         _ => Mention::Shared,
     };
     match leader(&possible, |it| points_for(mention(it))) {

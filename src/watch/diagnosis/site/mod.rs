@@ -85,7 +85,7 @@ pub fn explain(
         Err(why) => return explain_absence(stall, why, stacks, why_no_stack),
     };
     keep_heaviest_root(&mut paths);
-    let narrowest = history.narrow(&paths, !stall.ongoing)?;
+    let narrowest = history.narrow(&paths, is_work, !stall.ongoing)?;
     let frame = narrowest.frame;
     stall.site = Some(site(&narrowest, is_work));
     stall.lines = lines_under(frame, stacks);
@@ -101,13 +101,11 @@ pub fn explain(
 }
 
 /// Whether the thread was working, and not held in a call that blocks. File I/O and page faults are
-/// work unless they mostly waited, since the cache decides whether they wait at all.
+/// work, since the cache decides whether they wait at all. A sync or a file's lock always waits.
 fn is_work(stall: &Stall) -> bool {
-    let is_sync = stall.syscall.as_ref().is_some_and(|call| call.contains("sync"));
-    match stall.cause {
-        Cause::File | Cause::Memory => !is_sync && stall.time.cpu > stall.time.blocked / 8.0,
-        cause => cause == Cause::Cpu,
-    }
+    let always_waits = |call: &str| call.contains("sync") || ["flock", "fcntl"].contains(&call);
+    matches!(stall.cause, Cause::Cpu | Cause::File | Cause::Memory)
+        && !stall.syscall.as_deref().is_some_and(always_waits)
 }
 
 /// The paths that may be blamed, or why most of the time has none. Each path ends at its innermost
@@ -199,14 +197,14 @@ fn explain_absence(
         NoSite::Cut => (CUT_SHORT.to_owned(), None),
         NoSite::Nobody if has_symbols => (NO_OWN_CODE.to_owned(), None),
         NoSite::Nobody => (NO_SYMBOLS.to_owned(), None),
+        // With no lines, a task that was inlined into the runtime's own function looks the same.
+        NoSite::Runtime(_) if !has_lines(stacks) => (NO_LINES.to_owned(), None),
         NoSite::Runtime(name) if stall.cause == Cause::Lock => (
             format!("this lock is {name}'s own, so no line is to blame"),
             Some(format!(
                 "the thread that held {name}'s lock was probably kept off its CPU: give the process more CPU, or run fewer threads"
             )),
         ),
-        // With no lines, a task that was inlined into the runtime's own function looks the same.
-        NoSite::Runtime(_) if !has_lines(stacks) => (NO_LINES.to_owned(), None),
         NoSite::Runtime(name) => (
             format!("the time went into {name}'s own work, so no line is to blame"),
             Some(format!("give {name} fewer tasks, timers or sockets to handle at once")),

@@ -123,6 +123,33 @@ fn a_call_that_blocks_is_known_by_its_line_and_several_by_their_function() {
 }
 
 #[test]
+fn a_line_that_blocks_keeps_its_id_after_the_code_around_it_has_computed() {
+    let history = &mut SiteHistory::default();
+    explained_after(history, &[stack(0.9, "app::get!:30"), stack(0.1, "app::get!:31")]);
+    let blocked = [waiting(Cause::Pipe, stack(0.05, "app::get!:31"))];
+    assert_eq!(explained_after(history, &blocked).site.unwrap().id, id(&blocked));
+}
+
+#[test]
+fn a_read_has_one_id_on_a_warm_cache_and_on_a_cold_one() {
+    let id_with = |cpu, blocked| {
+        let mut stall = Stall { cause: Cause::File, ..Stall::default() };
+        (stall.time.cpu, stall.time.blocked) = (cpu, blocked);
+        let read = waiting(Cause::File, stack(1.0, "read:1 app::load:5 app::get!:30"));
+        explain(&mut stall, &[read], "", &mut SiteHistory::default());
+        stall.site.unwrap()
+    };
+    assert_eq!(id_with(1.0, 0.0), id_with(0.0, 1.0));
+}
+
+#[test]
+fn with_no_lines_a_task_that_was_inlined_into_the_runtime_is_not_called_the_runtimes_own() {
+    let mut inlined = waiting(Cause::Lock, stack(1.0, "std::mutex::lock:1 tokio::task::poll:2"));
+    inlined.frames.iter_mut().for_each(|frame| Arc::make_mut(frame).file = None);
+    assert_eq!(explained(&[inlined]).note.as_deref(), Some(NO_LINES));
+}
+
+#[test]
 fn async_helpers_are_one_site_only_if_one_poll_is_known_to_hold_them() {
     let stacks = [stack(0.6, "app::a!:1 app::get!:30"), stack(0.4, "app::b!:2 app::get!:30")];
     assert_site(&stacks, "app::get:30");

@@ -3,8 +3,6 @@
 //! The call's operation and expected value differ from one library to the next. They are only a
 //! guess at the kind of lock, which the names on the stack later correct.
 
-use std::time::Duration;
-
 use syscalls::Sysno;
 
 use crate::sys::clock::Stamp;
@@ -84,8 +82,7 @@ impl Lock {
 }
 
 fn deadline(target: &dyn Target, operation: i32, timeout: u64) -> Option<Stamp> {
-    let part = |offset| target.read_array(timeout.wrapping_add(offset)).map(u64::from_ne_bytes);
-    let absolute = || Duration::from_secs(part(0)?).checked_add(Duration::from_nanos(part(8)?));
+    let absolute = || target.read_timespec(timeout);
     // Only std gives a time on our clock. Any other timeout may be about to pass.
     let on_our_clock = || (operation == STD_WAIT).then(absolute).flatten().map(Stamp::of_monotonic);
     (timeout != 0).then(|| on_our_clock().unwrap_or_default())

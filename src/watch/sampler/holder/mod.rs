@@ -24,9 +24,11 @@ pub use mention::Mention;
 pub use search::Hold;
 pub use suspect::{Motion, Place, Suspect};
 
+use super::BlockedSample;
 use crate::sys::clock::{Stamp, Ticks};
+use crate::sys::procfs::Blocked;
 use crate::sys::thread::Tid;
-use crate::target::unwind::Unwinder;
+use crate::target::unwind::{RawStack, Unwinder};
 use crate::target::{Target, Thread};
 use crate::watch::detector::Detectors;
 use search::{Progress, Search};
@@ -48,10 +50,18 @@ const LONG_WAIT: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// The hold that is going on, if it has been reported.
-    pub current: Option<Arc<Hold>>,
-    /// Those that have ended, each with the seconds for which this dispatch was seen waiting.
-    pub past: Vec<(Arc<Hold>, f64)>,
+    pub current: Option<AwaitedHold>,
+    /// The longest of those that have ended, in order.
+    pub past: Vec<AwaitedHold>,
     /// The seconds of all that have ended, kept or not.
+    pub seconds: f64,
+}
+
+/// A hold, with where and for how long one dispatch was seen waiting for it.
+#[derive(Clone, Debug)]
+pub struct AwaitedHold {
+    pub hold: Arc<Hold>,
+    pub stack: Arc<RawStack>,
     pub seconds: f64,
 }
 
@@ -70,10 +80,11 @@ impl Inquiry {
         Arc::new(Self { waiter, start, state: Mutex::default(), answered: Condvar::new() })
     }
 
-    /// A ticket for the present wait, unless one is out. This never waits.
-    pub fn ticket(self: &Arc<Self>) -> Option<Ticket> {
+    /// A ticket for the wait that was sampled, unless one is out. This never waits.
+    pub fn ticket(self: &Arc<Self>, wait: &BlockedSample) -> Option<Ticket> {
         self.state.try_lock().filter(|state| state.1 == 0)?.1 += 1;
-        Some(Ticket { inquiry: self.clone(), since: Stamp::now() })
+        let (position, stack) = (wait.position, wait.stack.clone().into());
+        Some(Ticket { inquiry: self.clone(), since: Stamp::now(), position, stack })
     }
 
     /// The evidence once no search is adding to it, or as it stands after `timeout`.
@@ -88,17 +99,20 @@ impl Inquiry {
 pub struct Ticket {
     inquiry: Arc<Inquiry>,
     since: Stamp,
+    position: Blocked,
+    stack: Arc<RawStack>,
 }
 
 impl Ticket {
     fn add(&self, hold: &Arc<Hold>) {
         let evidence = &mut self.inquiry.state.lock().0;
-        evidence.current = (!hold.is_over).then(|| hold.clone());
+        let seconds = (Stamp::now() - self.since).seconds();
+        let awaited = AwaitedHold { hold: hold.clone(), stack: self.stack.clone(), seconds };
+        evidence.current = (!hold.is_over).then(|| awaited.clone());
         if hold.is_over {
-            let seconds = (Stamp::now() - self.since).seconds();
             evidence.seconds += seconds;
-            evidence.past.push((hold.clone(), seconds));
-            evidence.past.sort_by(|a, b| b.1.total_cmp(&a.1));
+            evidence.past.push(awaited);
+            evidence.past.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
             evidence.past.truncate(MAX_HOLDS);
         }
     }
@@ -189,7 +203,9 @@ impl<'a> Searcher<'a> {
     fn take(&mut self, ticket: Ticket) -> Option<()> {
         let waiter = ticket.inquiry.waiter.clone();
         let (cpu, position) = (waiter.cpu_time().ok()?, waiter.blocked().ok()??);
-        let lock = Lock::of(&*self.tools.target, &position)?;
+        // By now the thread may be in another wait, such as that of an idle worker.
+        let lock =
+            Lock::of(&*self.tools.target, &position).filter(|_| position == ticket.position)?;
         match self.open.iter().position(|it| it.search.lock.address == lock.address) {
             Some(index) => {
                 self.open[index].search.join(waiter, cpu, lock);

@@ -108,6 +108,8 @@ impl Search {
                 return Progress::Released;
             }
         }
+        // A thread that ended while the lock stayed held will not be the one to release it.
+        self.followers.retain(|it| !it.has_exited || Some(it.tid()) == self.lock.owner);
         let has_owner = self.lock.owner.is_some();
         if is_count_due && (!is_first || has_owner) { Progress::Held } else { Progress::Nothing }
     }

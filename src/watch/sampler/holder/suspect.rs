@@ -106,6 +106,7 @@ pub struct Look {
 pub struct Follower {
     pub thread: Arc<dyn Thread>,
     pub glance: Glance,
+    pub has_exited: bool,
     detector: Option<Arc<dyn Detector>>,
     breakpoint: Option<Box<dyn Breakpoint>>,
     profiler: Option<(Box<dyn Profiler>, Arc<()>)>,
@@ -138,6 +139,7 @@ impl Follower {
             seen: Suspect { tid: thread.tid().0, name, ..Suspect::default() },
             thread,
             glance,
+            has_exited: false,
             detector,
             breakpoint: None,
             profiler: None,
@@ -195,6 +197,7 @@ impl Follower {
 
     /// Takes in a look after which the lock was still held.
     pub fn accept(&mut self, Look { at, glance, beat, place, has_written }: Look) {
+        self.has_exited = glance.is_none();
         let glance = glance.unwrap_or(Glance { position: None, lock: None, ..self.glance });
         let before = std::mem::replace(&mut self.glance, glance);
         let elapsed = at - std::mem::replace(&mut self.last_look, at);
