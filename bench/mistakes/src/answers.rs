@@ -423,7 +423,7 @@ pub static ALL: &[Mistake] = &[
         function: "reserve",
         line: "stock.lock()",
         calls: &["std::sync::Mutex::lock"],
-        advice: "critical section",
+        advice: "release the lock before sleeping",
         size: Wait,
         request: |_, n| {
             let stock = held(Mutex::new(9), ms(n), |lock, wait| {
@@ -439,7 +439,7 @@ pub static ALL: &[Mistake] = &[
         function: "feature_flags",
         line: "flags.read()",
         calls: &["parking_lot::RwLock::read"],
-        advice: "critical section",
+        advice: "release the lock before sleeping",
         size: Wait,
         request: |_, n| {
             let flags = held(parking_lot::RwLock::new(1), ms(n), |lock, wait| {
@@ -455,7 +455,7 @@ pub static ALL: &[Mistake] = &[
         function: "session",
         line: "sessions.get",
         calls: &["dashmap::DashMap::get"],
-        advice: "guard",
+        advice: "release the lock before sleeping",
         size: Wait,
         request: |_, n| {
             let sessions = held(dashmap::DashMap::from_iter([(1, 2)]), ms(n), |map, wait| {
