@@ -231,6 +231,14 @@ pub mod tests {
     }
 
     #[test]
+    fn a_write_to_a_socket_is_no_file_io_though_the_linker_gave_it_a_files_name() {
+        let merged = "<&std::fs::File as std::io::Write>::write_vectored";
+        let socket = "<&mio::net::tcp::stream::TcpStream as std::io::Write>::write_vectored";
+        assert_eq!(read(Cause::Cpu, &["acme::send", socket, merged]).0, Cause::Cpu);
+        assert_eq!(read(Cause::Cpu, &["acme::send", merged]).0, Cause::File);
+    }
+
+    #[test]
     fn making_or_copying_something_has_advice_of_its_own() {
         for (frame, start) in [
             ("tokio::sync::broadcast::channel", "a broadcast channel"),

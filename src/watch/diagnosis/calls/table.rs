@@ -358,12 +358,12 @@ pub static ROWS: &[Row] = &[
     )
     .only_running()
     .direct(),
+    // The linker may merge a socket's methods with a file's, so this row must outrank the one on files.
     Row::new(
         "this socket is always ready, so awaiting it seldom yields: flush once for many small writes, and move large data in chunks",
-        "tokio::net:poll_read*,poll_write*,try_read*,try_write*",
+        "tokio::net:poll_read*,poll_write*,try_read*,try_write* mio::net:read*,write*",
     )
-    .only_running()
-    .direct(),
+    .only_running(),
     Row::new(
         "a broadcast channel allocates all its capacity at once: make fewer or smaller ones",
         "tokio::sync::broadcast:channel,new",
