@@ -85,6 +85,9 @@ impl Watch {
             None
         };
         let log = settings.log.then(|| watchdog.log.listener());
+        if settings.log && settings.watch {
+            process::warn_of_losses(&watchdog.watch);
+        }
         let abort = settings
             .abort_after
             .map(|limit| abort::AbortAfter::start(limit, &watchdog.watch))

@@ -1,12 +1,14 @@
 //! The process's one watchdog and log, which run for as long as any watch needs them.
 
+use std::sync::Once;
+
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::export::Log;
+use crate::export::{Log, warn};
 use crate::sys::exit::ExitAction;
 use crate::sys::fork::Origin;
-use crate::watch::{WatchHandle, WatchThreads};
+use crate::watch::{WatchHandle, WatchThreads, losses};
 
 struct ProcessWatchdog {
     origin: Origin,
@@ -32,6 +34,12 @@ static RUNNING: Mutex<Option<ProcessWatchdog>> = Mutex::new(None);
 #[cfg(feature = "prometheus")]
 pub fn watch() -> Option<WatchHandle> {
     RUNNING.lock().as_ref().map(|running| running.watchdog.watch.clone())
+}
+
+/// Says what stalls will lack, if anything. Only the process's first watch does so.
+pub fn warn_of_losses(watch: &WatchHandle) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| losses::line(&watch.losses()).iter().for_each(|line| warn(line)));
 }
 
 /// Keeps the process's watchdog and log running. The first guard starts them, and the last stops

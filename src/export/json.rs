@@ -69,6 +69,7 @@ pub fn overview(watch: &WatchHandle) -> Value {
         "stall_seconds": BTreeMap::from(causes),
         "stalls": report.stalls.iter().map(brief).collect::<Value>(),
         "slow_jobs": report.slow_jobs.iter().map(brief).collect::<Value>(),
+        "losses": watch.losses(),
         "forgotten": counted > kept as u64,
     })
 }

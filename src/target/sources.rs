@@ -24,6 +24,9 @@ const MAX_RINGS_OF_A_KIND: usize = 16;
 const FIRST_SEARCH: usize = 4096;
 
 const FILTERED: Unavailable = Unavailable::Because("a seccomp filter may kill the process for it");
+const UNREADABLE: Unavailable = Unavailable::Because(
+    "the process may not read its own memory: allow /proc/self/mem or process_vm_readv",
+);
 const NO_RING_LEFT: Unavailable = Unavailable::Because("too many threads have a perf event");
 
 /// Whether each way of taking a stack worked when it was last tried.
@@ -32,6 +35,9 @@ pub struct Sources {
     pub blocked: AtomicBool,
     pub perf: AtomicBool,
     pub timer: AtomicBool,
+    /// Why each did not work at the start, if it did not.
+    pub why_no_blocked: OnceLock<Unavailable>,
+    pub why_no_timer: OnceLock<Unavailable>,
     pub io_uring: RingSearch,
     /// Whether the user has turned perf on or off.
     perf_setting: Mutex<Option<bool>>,
@@ -68,9 +74,13 @@ impl Sources {
     /// returned event is held, other perf events are quick to open.
     pub fn probe(&self) -> Option<WarmEvent> {
         let (readable, files) = (self.memory().works(), ThreadFiles::on_demand(Tid::current()));
-        self.blocked.store(readable && files.blocked().is_ok(), Relaxed);
+        let note = |works: &AtomicBool, why: &OnceLock<_>, error: Option<Unavailable>| {
+            let error = error.or((!readable).then_some(UNREADABLE));
+            works.store(error.inspect(|&error| _ = why.set(error)).is_none(), Relaxed);
+        };
+        note(&self.blocked, &self.why_no_blocked, files.blocked().err().map(Unavailable::from));
         self.io_uring.advance(FIRST_SEARCH);
-        self.timer.store(readable && self.open_timer(files.tid, 0).is_ok(), Relaxed);
+        note(&self.timer, &self.why_no_timer, self.open_timer(files.tid, 0).err());
         let event = self.may_open_perf().ok().and_then(|()| WarmEvent::on_this_thread().ok());
         self.perf.store(event.is_some(), Relaxed);
         event

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::diagnosis::group_threads;
 use super::listener::{Flush, Policy};
+use super::losses::{self, Loss};
 use super::sampler::dump::dump;
 use super::state::{Request, WatchState};
 use super::store::{LoopFigures, LoopTotals, ProfileKey, SiteRow};
@@ -150,6 +151,11 @@ impl WatchHandle {
         let sources = self.state.target.sources();
         [("blocked", &sources.blocked), ("perf", &sources.perf), ("timer", &sources.timer)]
             .map(|(name, works)| (name, works.load(Ordering::Relaxed)))
+    }
+
+    /// What stalls will lack in this process.
+    pub fn losses(&self) -> Vec<Loss> {
+        losses::of_sources(self.state.target.sources()).collect()
     }
 
     pub fn count_dropped(&self) {

@@ -10,6 +10,7 @@ mod diagnosis;
 mod episode;
 mod handle;
 mod listener;
+pub mod losses;
 mod offline;
 mod sampler;
 #[cfg(test)]

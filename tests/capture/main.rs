@@ -7,6 +7,7 @@ mod allocator;
 mod held_up;
 mod io_uring;
 mod kernel_locks;
+mod losses;
 #[allow(dead_code, reason = "the diagnosis tests use the rest")]
 #[path = "../diagnosis/process.rs"]
 mod process;

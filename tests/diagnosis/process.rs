@@ -6,7 +6,7 @@ use std::process::Command;
 
 pub use crate::shared::{Ended, end_of, role, this_test};
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 pub fn is_root() -> bool {
     unsafe { libc::geteuid() == 0 }

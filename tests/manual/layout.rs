@@ -50,13 +50,14 @@ fn the_two_wings_meet_only_in_the_heartbeat() {
 
 #[test]
 fn each_stage_of_the_watch_imports_only_from_those_before_it() {
-    const ORDER: [&str; 12] = [
+    const ORDER: [&str; 13] = [
         "detector",
         "sampler",
         "episode",
         "symbols",
         "diagnosis",
         "offline",
+        "losses",
         "store",
         "listener",
         "state",

@@ -101,6 +101,7 @@ function update(changes, { reload } = {}) {
     trouble ? "main.stale" : "main",
     { "data-key": viewOf(state.route).title },
     trouble,
+    state.overview?.losses.map((loss) => notice("warn", `No ${loss.what}`, `Since ${loss.remedy}.`)),
     content,
   );
   patch(document.getElementById("app"), h("div", { id: "app" }, header(hue, text), main));

@@ -9,6 +9,7 @@ use super::Wait;
 use crate::sys::arch::Registers;
 use crate::sys::clock::Stamp;
 use crate::sys::procfs::Blocked;
+use crate::sys::snapshot::Unavailable;
 use crate::target::Thread;
 use crate::target::unwind::{RawStack, StackCopy, Unwinder};
 
@@ -126,13 +127,12 @@ pub fn sample_blocked(
     }))
 }
 
-/// Explains to the user why a blocked thread has no stack.
-pub fn why_unreadable(error: &io::Error) -> String {
-    let hint = match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "; a process that drops its privileges must build the runtime first"
-        }
-        _ => "",
-    };
-    format!("the thread's `syscall` file in /proc cannot be read ({error}){hint}")
+/// Tells the user why blocked threads have no stacks, and what to do about that.
+pub fn why_unreadable(why: Unavailable) -> String {
+    match why {
+        Unavailable::Errno(libc::EACCES | libc::EPERM) => "the process is not dumpable, and so may not read its threads' `syscall` files in /proc: start the watch before dropping privileges, or after a call of prctl(PR_SET_DUMPABLE, 1); in place of a file capability, grant an ambient one".to_owned(),
+        Unavailable::Errno(libc::ENOENT) => "/proc has no `syscall` file for a thread, as under gVisor: run on a Linux kernel, with /proc mounted".to_owned(),
+        Unavailable::Errno(_) => format!("a thread's `syscall` file in /proc cannot be read ({why})"),
+        Unavailable::Because(reason) => reason.to_owned(),
+    }
 }

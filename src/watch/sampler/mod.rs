@@ -12,7 +12,7 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use blocked::BlockedSample;
+pub use blocked::{BlockedSample, why_unreadable};
 pub use faults::MajorFaults;
 pub use pause::{Absences, PauseDetector, WatchdogClocks};
 pub use wait::Wait;
@@ -193,8 +193,7 @@ impl Sampler {
         let (previous, buffer) = (self.last_blocked.as_ref(), &mut self.long_buffer);
         let sample = sample_blocked(&*self.thread, unwinder, floor, previous, buffer);
         stacks.blocked = sample.transpose().map(|sample| {
-            let sample =
-                self.last_blocked.insert(sample.map_err(|it| blocked::why_unreadable(&it))?);
+            let sample = self.last_blocked.insert(sample.map_err(|it| why_unreadable(it.into()))?);
             stacks.blocked_at = sample.at;
             let mut wait = sample.wait.clone();
             // A call that moves data may be waiting for a page of its buffer.

@@ -1,0 +1,40 @@
+//! What the watch cannot give in this process, and the step that restores it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::Serialize;
+
+use super::sampler::why_unreadable;
+use crate::target::Sources;
+
+/// One thing that stalls will lack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Loss {
+    pub what: &'static str,
+    /// Why, and what to do about it.
+    pub remedy: String,
+}
+
+/// What the sources were found to lack at the start. Refusing perf alone loses nothing, since the
+/// CPU timer stands in for it.
+pub fn of_sources(sources: &Sources) -> impl Iterator<Item = Loss> {
+    let blocked = sources
+        .why_no_blocked
+        .get()
+        .map(|&why| Loss { what: "blocked stacks", remedy: why_unreadable(why) });
+    let no_timer = sources.why_no_timer.get().filter(|_| !sources.perf.load(Relaxed));
+    let running = no_timer.map(|why| Loss {
+        what: "running stacks",
+        remedy: format!(
+            "neither perf nor the CPU timer is available ({why}): allow perf_event_open or timer_create"
+        ),
+    });
+    blocked.into_iter().chain(running)
+}
+
+/// The line for the log, if anything is lost.
+pub fn line(losses: &[Loss]) -> Option<String> {
+    let parts = losses.iter().map(|loss| format!("no {}, since {}", loss.what, loss.remedy));
+    let parts = Vec::from_iter(parts).join("; and ");
+    (!losses.is_empty()).then(|| format!("stalls are timed and counted, but will have {parts}"))
+}
