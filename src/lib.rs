@@ -22,52 +22,65 @@
 //!
 //! The default features are `runtime`, `channel` and `endpoint`. The watch needs none of them: with
 //! `default-features = false, features = ["tokio"]` it logs and calls back on a stock tokio.
+//!
+//! loopwatch watches on Linux, on x86-64 and aarch64. Elsewhere the watch's API builds and watches
+//! nothing, [`testing`] times polls with no stack, and the loops, sockets, channels and pools are absent.
 
 // The documentation links to items of the default features. A build that has them checks the links.
 #![cfg_attr(
-    not(all(feature = "channel", feature = "endpoint")),
+    any(not(feature = "channel"), not(feature = "endpoint"), loopwatch_shell),
     allow(rustdoc::broken_intra_doc_links)
 )]
 
+#[cfg(not(loopwatch_shell))]
 mod agent;
 mod builder;
-#[cfg(feature = "channel")]
+#[cfg(all(feature = "channel", not(loopwatch_shell)))]
 pub mod channel;
-#[cfg(feature = "endpoint")]
+#[cfg(all(feature = "endpoint", not(loopwatch_shell)))]
 mod endpoint;
+#[cfg(not(loopwatch_shell))]
 mod export;
 #[cfg_attr(
     not(feature = "channel"),
     allow(dead_code, unused_imports, reason = "parts of it serve only loops, pools or channels")
 )]
+#[cfg(not(loopwatch_shell))]
 mod heartbeat;
-#[cfg(any(feature = "runtime", feature = "tower"))]
+#[cfg(all(any(feature = "runtime", feature = "tower"), not(loopwatch_shell)))]
 pub mod http;
+#[cfg(not(loopwatch_shell))]
 mod integrations;
-#[cfg(doctest)]
+#[cfg(all(doctest, not(loopwatch_shell)))]
 mod manual;
-#[cfg(feature = "prometheus")]
+#[cfg(all(feature = "prometheus", not(loopwatch_shell)))]
 mod metrics;
-#[cfg(feature = "runtime")]
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub mod net;
-#[cfg(feature = "runtime")]
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub mod pool;
 pub mod record;
-#[cfg(feature = "runtime")]
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 mod runtime;
+#[cfg(loopwatch_shell)]
+mod shell;
 #[cfg_attr(
     not(feature = "channel"),
     allow(dead_code, unused_imports, reason = "parts of it serve only loops, pools or channels")
 )]
+#[cfg(not(loopwatch_shell))]
 mod sys;
+#[cfg(not(loopwatch_shell))]
 mod target;
-#[cfg(any(feature = "runtime", feature = "tokio"))]
+#[cfg(all(any(feature = "runtime", feature = "tokio"), not(loopwatch_shell)))]
 pub mod testing;
+#[cfg(not(loopwatch_shell))]
 mod warning;
 #[cfg_attr(
     not(feature = "endpoint"),
     allow(dead_code, reason = "only the endpoint reads all of its figures")
 )]
+#[cfg(not(loopwatch_shell))]
 mod watch;
 
 #[cfg(feature = "prometheus")]
@@ -78,7 +91,9 @@ pub use heartbeat::{HandlerName, Named, expect_blocking, named, set_handler_name
 pub use integrations::thread::WatchedThread;
 #[cfg(feature = "tokio")]
 pub use integrations::tokio;
-#[cfg(feature = "runtime")]
+#[cfg(loopwatch_shell)]
+pub use shell::*;
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub use {
     builder::Runtime,
     pool::spawn_blocking,

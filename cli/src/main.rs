@@ -1,6 +1,15 @@
 //! The `loopwatch` command.
 
 mod client;
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(loopwatch_shell)
+    )),
+    path = "demo/unsupported.rs"
+)]
 mod demo;
 mod report;
 mod size;

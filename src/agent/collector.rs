@@ -4,19 +4,6 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 
 use super::process;
-use crate::export;
-use crate::metrics;
-
-/// The collectors of the parts that are compiled in. They are registered here, and not when a part
-/// is first used, so that a series is there from the first scrape and `rate()` sees it rise from 0.
-pub const COLLECTORS: &[metrics::Collector] = &[
-    #[cfg(feature = "channel")]
-    crate::channel::metrics::collect,
-    #[cfg(feature = "runtime")]
-    crate::net::metrics::collect,
-    #[cfg(feature = "runtime")]
-    crate::pool::metrics::collect,
-];
 
 /// All of loopwatch's metrics, for a service that already serves a `prometheus` registry. It gives
 /// those of whatever runtimes and watches the process has when it is gathered.
@@ -58,8 +45,6 @@ impl Collector for Metrics {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        process::watch()
-            .map(|watch| export::metrics::gather(&watch, COLLECTORS))
-            .unwrap_or_default()
+        process::gather()
     }
 }

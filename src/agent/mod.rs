@@ -1,6 +1,8 @@
 //! The settings, and the process's one watch joined to its outputs.
 
 mod abort;
+#[cfg(feature = "endpoint")]
+mod address;
 mod callbacks;
 #[cfg(feature = "prometheus")]
 mod collector;
@@ -123,8 +125,7 @@ impl Watch {
 
     /// Changes the threshold from now on. The least is 1 ms.
     pub fn set_threshold(&self, threshold: Duration) -> Result<(), Error> {
-        settings::check_minimum(&threshold)
-            .map_err(|why| Error::invalid(format_args!("set_threshold({threshold:?})"), why))?;
+        settings::check_new_threshold(threshold)?;
         self.watch_group().inspect(|watch_group| watch_group.set_threshold(threshold));
         Ok(())
     }

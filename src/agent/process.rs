@@ -30,10 +30,23 @@ impl ProcessWatchdog {
 
 static RUNNING: Mutex<Option<ProcessWatchdog>> = Mutex::new(None);
 
-/// Returns the process's watch, if one is running.
+/// The collectors of the parts that are compiled in. They are registered here, and not when a part
+/// is first used, so that a series is there from the first scrape and `rate()` sees it rise from 0.
 #[cfg(feature = "prometheus")]
-pub fn watch() -> Option<WatchHandle> {
-    RUNNING.lock().as_ref().map(|running| running.watchdog.watch.clone())
+pub const COLLECTORS: &[crate::metrics::Collector] = &[
+    #[cfg(feature = "channel")]
+    crate::channel::metrics::collect,
+    #[cfg(feature = "runtime")]
+    crate::net::metrics::collect,
+    #[cfg(feature = "runtime")]
+    crate::pool::metrics::collect,
+];
+
+/// Returns the metrics of the process's watch, if one is running.
+#[cfg(feature = "prometheus")]
+pub fn gather() -> Vec<prometheus::proto::MetricFamily> {
+    let watch = RUNNING.lock().as_ref().map(|running| running.watchdog.watch.clone());
+    watch.map(|watch| crate::export::metrics::gather(&watch, COLLECTORS)).unwrap_or_default()
 }
 
 /// Says what stalls will lack, if anything. Only the process's first watch does so.

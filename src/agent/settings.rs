@@ -44,8 +44,13 @@ pub struct Settings {
     pub callbacks: Callbacks,
 }
 
-pub fn check_minimum(duration: &Duration) -> Result<(), String> {
+fn check_minimum(duration: &Duration) -> Result<(), String> {
     if *duration < MIN_THRESHOLD { Err(format!("the least is {MIN_THRESHOLD:?}")) } else { Ok(()) }
+}
+
+pub fn check_new_threshold(threshold: Duration) -> Result<(), Error> {
+    check_minimum(&threshold)
+        .map_err(|why| Error::invalid(format_args!("set_threshold({threshold:?})"), why))
 }
 
 impl Settings {

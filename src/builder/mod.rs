@@ -2,7 +2,7 @@
 
 #[cfg(feature = "endpoint")]
 mod endpoint;
-#[cfg(feature = "runtime")]
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 mod runtime;
 
 use std::fmt;
@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(feature = "runtime")]
+#[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub use runtime::Runtime;
 
 use crate::agent::{Error, Watch, WatchOptions};
@@ -22,11 +22,11 @@ use crate::record::Stall;
 /// capitals.
 #[must_use]
 pub struct Builder<
-    #[cfg(feature = "runtime")] Builds = Runtime,
-    #[cfg(not(feature = "runtime"))] Builds,
+    #[cfg(all(feature = "runtime", not(loopwatch_shell)))] Builds = Runtime,
+    #[cfg(any(not(feature = "runtime"), loopwatch_shell))] Builds,
 > {
     options: WatchOptions,
-    #[cfg(feature = "runtime")]
+    #[cfg(all(feature = "runtime", not(loopwatch_shell)))]
     runtime: runtime::RuntimeOptions,
     builds: PhantomData<fn() -> Builds>,
 }
@@ -35,7 +35,7 @@ impl<Builds> Builder<Builds> {
     fn new() -> Self {
         Self {
             options: WatchOptions::default(),
-            #[cfg(feature = "runtime")]
+            #[cfg(all(feature = "runtime", not(loopwatch_shell)))]
             runtime: Default::default(),
             builds: PhantomData,
         }

@@ -21,6 +21,7 @@ pub mod scheduler;
 mod scope;
 mod seqlock;
 mod stall;
+mod threshold;
 pub mod timer;
 pub mod waker;
 mod writer;
@@ -34,6 +35,7 @@ pub use name::{Activity, HandlerName};
 pub use own_frame::poll_in_own_frame;
 pub use scope::{Named, expect_blocking, label, named, set_handler_name};
 pub use stall::{StallInterval, StallKind};
+pub use threshold::MIN_THRESHOLD;
 pub use writer::{Entered, HeartbeatWriter};
 
 use crate::sys::clock::{Stamp, Ticks};
@@ -49,9 +51,6 @@ use timer::WatchdogTimer;
 
 /// How many finished stalls can wait for a late watchdog. Older ones are counted, but not described.
 pub const RING_SIZE: u64 = 128;
-
-/// The least threshold. Every dispatch this long ends in a checkpoint, which is what records it.
-pub const MIN_THRESHOLD: Duration = Duration::from_millis(1);
 
 /// What kind of thread is watched.
 #[derive(Clone, Debug, PartialEq, Eq)]

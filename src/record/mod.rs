@@ -1,6 +1,7 @@
 //! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
 
 pub(crate) mod holder;
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "parts of it serve only the log"))]
 pub(crate) mod text;
 
 use std::borrow::Cow;
@@ -14,6 +15,9 @@ pub use holder::Holder;
 
 /// The format of [`Report`]. Within a version, fields are only ever added.
 pub const REPORT_VERSION: u32 = 1;
+
+/// Running samples may stand for at most this many times the CPU time that they cover.
+pub(crate) const MAX_STRETCH: f64 = 8.0;
 
 /// The body of `/api/stalls`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

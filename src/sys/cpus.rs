@@ -38,6 +38,11 @@ pub fn available(threads: impl IntoIterator<Item = Tid>) -> Allowance {
     Allowance { cpus, cores: recent_quota().unwrap_or(f64::INFINITY).min(cpus.into()) }
 }
 
+/// How many cores the calling thread may use.
+pub fn own_cores() -> f64 {
+    available([Tid::current()]).cores
+}
+
 fn recent_quota() -> Option<f64> {
     static LAST: Mutex<Option<(Instant, Option<f64>)>> = Mutex::new(None);
     if let Some((read, quota)) = &mut *LAST.lock() {

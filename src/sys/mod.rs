@@ -4,6 +4,7 @@
 
 pub mod arch;
 pub mod breakpoint;
+pub mod build_id;
 #[cfg(feature = "runtime")]
 pub mod catch;
 pub mod cgroup;

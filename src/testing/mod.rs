@@ -20,6 +20,9 @@
 //! });
 //! ```
 
+mod rules;
+#[cfg(feature = "tokio")]
+mod ticks;
 #[cfg(feature = "tokio")]
 mod unnamed_polls;
 
@@ -31,8 +34,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::agent::Watch;
-use crate::heartbeat::{HandlerName, HeartbeatWriter, MIN_THRESHOLD, named};
-use crate::record::text::{self, Seconds};
+use crate::heartbeat::{HandlerName, MIN_THRESHOLD, named};
+use crate::record::text;
 use crate::record::{Cause, Stall};
 use crate::sys::foreign::RawStderr;
 use crate::watch::{Event, Listener};
@@ -73,7 +76,7 @@ pub fn run<F: Future>(limit: Duration, future: F) -> F::Output {
 #[cfg(feature = "tokio")]
 #[track_caller]
 pub fn run_on_tokio<F: Future>(limit: Duration, future: F) -> F::Output {
-    let future = unnamed_polls::ticking(named(HandlerName::here(), future));
+    let future = ticks::ticking(named(HandlerName::here(), future), unnamed_polls::measure);
     // The watchdog underestimates an unnamed poll by a part of the threshold, so the threshold is
     // set well under the limit.
     judge(limit, limit / 3, |watch| {
@@ -97,9 +100,7 @@ fn judge<T>(
     threshold: Duration,
     test: impl FnOnce(&Watch) -> std::io::Result<(T, LongestPoll)>,
 ) -> T {
-    assert!(limit >= MIN_THRESHOLD, "the limit is {limit:?}, and the least is {MIN_THRESHOLD:?}");
-    // The test's own thread would keep its other heartbeat, and this watch would see nothing.
-    assert!(!HeartbeatWriter::is_watched(), "this thread is watched already");
+    rules::check_start(limit);
     let judge = Arc::new(Judge { limit: limit.as_secs_f64(), findings: Mutex::default() });
     let threshold = threshold.max(MIN_THRESHOLD);
     let output = Watch::private(threshold, judge.clone()).map_err(Into::into).and_then(|watch| {
@@ -179,7 +180,7 @@ impl Judge {
     fn failure(&self) -> Option<String> {
         let findings = self.findings.lock();
         let first = findings.shown.first()?;
-        let mut text = self.headline(own_seconds(first));
+        let mut text = rules::headline(own_seconds(first), self.limit);
         for stall in &findings.shown {
             let _ = write!(text, "\n{}", describe(stall));
         }
@@ -198,15 +199,10 @@ impl Judge {
             let why = "no stack could be taken: the machine held the watchdog up";
             format!(
                 "{}\nin handler {:?}: {doing}\n     {why}\n",
-                self.headline(own),
+                rules::headline(own, self.limit),
                 HandlerName::UNNAMED
             )
         })
-    }
-
-    fn headline(&self, own: f64) -> String {
-        let (own, limit) = (Seconds(own), Seconds(self.limit));
-        format!("a handler held its loop for {own}, and the limit is {limit}\n")
     }
 }
 

@@ -3,23 +3,12 @@
 //! The watchdog times them from outside too. This is for when the machine holds the watchdog up.
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
-use std::time::{Duration, Instant};
-
-use ::tokio::time;
 
 use super::LongestPoll;
+use super::ticks::{MAX_TICK, keeps_real_time};
 use crate::heartbeat::{Activity, HeartbeatWriter};
 use crate::sys::usage::{Split, Usage};
 
-const TICK: Duration = Duration::from_millis(1);
-/// The longest that a tick can take, since tokio rounds a deadline up to the millisecond and the
-/// present time down.
-const MAX_TICK: Duration = Duration::from_millis(3);
 /// A poll of this many seconds is left to the watchdog. It cannot miss one so long, and only it can
 /// tell such a poll from a stop in a debugger.
 const MAX_SECONDS: f64 = 1.0;
@@ -58,55 +47,15 @@ fn last_poll(before: &Usage, after: &Usage, is_ticking: bool) -> LongestPoll {
     LongestPoll { seconds, was_computing: split.cpu * 2.0 > seconds }
 }
 
-/// Runs the test's future beside a timer that ticks each millisecond. With one poll a turn, tokio
-/// checks its timers after each poll, and polls this future next if a tick is due. So a long poll
-/// is always the last one before a call of [`measure`].
-pub async fn ticking<F: Future>(future: F) -> F::Output {
-    let runtime = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let own = Arc::new(OwnWaker { is_woken: true.into(), runtime });
-    let (mut future, mut tick) = (pin!(future), pin!(time::sleep(TICK)));
-    poll_fn(|cx| {
-        measure();
-        // A paused clock jumps to the next timer, so ticks would make it crawl.
-        if keeps_real_time() {
-            tick.as_mut().reset(time::Instant::now() + TICK);
-            if tick.as_mut().poll(cx).is_ready() {
-                cx.waker().wake_by_ref();
-            }
-        }
-        if !own.is_woken.swap(false, Ordering::Acquire) {
-            return Poll::Pending;
-        }
-        future.as_mut().poll(&mut Context::from_waker(&own.clone().into()))
-    })
-    .await
-}
-
-/// Notes the future's own wake-ups. If ticks polled it too, they would hide a lost wake-up.
-struct OwnWaker {
-    is_woken: AtomicBool,
-    runtime: Waker,
-}
-
-impl Wake for OwnWaker {
-    fn wake(self: Arc<Self>) {
-        self.is_woken.store(true, Ordering::Release);
-        self.runtime.wake_by_ref();
-    }
-}
-
-/// False once the test has paused tokio's clock.
-fn keeps_real_time() -> bool {
-    let (before, tokios) = (Instant::now(), time::Instant::now().into_std());
-    (before..=Instant::now()).contains(&tokios)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::heartbeat::{Heartbeat, Role, WatchGroup};
     use crate::sys::clock::Stamp;
     use crate::sys::thread::{Switches, Tid};
+    use crate::testing::ticks::ticking;
 
     const LONG: Duration = Duration::from_millis(30);
 
@@ -129,7 +78,7 @@ mod tests {
             // Only the last wakes this future.
             tasks.into_iter().next_back().unwrap().await.unwrap();
         };
-        during(|| runtime.block_on(ticking(all))).1.seconds
+        during(|| runtime.block_on(ticking(all, measure))).1.seconds
     }
 
     #[test]

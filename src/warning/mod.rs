@@ -1,8 +1,8 @@
 //! Writes warnings, and escapes the user's text in them.
 
+mod plain;
 mod writer;
 
-use std::fmt::{self, Write as _};
 use std::io::Write as _;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use tracing::Dispatch;
 use tracing::subscriber::NoSubscriber;
 
+pub use plain::Plain;
 pub use writer::WriterThread;
 
 use crate::sys::foreign::RawStderr;
@@ -19,20 +20,6 @@ use crate::sys::thread;
 const MAX_BLOCKED: usize = 16;
 /// How long such a write is waited for, if it is blocked.
 const BLOCKED_AFTER: Duration = Duration::from_millis(5);
-
-/// Displays the user's text with everything escaped that a terminal or a log parser would act on.
-pub struct Plain<'a>(pub &'a str);
-
-impl fmt::Display for Plain<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_active = |c: char| {
-            c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        };
-        self.0.chars().try_for_each(|c| {
-            if is_active(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
-        })
-    }
-}
 
 /// The calling thread's `tracing` subscriber, if it has one.
 pub fn current_subscriber() -> Option<Dispatch> {

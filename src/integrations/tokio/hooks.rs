@@ -9,7 +9,6 @@ use ::tokio::runtime::Builder;
 use ::tokio::runtime::TaskMeta;
 
 use super::runtime::publish;
-use super::scheduler::TurnLength;
 use super::watch::TokioWatch;
 use crate::agent::Watch;
 use crate::heartbeat::Activity;
@@ -17,6 +16,17 @@ use crate::heartbeat::Activity;
 type Hook = Box<dyn Fn() + Send + Sync>;
 #[cfg(tokio_unstable)]
 type PollHook = Box<dyn Fn(&TaskMeta<'_>) + Send + Sync>;
+
+/// What is known of the polls in one of the scheduler's turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TurnLength {
+    #[default]
+    Any,
+    /// The event interval is 1.
+    Short,
+    /// The event interval is 1, and the future given to `block_on` is named.
+    ShortWithNamedRoot,
+}
 
 /// Joins a [`Watch`] to a runtime's builder.
 ///

@@ -12,7 +12,8 @@ use ::tokio::runtime::{self, Handle, RuntimeFlavor, RuntimeMetrics};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::binding::{self, WorkerSlots};
-use super::scheduler::{TurnLength, WorkerScheduler};
+use super::hooks::TurnLength;
+use super::scheduler::WorkerScheduler;
 use super::{roll_call, shutdown};
 use crate::agent::{FlushOnDrop, Watch};
 use crate::heartbeat::registry::{self, Registered};

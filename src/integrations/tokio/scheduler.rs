@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use ::tokio::runtime::RuntimeMetrics;
 
+use super::hooks::TurnLength;
 use super::shutdown;
 use super::yield_probe::YieldProbe;
 use crate::heartbeat::scheduler::{FrameName, Progress, Scheduler, StackContext};
@@ -15,17 +16,6 @@ const POLLS_PER_TICK: u32 = 4;
 /// The functions in which the schedulers drop their tasks.
 const SHUTDOWN_FUNCTIONS: [&str; 4] =
     ["close_and_shutdown_all", "pre_shutdown", "shutdown_core", "shutdown2"];
-
-/// What is known of the polls in one of the scheduler's turns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TurnLength {
-    #[default]
-    Any,
-    /// The event interval is 1.
-    Short,
-    /// The event interval is 1, and the future given to `block_on` is named.
-    ShortWithNamedRoot,
-}
 
 pub struct WorkerScheduler {
     pub metrics: Weak<RuntimeMetrics>,

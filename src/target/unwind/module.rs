@@ -10,6 +10,7 @@ use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
+use crate::sys::build_id::hex;
 use crate::target::Target;
 
 type Header = FileHeader64<object::NativeEndian>;
@@ -66,10 +67,6 @@ impl Deref for Bytes {
 pub struct Tables {
     index: (u64, Bytes),
     frames: (u64, Bytes),
-}
-
-pub fn hex(bytes: &[u8]) -> Arc<str> {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
 }
 
 impl Module {

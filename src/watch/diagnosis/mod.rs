@@ -7,13 +7,13 @@ mod blame;
 mod calls;
 mod cause;
 mod filter;
+mod heaviest;
 pub mod holder;
 mod narrowing;
+mod relabel;
 mod shortlist;
 mod site;
 mod threads;
-
-use std::collections::BTreeMap;
 
 pub use cause::{cause_of, machine_cause};
 pub use filter::{StallFilter, Verdict};
@@ -24,6 +24,7 @@ pub use threads::group_threads;
 use super::episode::{Update, is_one_call};
 use crate::heartbeat::{Activity, Role, StallKind};
 use crate::record::{Cause, Contributor, Stack, Stall};
+use heaviest::heaviest;
 
 /// The `resource` of a stall that a quota starved.
 const QUOTA: &str = "cgroup CPU quota";
@@ -82,11 +83,4 @@ fn contributors(update: &Update) -> Vec<Contributor> {
         seconds: time.seconds().min(update.duration),
     });
     contributors.collect()
-}
-
-/// The key whose weights add up to most.
-fn heaviest<K: Ord>(weighted: impl Iterator<Item = (K, f64)>) -> Option<K> {
-    let mut totals = BTreeMap::new();
-    weighted.for_each(|(key, weight)| *totals.entry(key).or_insert(0.0) += weight);
-    totals.into_iter().max_by(|a, b| f64::total_cmp(&a.1, &b.1)).map(|(key, _)| key)
 }

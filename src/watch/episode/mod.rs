@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub use proof::is_one_call;
-pub use samples::{MAX_STRETCH, Sample, seconds_in};
+pub use samples::{Sample, seconds_in};
 pub use tracker::{Limits, Observation, Output, Tracker};
 
 use super::detector::Reading;

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::record::{Cause, TimeSplit};
+use crate::record::{Cause, MAX_STRETCH, TimeSplit};
 use crate::target::unwind::RawStack;
 use crate::watch::sampler::{RunningStack, Wait};
 
 /// How many different stacks one stall keeps. Past this, the lightest joins the one most like it.
 const MAX_STACKS: usize = 128;
-
-/// Running samples may stand for at most this many times the CPU time that they cover.
-pub const MAX_STRETCH: f64 = 8.0;
 
 /// A stack, and the time that it stands for.
 #[derive(Clone, Debug)]

@@ -14,8 +14,8 @@ use super::dwarf::{self, Dwarf, SourceFrame};
 use super::names::{Context, describe};
 use super::own_code::OwnCode;
 use crate::record::Frame;
+use crate::sys::build_id::hex;
 use crate::sys::mapped_file::MappedFile;
-use crate::target::unwind::hex;
 
 type Elf<'a> = ElfFile64<'a, NativeEndian>;
 

@@ -6,14 +6,18 @@
 mod advice;
 mod named;
 mod verdict;
+mod waiter;
 
 use std::collections::BTreeMap;
 
+pub use waiter::review_holder;
+
 use crate::record::{Holder, Site, Stack, Stall};
 use crate::target::unwind::RawStack;
-use crate::watch::sampler::holder::{AwaitedHold, Evidence, Lock, LockKind};
-use named::{Named, Waiter};
+use crate::watch::sampler::holder::{AwaitedHold, Evidence, LockKind};
+use named::Named;
 use verdict::Verdict;
+use waiter::Waiter;
 
 /// What one thread, or with no holder a suspended task, has made a stall wait.
 #[derive(Default)]
@@ -59,7 +63,8 @@ pub fn add_holder(
     let at_site = holds(evidence).filter(|it| is_at_site(&name(&it.stack), stall.site.as_ref()));
     for &AwaitedHold { ref hold, seconds, .. } in Vec::from_iter(at_site) {
         let suspects: Vec<_> = named::relevant(hold).map(|it| Named::new(it, &name)).collect();
-        let waiter = Waiter::new(tid, moves_tasks || stall.pool.is_some(), stacks, &hold.lock);
+        let is_signal = hold.lock.kind == LockKind::Signal;
+        let waiter = Waiter::new(tid, moves_tasks || stall.pool.is_some(), stacks, is_signal);
         let holder = match verdict::weigh(hold, &suspects, &waiter) {
             Verdict::Unknown => continue,
             Verdict::Thread(suspect, certain) => Some(suspect.holder(certain, !waiter.is_on_lock)),
@@ -99,20 +104,4 @@ pub fn add_holder(
         stall.fix = fix.to_owned();
     }
     (stall.held_by_task, stall.holder) = (holder.is_none(), holder);
-}
-
-/// Finds the holder's line again once a saved stall has its names, and withdraws what they disprove.
-/// `saved_fix` is the advice that the stall had without them.
-pub fn review_holder(stall: &mut Stall, saved_fix: String) {
-    stall.holder.iter_mut().chain(&mut stall.deadlock).for_each(named::place_holder);
-    let is_awaited = stall.holder.as_ref().is_some_and(|holder| holder.awaited);
-    let kind = if is_awaited { LockKind::Signal } else { LockKind::Held };
-    let waiter = Waiter::new(0, false, &stall.stacks, &Lock { kind, ..Lock::default() });
-    stall.holder.iter_mut().for_each(|holder| holder.awaited = !waiter.is_on_lock);
-    stall.held_by_task &= waiter.has_locked_itself;
-    let is_advised =
-        stall.held_by_task || stall.holder.as_ref().is_some_and(|it| it.doing.is_some());
-    if !stall.deadlock.is_empty() || (is_advised && waiter.has_locked_itself && !is_awaited) {
-        stall.fix = saved_fix;
-    }
 }

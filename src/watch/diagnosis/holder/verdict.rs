@@ -1,6 +1,7 @@
 //! Weighs the evidence of one hold. Where two threads fit about as well, it names neither.
 
-use super::named::{Named, Waiter};
+use super::named::Named;
+use super::waiter::Waiter;
 use crate::record::Cause;
 use crate::watch::sampler::holder::{Hold, Lock, LockKind, Mention, Motion};
 

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use super::advice::advise;
 use super::blame::{Blame, blame, culprit, is_library, is_whole};
-use super::cause::correct_cause;
 use super::narrowing::{CallPath, Narrowest, SiteHistory, keep_heaviest_root};
+use super::relabel::correct_cause;
 use super::shortlist::{MAX_STACKS, shortlist};
-use crate::record::{Cause, Frame, FrameKind, Line, Site, Stack, Stall};
-use crate::watch::episode::MAX_STRETCH;
+use crate::record::{Cause, Frame, FrameKind, Line, MAX_STRETCH, Site, Stack, Stall};
 
 const NO_LINES: &str =
     "for files and lines, build with `debug = \"limited\"` under [profile.release]";
