@@ -131,7 +131,7 @@ pub fn sample_blocked(
 pub fn why_unreadable(why: Unavailable) -> String {
     match why {
         Unavailable::Errno(libc::EACCES | libc::EPERM) => "the process is not dumpable, and so may not read its threads' `syscall` files in /proc: start the watch before dropping privileges, or after a call of prctl(PR_SET_DUMPABLE, 1); in place of a file capability, grant an ambient one".to_owned(),
-        Unavailable::Errno(libc::ENOENT) => "/proc has no `syscall` file for a thread, as under gVisor: run on a Linux kernel, with /proc mounted".to_owned(),
+        Unavailable::Errno(libc::ENOENT) => "there is no `syscall` file for a thread in /proc, as under gVisor: run on a Linux kernel, with /proc mounted".to_owned(),
         Unavailable::Errno(_) => format!("a thread's `syscall` file in /proc cannot be read ({why})"),
         Unavailable::Because(reason) => reason.to_owned(),
     }
