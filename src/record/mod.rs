@@ -202,15 +202,23 @@ pub struct TimeSplit {
 pub struct Site {
     /// The same in every stall of one bug, on every host, and after an edit elsewhere.
     pub id: String,
-    /// The function.
+    /// The function or, in a stripped binary, an address such as `shop+0x5a3f0`.
     pub function: Arc<str>,
     /// Its file, from the workspace's root. None in a build without line tables.
     pub file: Option<Arc<str>>,
     /// The line, or the function's hottest one. None in a build without line tables.
     pub line: Option<u32>,
+    /// The id in the service's own log and metrics, if [`Report::symbolize`] has given it another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_id: Option<String>,
 }
 
 impl Site {
+    /// Whether it is in a stripped binary, so that an address stands for its function.
+    pub(crate) fn is_address(&self) -> bool {
+        self.file.is_none() && self.function.contains("+0x")
+    }
+
     /// `file:line`, or nothing in a build without line tables.
     pub fn location(&self) -> String {
         match (&self.file, self.line) {
@@ -299,6 +307,39 @@ pub struct Frame {
     pub(crate) line_id: u32,
     #[serde(skip)]
     pub(crate) kind: FrameKind,
+    #[serde(skip)]
+    pub(crate) gap: Gap,
+}
+
+/// What the binary could not say of a frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Gap {
+    #[default]
+    None,
+    /// Its name, since the executable is stripped.
+    Symbol(Outline),
+}
+
+/// What the machine code tells of a function that has no symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Outline {
+    /// The offset of its first instruction.
+    pub start: u64,
+    pub author: Author,
+    /// Whether it holds the body of an async function or block, or polls a task.
+    pub is_async: bool,
+    /// Whether this frame's call is through a pointer.
+    pub calls_pointer: bool,
+}
+
+/// Whose source files a function's panics name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Author {
+    /// At least one is the application's.
+    Own,
+    Library,
+    /// It has no panics.
+    Unknown,
 }
 
 /// What a frame's function is, as far as choosing a site goes.

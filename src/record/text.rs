@@ -187,6 +187,7 @@ mod tests {
             function: "shop::reserve".into(),
             file: Some("src/cart.rs".into()),
             line: Some(88),
+            live_id: None,
         };
         let stall = Stall {
             loop_number: Some(0),
@@ -207,7 +208,8 @@ mod tests {
 
     fn at_reserve() -> Stall {
         let (function, file) = ("shop::reserve".into(), Some("src/cart.rs".into()));
-        let site = Some(Site { id: "7f3a9c00".into(), function, file, line: Some(88) });
+        let site =
+            Some(Site { id: "7f3a9c00".into(), function, file, line: Some(88), live_id: None });
         Stall { cause: Cause::Cpu, duration_seconds: 0.084, site, ..Stall::default() }
     }
 

@@ -13,6 +13,7 @@ use super::losses::{self, Loss};
 use super::sampler::dump::dump;
 use super::state::{Request, WatchState};
 use super::store::{LoopFigures, LoopTotals, ProfileKey, SiteRow};
+use super::symbols::Detail;
 use crate::heartbeat::WatchGroup;
 use crate::heartbeat::waker::WATCHDOG;
 use crate::record::{Cause, Report, SiteSummary, ThreadGroup};
@@ -52,6 +53,12 @@ impl WatchHandle {
     pub fn set_own_code(&self, prefixes: &[String]) {
         self.state.symbolizer.lock().set_own_code(prefixes);
         *self.own_code.lock() = prefixes.to_vec();
+    }
+
+    /// What the executable can say of a frame. This waits for its file, and for any look-up of names.
+    #[expect(dead_code, reason = "nothing reports it yet")]
+    pub fn executable_detail(&self) -> Detail {
+        self.state.symbolizer.lock().executable_detail()
     }
 
     pub fn set_perf(&self, on: bool) {

@@ -1,13 +1,27 @@
-//! A current-thread runtime in a binary whose stacks cannot show whether `block_on` is running.
+//! A binary with no symbols: its stalls' ids, and stacks that cannot show whether `block_on` runs.
 
+use std::collections::BTreeSet;
+use std::hint::black_box;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::pin::Pin;
 use std::process::Command;
 use std::thread::sleep;
+use std::time::Instant;
 
 use loopwatch::Watch;
+use loopwatch::record::{Cause, Report};
 use loopwatch::tokio::{Hooks, TokioWatch};
 
 use crate::support::*;
+
+fn stripped_copy() -> (tempfile::TempDir, PathBuf) {
+    let directory = tempfile::tempdir().unwrap();
+    let stripped = directory.path().join("stripped");
+    let mut strip = Command::new("strip");
+    output_of(strip.arg("-o").arg(&stripped).arg(std::env::current_exe().unwrap()), b"");
+    (directory, stripped)
+}
 
 fn run(role: &str) {
     let (mut builder, watch) =
@@ -42,10 +56,7 @@ fn only_a_hang_that_is_known_to_be_inside_the_runtime_aborts() {
     if let Some(role) = role() {
         return run(&role);
     }
-    let directory = tempfile::tempdir().unwrap();
-    let stripped = directory.path().join("stripped");
-    let mut strip = Command::new("strip");
-    output_of(strip.arg("-o").arg(&stripped).arg(std::env::current_exe().unwrap()), b"");
+    let (_directory, stripped) = stripped_copy();
     for hooks in ["hooks", "no hooks"] {
         let start = |place| this_test_in(&stripped, &format!("{place}, {hooks}")).spawn().unwrap();
         let [after, inside, named, destructor] =
@@ -55,5 +66,76 @@ fn only_a_hang_that_is_known_to_be_inside_the_runtime_aborts() {
         for ended in [named, destructor] {
             assert_eq!(ended.status.signal(), Some(libc::SIGABRT), "{ended:?}");
         }
+    }
+}
+
+/// Computes in several functions, of this crate and of the standard library.
+fn render() {
+    let (start, mut rows) = (Instant::now(), Vec::new());
+    while start.elapsed() < ms(1) {
+        rows.push(format!("{:?}", black_box(rows.len())));
+        rows.sort();
+    }
+}
+
+/// Runs each of six bugs twice in unnamed tasks, and prints the stalls of each bug.
+fn run_bugs() {
+    type Handler = Pin<Box<dyn Future<Output = ()> + Send>>;
+    async fn two_sleeps(is_first: bool) {
+        if is_first {
+            return sleep(LONG);
+        }
+        sleep(LONG + ms(1));
+    }
+    // The last four share one type of task, as a router's handlers do.
+    let route = |handler: Handler| tokio::spawn(handler);
+    let fixture = Fixture::new(Flavor::NoHooks(1));
+    let _entered = fixture.runtime.enter();
+    let mut report = fixture.watch.report();
+    for bug in (0..6).chain(0..6) {
+        let task = match bug {
+            0 => tokio::spawn(async { compute_with(render) }),
+            1 => tokio::spawn(async { compute_with(|| (render(), render()).0) }),
+            2 => route(Box::pin(async { compute_with(render) })),
+            3 => route(Box::pin(async { compute_with(|| (render(), render()).0) })),
+            _ => route(Box::pin(two_sleeps(bug == 4))),
+        };
+        fixture.runtime.block_on(task).unwrap();
+        let cause = if bug < 4 { Cause::Cpu } else { Cause::Sleep };
+        report.stalls.push(fixture.recorder.take_of(cause).into());
+    }
+    let sites = BTreeSet::from_iter(fixture.watch.sites().into_iter().map(|it| it.site.id));
+    assert!(report.stalls.iter().all(|it| sites.contains(&it.site.as_ref().unwrap().id)));
+    eprintln!("{}", serde_json::to_string(&report).unwrap());
+}
+
+fn compute_with(work: fn()) {
+    let start = cpu_time();
+    while cpu_time() - start < THRESHOLD * 6 {
+        work();
+    }
+}
+
+#[test]
+fn each_bug_has_one_id_in_every_process_and_keeps_it_beside_its_line() {
+    if role().is_some() {
+        return run_bugs();
+    }
+    let (_directory, stripped) = stripped_copy();
+    let start = |perf| this_test_in(&stripped, "bugs").env("LOOPWATCH_PERF", perf).spawn().unwrap();
+    let [mut report, other] = ["on", "off"]
+        .map(start)
+        .map(|child| Report::parse(end_of(child).passed().stderr.as_bytes()).unwrap());
+    let sites = |report: &Report| {
+        Vec::from_iter(report.stalls.iter().map(|stall| stall.site.clone().unwrap()))
+    };
+    let live = sites(&report);
+    assert_eq!((&live, &live[..6]), (&sites(&other), &live[6..]));
+    assert_eq!(BTreeSet::from_iter(live.iter().map(|site| &site.id)).len(), 6, "{live:#?}");
+    assert!(report.stalls[0].note.as_ref().unwrap().contains("loopwatch symbolize"));
+
+    report.symbolize(&std::env::current_exe().unwrap()).unwrap();
+    for (named, live) in sites(&report).into_iter().zip(live) {
+        assert_eq!((named.file.as_deref(), named.live_id), (Some(file!()), Some(live.id)));
     }
 }

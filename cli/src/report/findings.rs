@@ -1,6 +1,6 @@
 //! Groups stalls into findings, so that each thing to fix is listed once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use loopwatch::internal::holder_lines;
 use loopwatch::record::{Cause, Line, Site, SiteSummary, Stall};
@@ -8,6 +8,8 @@ use loopwatch::record::{Cause, Line, Site, SiteSummary, Stall};
 /// The stalls of one site, or those of one cause and handler that have no site.
 pub struct Finding<'a> {
     pub site: Option<&'a Site>,
+    /// The ids that the service had for the site, where `symbolize` has given it another.
+    pub live_ids: BTreeSet<&'a str>,
     pub handler: Option<&'a str>,
     /// The cause that took most time.
     pub cause: Cause,
@@ -66,6 +68,7 @@ impl<'a> Finding<'a> {
         let lengths = || stalls.iter().map(|it| it.duration_seconds);
         let recorded = Self {
             site: example.and_then(|it| it.site.as_ref()),
+            live_ids: stalls.iter().filter_map(|it| it.site.as_ref()?.live_id.as_deref()).collect(),
             handler: example.and_then(blamed_handler),
             cause,
             call: example.and_then(|it| it.call.as_deref()),

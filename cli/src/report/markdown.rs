@@ -81,6 +81,10 @@ fn details(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
     if let Some(site) = finding.site {
         field(f, "at", FunctionAt(&site.function, &site.location()))?;
         field(f, "site", Plain(&site.id))?;
+        if !finding.live_ids.is_empty() {
+            let ids = Vec::from_iter(finding.live_ids.iter().copied()).join(", ");
+            field(f, "live id", Plain(&ids))?;
+        }
         lines(f, &finding.lines, site)?;
     }
     let of_example = |text: fn(&Stall) -> Option<&str>| finding.example.and_then(text);

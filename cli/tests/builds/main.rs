@@ -100,7 +100,6 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
     let frames =
         report.stalls.iter().flat_map(|stall| &stall.stacks).flat_map(|stack| &stack.frames);
     assert!(frames.filter(is_ours).all(|frame| frame.function.is_none() && frame.offset > 0));
-    assert!(report.stalls.iter().all(|stall| stall.site.is_none()));
 
     // The report is saved as a Windows editor would save it, with a byte-order mark and CRLF.
     fs::write(

@@ -199,6 +199,20 @@ pub fn refers_to(code: &[u8], start: u64, address: u64) -> bool {
     })
 }
 
+/// The addresses that `code`, which lies at `start`, puts in registers. Bytes that only look like
+/// such an instruction add a few more.
+pub fn addresses_in(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    code.windows(6).zip(start + 6..).filter_map(|(bytes, next)| match *bytes {
+        // lea, with an offset from the next instruction.
+        [0x8d, operand, a, b, c, d] if operand & 0xc7 == 5 => {
+            Some(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+        }
+        // mov of a constant, in an executable that is loaded at a fixed address.
+        [_, 0xb8..=0xbf, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d]).into()),
+        _ => None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

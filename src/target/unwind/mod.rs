@@ -14,7 +14,7 @@ use std::sync::Arc;
 use framehop::{FrameAddress, Unwinder as _};
 
 pub use mappings::data_files_at;
-pub use module::Module;
+pub use module::{Module, Tables};
 pub use stack_copy::StackCopy;
 
 use crate::sys::arch::{self, Registers};

@@ -152,6 +152,10 @@ impl Tables {
 
     /// The start of the function that holds `offset`, if the tables describe one.
     pub fn function_at(&self, offset: u64) -> Option<u64> {
+        self.function_extent(offset).map(|extent| extent.start)
+    }
+
+    pub fn function_extent(&self, offset: u64) -> Option<Range<u64>> {
         let bases =
             BaseAddresses::default().set_eh_frame_hdr(self.index.0).set_eh_frame(self.frames.0);
         let index = EhFrameHdr::new(&self.index.1, NativeEndian).parse(&bases, 8).ok()?;
@@ -160,6 +164,6 @@ impl Tables {
             .table()?
             .fde_for_address(&frames, &bases, offset, EhFrame::cie_from_offset)
             .ok()?;
-        Some(entry.initial_address())
+        Some(entry.initial_address()..entry.end_address())
     }
 }

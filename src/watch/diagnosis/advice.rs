@@ -23,7 +23,7 @@ pub fn called(stack: &Stack) -> &[Arc<Frame>] {
 /// advice that the site itself calls for.
 pub fn advise(stall: &mut Stall, stacks: &[Stack], particular: Option<String>) {
     let (call, advice) = main_call(stall, stacks);
-    stall.call = call.filter(|_| stall.site.is_some()).map(Arc::from);
+    stall.call = call.filter(|_| has_named_site(stall)).map(Arc::from);
     stall.fix = match (particular.as_deref().or(advice), &stall.call) {
         _ if stall.cause.blames_code() && stall.pool.is_some() => {
             "give the job a timeout, or raise the pool's job limit".to_owned()
@@ -32,6 +32,11 @@ pub fn advise(stall: &mut Stall, stacks: &[Stack], particular: Option<String>) {
         (None, Some(call)) if stall.cause != Cause::Memory => for_unknown_call(stall.cause, call),
         (None, _) => for_cause(stall).to_owned(),
     };
+}
+
+/// In a stripped binary, nothing says what the site called.
+fn has_named_site(stall: &Stall) -> bool {
+    stall.site.as_ref().is_some_and(|site| !site.is_address())
 }
 
 /// The call that held most of the site's time, and the table's advice on it.
@@ -85,7 +90,7 @@ fn for_unknown_call(cause: Cause, call: &str) -> String {
 
 fn for_cause(stall: &Stall) -> &'static str {
     match stall.cause {
-        Cause::Cpu if stall.site.is_some() => {
+        Cause::Cpu if has_named_site(stall) => {
             "yield in this loop, with yield_now().await, or move the computation to spawn_blocking"
         }
         Cause::Cpu => {

@@ -25,6 +25,15 @@ const SYMBOLS_PER_RELEASE: usize = 8192;
 
 pub struct Binary(MappedFile);
 
+/// How much a binary, with its debug files, can say of the application's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Lines,
+    /// The names of functions, and no lines.
+    Symbols,
+    Nothing,
+}
+
 struct Symbol {
     name: String,
     extent: Range<u64>,
@@ -85,6 +94,15 @@ impl Binary {
     /// Whether the file has a full symbol table. A stripped file has only the names that it exports.
     pub fn has_symbols(&self) -> bool {
         self.elf().is_some_and(|elf| !elf.elf_symbol_table().is_empty())
+    }
+
+    pub fn detail(&self) -> Detail {
+        // The standard library may have lines when no other crate has.
+        match dwarf::first_crate_directory(&self.dwarf()) {
+            Some(directory) if !directory.starts_with("/rustc") => Detail::Lines,
+            _ if self.has_symbols() => Detail::Symbols,
+            _ => Detail::Nothing,
+        }
     }
 
     /// Works out which code is the application's own. This binary must be the executable.

@@ -5,6 +5,7 @@ mod closure_type;
 mod declaration;
 mod dwarf;
 mod names;
+mod outline;
 mod own_code;
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,13 +14,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-pub use binary::Binary;
+pub use binary::{Binary, Detail};
 pub use own_code::{OwnCode, WORKSPACE, crate_of};
 
-use crate::record::Frame;
+use crate::record::{Frame, Gap};
 use crate::sys::mapped_file::MappedFile;
 use crate::target::Target;
 use crate::target::unwind::{CodeAddress, Module, RawStack};
+use outline::OutlineReader;
 
 /// The cache is emptied once it holds this many frames, which is about 2 MB.
 const MAX_CACHED: usize = 8192;
@@ -119,6 +121,12 @@ impl Symbolizer {
         }
     }
 
+    /// What the executable can say of a frame. This reads little more than its headers.
+    pub fn executable_detail(&mut self) -> Detail {
+        let binary = self.executable.as_ref().and_then(|executable| self.open(executable));
+        binary.map_or(Detail::Nothing, |binary| binary.detail())
+    }
+
     /// Whether the stack can be named with no look-up.
     pub fn knows(&self, stack: &RawStack) -> bool {
         stack.addresses.iter().all(|address| self.cache.contains_key(&key(address)))
@@ -151,7 +159,14 @@ impl Symbolizer {
             );
         }
         let (binary, own_code) = (self.open(module)?, self.own_code.as_ref()?);
-        let frames = binary.frames(offsets, &blank(module), module.is_executable, own_code);
+        let mut frames = binary.frames(offsets, &blank(module), module.is_executable, own_code);
+        if module.is_executable && !binary.has_symbols() {
+            let mut reader = OutlineReader::new(&*self.target, module);
+            for frame in frames.values_mut().flatten().filter(|frame| frame.function.is_none()) {
+                let outline = reader.as_mut().and_then(|reader| reader.at(frame.offset));
+                frame.gap = outline.map_or(Gap::None, Gap::Symbol);
+            }
+        }
         (!binary.is_truncated()).then_some(frames)
     }
 

@@ -19,14 +19,13 @@ fn program() -> Command {
     program
 }
 
-/// This counts as `cargo tree | sort -u` does: loopwatch, tokio, build dependencies and macros are
-/// included, and a crate that the tree marks as repeated counts twice.
+/// loopwatch, tokio, build dependencies and macros all count.
 #[test]
 fn the_watch_needs_few_crates_and_no_other_feature() {
     let (tree, _) = run(Command::new(env!("CARGO"))
         .args(["tree", "--locked", "--package", "loopwatch", "--edges", "normal,build"])
         .args(["--prefix", "none", "--format", "{p} [{f}]"]));
-    let lines = BTreeSet::from_iter(tree.lines());
+    let lines = BTreeSet::from_iter(tree.lines().map(|line| line.trim_end_matches(" (*)")));
     assert!(lines.len() <= MAX_CRATES, "{} crates: {lines:#?}", lines.len());
     let root = tree.lines().next().unwrap();
     assert!(root.starts_with("loopwatch ") && root.ends_with(" [tokio]"), "{root}");

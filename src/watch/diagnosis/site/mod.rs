@@ -4,6 +4,8 @@
 //! them, so the id is what any one sample would give: the line of a call that blocked, or else the
 //! async function around the work.
 
+mod stripped;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::record::{Cause, Frame, FrameKind, Line, MAX_STRETCH, Site, Stack, Sta
 const NO_LINES: &str =
     "for files and lines, build with `debug = \"limited\"` under [profile.release]";
 const NOT_OWN: &str = "this is a library's line, since the stack holds none of the application's own code; LOOPWATCH_OWN_CODE says which that is";
-const NO_SYMBOLS: &str = "the binary has no symbols: save /api/stalls and run `loopwatch symbolize REPORT --binary FILE`";
+const NO_SYMBOLS: &str = "the binary has no symbols. For lines, build with `debug = \"limited\"` and no `strip`, and ship a stripped copy: `loopwatch symbolize REPORT --binary FILE` then resolves a report saved from /api/stalls";
 const CUT_SHORT: &str = "the stack was cut short before the application's own code";
 const NO_OWN_CODE: &str = "the stack holds none of the application's own code";
 
@@ -46,12 +48,16 @@ pub fn explain_again(
     add_names(stall);
     if !was_missed {
         // A service that had names took its cause and advice from more samples than it saved.
-        let had_site = stall.site.is_some();
+        let had_site = stall.site.as_ref().is_some_and(|site| !site.is_address());
+        let live_id = stall.site.take().map(|site| site.live_id.unwrap_or(site.id));
         if !had_site {
             correct_cause(stall);
         }
         let stacks = stall.stacks.clone();
         let particular = explain(stall, &stacks, "most samples missed it", history);
+        if let Some(site) = &mut stall.site {
+            site.live_id = live_id.filter(|id| *id != site.id);
+        }
         if !had_site && stall.site.is_some() {
             advise(stall, &stacks, particular);
         }
@@ -78,7 +84,14 @@ pub fn explain(
         stack.cause == stall.cause
             || (is_work && matches!(stack.cause, Cause::Cpu | Cause::File | Cause::Memory))
     };
-    let evidence: Vec<_> = stacks.iter().filter(is_evidence).collect();
+    let mut evidence: Vec<_> = stacks.iter().filter(is_evidence).collect();
+    let reduced: Vec<_>;
+    let is_stripped = stripped::applies_to(&evidence);
+    if is_stripped {
+        let reduce = |stack| stripped::reduce(stack, is_work, stall.handler.as_deref());
+        reduced = evidence.into_iter().map(reduce).collect();
+        evidence = reduced.iter().collect();
+    }
     let mut paths = match call_paths(&evidence, is_work && !stall.suspected) {
         Ok(paths) => paths,
         Err(why) => return explain_absence(stall, why, stacks, why_no_stack),
@@ -90,6 +103,7 @@ pub fn explain(
     stall.lines = lines_under(frame, stacks);
     stall.note = match frame.kind {
         FrameKind::FutureDrop => None,
+        _ if is_stripped => Some(NO_SYMBOLS.to_owned()),
         _ if frame.file.is_none() => Some(NO_LINES.to_owned()),
         _ => (!frame.own).then(|| NOT_OWN.to_owned()),
     };
@@ -168,6 +182,7 @@ fn site(&Narrowest { frame, outward, is_one_line }: &Narrowest<'_>, is_work: boo
         function: frame.function.clone().unwrap_or_else(|| "(unknown)".into()),
         file: frame.file.clone(),
         line: frame.line,
+        live_id: None,
     }
 }
 
