@@ -78,8 +78,8 @@ pub fn read_as_loaded(binary: &[u8]) {
     let target = crate::stacks::this_process();
     let Some(module) = Module::read(&*target, base, PathBuf::new(), 0) else { return };
     let Some(tables) = module.tables(&*target) else { return };
-    tables.for_unwinder(&module);
+    crate::sys::arch::Unwinder::new().add_module(&tables);
     for address in addresses_in(binary) {
-        assert!(tables.function_at(address).is_none_or(|start| start <= address));
+        assert!(tables.function_extent(address).is_none_or(|function| function.start <= address));
     }
 }

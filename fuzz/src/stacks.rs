@@ -55,7 +55,7 @@ pub fn unwind(input: &[u8]) {
     let bytes = Vec::from_iter(words.flat_map(u64::to_ne_bytes));
     let stack = UNWINDER.with_borrow_mut(|unwinder| {
         unwinder.unwind(
-            Registers { pc, sp, fp, probe_end: fp },
+            Registers { pc, sp, fp, lr: 0, probe_end: fp },
             &mut StackCopy::fixed(sp, &bytes),
             STACK + 512,
         )

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use super::{arch, check};
 
-/// A tick is 256 counts or nanoseconds, so that 48 bits of them span months.
+/// Without the counter a tick is 256 ns. With it, a tick is about as long, so that 48 bits of them
+/// span months.
 const TICK_SHIFT: u32 = 8;
 
 static USE_COUNTER: AtomicBool = AtomicBool::new(false);
@@ -38,7 +39,7 @@ impl Stamp {
 
     #[inline]
     fn from_counter() -> Self {
-        Self(arch::counter() >> TICK_SHIFT)
+        Self(arch::ticks())
     }
 
     #[inline(never)]

@@ -7,8 +7,6 @@ use std::os::unix::fs::FileExt;
 use super::seccomp::{self, Optional};
 use super::thread::Tid;
 
-const PAGE: u64 = 4096;
-
 static READABLE: u8 = 1;
 
 /// A way to read memory.
@@ -58,7 +56,8 @@ impl Memory {
 /// How much of a range the process itself could read. The file also reads through a stack's guard
 /// page, and a search for a frame would then go on into the next stack.
 fn readable_length(address: u64, length: usize) -> usize {
-    let (first, end) = (address - address % PAGE, address.saturating_add(length as u64));
+    let page_size = rustix::param::page_size() as u64;
+    let (first, end) = (address - address % page_size, address.saturating_add(length as u64));
     // SAFETY: this advice only faults pages in as a read would, and fails where a read would fault.
     let is_readable = |start: u64, length: u64| unsafe {
         libc::madvise(start as *mut _, length as usize, libc::MADV_POPULATE_READ) == 0
@@ -66,7 +65,8 @@ fn readable_length(address: u64, length: usize) -> usize {
     if is_readable(first, end - first) {
         return length;
     }
-    let barrier = (first..end).step_by(PAGE as usize).find(|&page| !is_readable(page, PAGE));
+    let barrier =
+        (first..end).step_by(page_size as usize).find(|&page| !is_readable(page, page_size));
     barrier.unwrap_or(end).saturating_sub(address) as usize
 }
 
@@ -93,8 +93,7 @@ pub fn executable_bytes(range: Range<u64>) -> Option<&'static [u8]> {
             libc::getauxval(libc::AT_PHNUM) as usize,
         )
     };
-    let bias = executable_headers()
-        - headers.iter().find(|header| header.p_type == libc::PT_PHDR)?.p_vaddr;
+    let bias = executable_headers() - address_in_file(headers)?;
     let holds = |header: &libc::Elf64_Phdr| {
         let start = bias + header.p_vaddr;
         header.p_type == libc::PT_LOAD
@@ -109,6 +108,21 @@ pub fn executable_bytes(range: Range<u64>) -> Option<&'static [u8]> {
     headers.iter().any(holds).then(bytes)
 }
 
+/// The address that the executable's file gives its program headers. A static one may have no entry
+/// for them, and they then follow the file's own header, at the start of the first segment.
+fn address_in_file(headers: &[libc::Elf64_Phdr]) -> Option<u64> {
+    let of_type = |kind| headers.iter().find(|header| header.p_type == kind);
+    of_type(libc::PT_PHDR).map(|own| own.p_vaddr).or_else(|| {
+        let offset = size_of::<libc::Elf64_Ehdr>() as u64;
+        let first = of_type(libc::PT_LOAD).filter(|first| first.p_offset == 0)?;
+        let start = Some(executable_headers() - offset).filter(|start| start % 4096 == 0)?;
+        // SAFETY: this is in the same page as the program headers, and any bytes are a header.
+        let file = unsafe { &*(start as *const libc::Elf64_Ehdr) };
+        (file.e_ident.starts_with(b"\x7fELF") && file.e_phoff == offset)
+            .then(|| first.p_vaddr + offset)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -116,11 +130,12 @@ mod tests {
     /// The manual says that a range is read whole or not at all. The kernel goes page by page.
     #[test]
     fn a_read_stops_at_the_first_page_that_cannot_be_read() {
-        let mut pages = memmap2::MmapMut::map_anon(8192).unwrap();
+        let page = rustix::param::page_size();
+        let mut pages = memmap2::MmapMut::map_anon(2 * page).unwrap();
         pages.fill(7);
-        let second = pages[4096..].as_mut_ptr();
+        let second = pages[page..].as_mut_ptr();
         // SAFETY: the page is ours, and is not touched again.
-        assert_eq!(unsafe { libc::mprotect(second.cast(), 4096, libc::PROT_NONE) }, 0);
+        assert_eq!(unsafe { libc::mprotect(second.cast(), page, libc::PROT_NONE) }, 0);
         let file = crate::sys::kernel_is_at_least(5, 14).then(Memory::open);
         for memory in file.into_iter().chain([Memory::Call]) {
             let mut bytes = [0; 100];

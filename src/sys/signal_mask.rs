@@ -11,6 +11,10 @@ pub struct SignalMask(u64);
 impl SignalMask {
     pub const ALL: Self = Self(u64::MAX);
 
+    pub fn all_but(signal: i32) -> Self {
+        Self(!bit(signal))
+    }
+
     /// Makes this the calling thread's mask, and returns the one that it had.
     pub fn apply(self) -> Self {
         // SAFETY: all zeroes is a valid signal set, and only the calling thread's mask is changed.

@@ -13,7 +13,8 @@ use memmap2::MmapMut;
 
 /// Untouched pages cost no memory.
 const SIZE: usize = 128 << 10;
-const GUARD: usize = 4096;
+/// This is a whole number of pages, whatever their size.
+const GUARD: usize = 64 << 10;
 /// Each stack takes two of the process's 65,530 mappings, and Rust aborts if a new thread finds
 /// none left.
 const MAX_STACKS: usize = 1024;

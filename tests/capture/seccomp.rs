@@ -26,7 +26,17 @@ fn listed(kind: &str) -> Vec<libc::c_long> {
     let section = include_str!("../../docs/operating.md").split("## System calls").nth(1).unwrap();
     let rows = section.lines().filter_map(|line| line.strip_prefix("| ")?.strip_prefix(kind));
     let names = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
-    names.map(|name| name.parse::<Sysno>().expect(name).id().into()).collect()
+    numbers(names)
+}
+
+/// Leaves out the calls that this CPU does not have. x86-64 has them all.
+fn numbers<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<libc::c_long> {
+    let number = |name: &str| match name.parse::<Sysno>() {
+        Err(_) if name == "newfstatat" => Some(libc::SYS_newfstatat),
+        Err(_) if cfg!(not(target_arch = "x86_64")) => None,
+        call => Some(call.expect(name).id().into()),
+    };
+    names.into_iter().filter_map(number).collect()
 }
 
 fn kill_for_all_but(allowed: &[libc::c_long]) {
@@ -73,7 +83,7 @@ fn the_calls_that_the_manual_says_are_needed_give_blocked_stacks_and_the_trials_
         cores.current = cores.maximum;
         rustix::process::setrlimit(rustix::process::Resource::Core, cores).unwrap();
         unsafe { libc::signal(libc::SIGCHLD, count as *const () as usize) };
-        kill_for_all_but(&[listed("needed"), vec![libc::SYS_rmdir, libc::SYS_unlinkat]].concat());
+        kill_for_all_but(&[listed("needed"), numbers(["rmdir", "unlinkat"])].concat());
         on_each_runtime(|service| {
             has_blocked_stacks(service);
             wait_for("a stall that says why it has no stack", || {

@@ -16,15 +16,22 @@ use crate::{compute, faults};
 fn check_against_own_trace(stall: &Stall, trace: &[usize]) {
     let offset = |&address: &usize| {
         let mut info: libc::Dl_info = unsafe { std::mem::zeroed() };
-        assert_ne!(unsafe { libc::dladdr(address as *const _, &mut info) }, 0);
-        (address - 1 - info.dli_fbase.addr()) as u64
+        // A static program has no loader to ask, and its headers are in its first page.
+        let base = match unsafe { libc::dladdr(address as *const _, &mut info) } {
+            0 => (unsafe { libc::getauxval(libc::AT_PHDR) }) & !0xfff,
+            _ => info.dli_fbase.addr() as u64,
+        };
+        address as u64 - 1 - base
     };
     let expected: Vec<_> = trace[1..].iter().map(offset).collect();
     let stack = stall.stacks.iter().find(|stack| stack.cause == stall.cause).unwrap();
     let found: Vec<_> =
         stack.frames.iter().filter(|frame| !frame.inlined).map(|frame| frame.offset).collect();
+    // The thread's own trace ends where the tables do, short of the frames in which musl starts it.
+    let untraced = if cfg!(target_env = "musl") { 0..=2 } else { 0..=0 };
+    let mut traced = untraced.map(|count| &found[..found.len().saturating_sub(count)]);
     assert!(
-        expected.len() > 5 && !stack.truncated && found.ends_with(&expected),
+        expected.len() > 5 && !stack.truncated && traced.any(|it| it.ends_with(&expected)),
         "{stall}\n{found:x?}\n{expected:x?}"
     );
 }
@@ -45,6 +52,46 @@ fn each_kind_of_stall_has_its_cause_its_line_and_the_threads_own_stack() {
                 stall.site.as_ref().unwrap().function.contains("faults::") && !stall.fix.is_empty(),
                 "{stall}"
             );
+        }
+    });
+}
+
+#[test]
+fn code_with_no_unwind_tables_is_crossed_whatever_earlier_calls_left_in_its_frame() {
+    is_crossed("without_tables", crate::assembly::without_tables);
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn a_frame_whose_return_address_is_signed_is_crossed() {
+    is_crossed("signed", crate::assembly::signed);
+}
+
+/// Blocked and running stacks must go from `function` straight to the line that called it.
+fn is_crossed(function_name: &str, function: extern "C" fn(extern "C" fn())) {
+    extern "C" fn sleeps() {
+        sleep(LONG);
+    }
+    extern "C" fn computes() {
+        compute!(ms(80));
+    }
+    #[inline(never)]
+    fn leave_return_addresses(depth: u32) {
+        std::hint::black_box((depth > 0).then(|| leave_return_addresses(depth - 1)));
+    }
+    with_and_without_perf(|| {
+        let runtime = runtime();
+        for (name, work) in [("sleeps", sleeps as extern "C" fn()), ("computes", computes)] {
+            let line = run(&runtime, name, move || {
+                leave_return_addresses(40);
+                (function(work), line!()).1
+            });
+            let stall = the_stall_of(&runtime, name);
+            let stack = &stall.stacks[0];
+            let mut frames =
+                stack.frames.iter().skip_while(|it| !it.name().ends_with(function_name));
+            let caller = frames.nth(1).and_then(|frame| frame.line);
+            assert_eq!((caller, stack.truncated), (Some(line), false), "{stack:#?}");
         }
     });
 }
@@ -301,7 +348,7 @@ fn two_deadlocked_loops_both_show_and_the_thread_dump_answers() {
         );
         assert_eq!(
             (group_of(3).state, group_of(3).syscall.as_deref()),
-            (ThreadState::Idle, Some("epoll_wait"))
+            (ThreadState::Idle, Some(EPOLL_WAIT))
         );
     });
 }

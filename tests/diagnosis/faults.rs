@@ -304,26 +304,27 @@ fn command_status(length: Duration) -> Planted {
 /// Touches a page whose faults go to a userfaultfd, and wait until that is closed.
 fn page_fault(length: Duration) -> Planted {
     const USER_MODE_ONLY: i32 = 1;
-    let (api, register) = (0xc018_aa3f, 0xc020_aa00);
+    let (api, register) = (0xc018_aa3f_u32 as _, 0xc020_aa00_u32 as _);
+    let size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let page = unsafe {
         let faults = libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC | USER_MODE_ONLY) as i32;
         assert!(faults >= 0, "userfaultfd: {}", std::io::Error::last_os_error());
         let page = libc::mmap(
             ptr::null_mut(),
-            4096,
+            size,
             libc::PROT_READ,
             libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
             -1,
             0,
         );
         assert_eq!(libc::ioctl(faults, api, &mut [0xaa_u64, 0, 0]), 0);
-        assert_eq!(libc::ioctl(faults, register, &mut [page as u64, 4096, 1, 0]), 0);
+        assert_eq!(libc::ioctl(faults, register, &mut [page as u64, size as u64, 1, 0]), 0);
         let faults = OwnedFd::from_raw_fd(faults);
         later(length, || drop(faults));
         page
     };
     let planted = at! { unsafe { page.cast::<u8>().read_volatile() } };
-    unsafe { libc::munmap(page, 4096) };
+    unsafe { libc::munmap(page, size) };
     planted
 }
 

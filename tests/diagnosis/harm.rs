@@ -9,6 +9,7 @@ use std::{io, ptr};
 use loopwatch::Runtime;
 use loopwatch::record::Cause;
 
+use crate::assembly::{on_stack, spin};
 use crate::compute;
 use crate::process::{self, alone, with_and_without_perf};
 use crate::watching::*;
@@ -131,7 +132,9 @@ fn sampling_is_safe_inside_the_allocator_the_loader_and_the_unwinder() {
             ("backtrace", || drop(black_box(std::backtrace::Backtrace::force_capture()))),
             ("panics", || assert!(std::panic::catch_unwind(|| panic!("expected")).is_err())),
         ];
-        for (name, step) in steps {
+        // A static program has no `dlopen`.
+        let is_absent = |name| name == "dlopen" && cfg!(target_feature = "crt-static");
+        for (name, step) in steps.into_iter().filter(|step| !is_absent(step.0)) {
             sampled_during(&runtime, name, ms(300), step);
         }
     });
@@ -139,22 +142,6 @@ fn sampling_is_safe_inside_the_allocator_the_loader_and_the_unwinder() {
 
 #[test]
 fn a_garbage_frame_pointer_cuts_the_trace_short() {
-    /// Says that its frame is found through `rbp`, and then spins with `garbage` there.
-    #[unsafe(naked)]
-    extern "C" fn spin(_garbage: u64, _rounds: u64) {
-        std::arch::naked_asm!(
-            ".cfi_startproc",
-            "push rbp",
-            ".cfi_def_cfa rbp, 16",
-            ".cfi_offset rbp, -16",
-            "mov rbp, rdi",
-            "2: dec rsi",
-            "jnz 2b",
-            "pop rbp",
-            "ret",
-            ".cfi_endproc",
-        )
-    }
     with_and_without_perf(|| {
         let runtime = eager();
         for garbage in [8, 0xdead_beef_0000, u64::MAX - 3] {
@@ -166,34 +153,15 @@ fn a_garbage_frame_pointer_cuts_the_trace_short() {
     });
 }
 
-/// Runs `work` on the top of `stack`, as a coroutine library would.
-fn on_stack(stack: *mut u8, size: usize, work: extern "C" fn()) {
-    unsafe {
-        let [mut ours, mut theirs]: [libc::ucontext_t; 2] = std::mem::zeroed();
-        assert_eq!(libc::getcontext(&mut theirs), 0);
-        (theirs.uc_stack.ss_sp, theirs.uc_stack.ss_size, theirs.uc_link) =
-            (stack.cast(), size, &raw mut ours);
-        libc::makecontext(&mut theirs, work, 0);
-        assert_eq!(libc::swapcontext(&mut ours, &theirs), 0);
-    }
-}
-
 /// A page of stack with nothing mapped on either side.
 fn lone_page() -> *mut u8 {
+    let page = rustix::param::page_size();
     unsafe {
-        let pages = libc::mmap(
-            ptr::null_mut(),
-            3 * 4096,
-            libc::PROT_NONE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-            -1,
-            0,
-        );
-        assert_eq!(
-            libc::mprotect(pages.byte_add(4096), 4096, libc::PROT_READ | libc::PROT_WRITE),
-            0
-        );
-        pages.byte_add(4096).cast()
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let middle =
+            libc::mmap(ptr::null_mut(), 3 * page, libc::PROT_NONE, flags, -1, 0).byte_add(page);
+        assert_eq!(libc::mprotect(middle, page, libc::PROT_READ | libc::PROT_WRITE), 0);
+        middle.cast()
     }
 }
 
@@ -205,7 +173,7 @@ fn a_switched_stack_with_no_room_for_a_signal_is_sampled_and_marked() {
     }
     with_and_without_perf(|| {
         let runtime = eager();
-        run(&runtime, "switched", || on_stack(lone_page(), 1536, work));
+        run(&runtime, "switched", || on_stack(lone_page().wrapping_add(1536), work));
         let stall = the_stall_of(&runtime, "switched");
         assert!(stall.site.as_ref().unwrap().function.ends_with("::work"), "{stall}");
         // A last sample may find the thread back on its own stack.
@@ -426,7 +394,8 @@ fn a_thousand_runtimes_leak_no_thread_descriptor_timer_or_mapping() {
 fn runtimes_leak_nothing(count: usize, stall_every: usize) {
     with_and_without_perf(|| {
         // Threads that come and go would otherwise each leave an arena of the allocator's mapped.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+        #[cfg(target_env = "gnu")]
+        let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
         let entries = |path| std::fs::read_dir(path).unwrap().count();
         let lines = |path| std::fs::read_to_string(path).unwrap().lines().count();
         let cycle = |number: usize| {

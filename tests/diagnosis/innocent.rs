@@ -54,7 +54,7 @@ fn the_short_handler_after_a_stall_is_never_blamed() {
             let Some(site) = &stall.site else { continue };
             let is_slow = stall.handler.as_ref().is_some_and(|name| name.starts_with("slow "));
             assert!(is_slow && !site.function.ends_with("::short"), "{stall} {:?}", stall.time);
-            assert_ne!(stall.syscall.as_deref(), Some("epoll_wait"));
+            assert_ne!(stall.syscall.as_deref(), Some(EPOLL_WAIT));
         }
 
         // The slow handlers are the guilty twins.

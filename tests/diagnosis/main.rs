@@ -3,6 +3,7 @@
 #![allow(unsafe_code, unused_unsafe, clippy::undocumented_unsafe_blocks)]
 
 mod application;
+mod assembly;
 mod blocked_log;
 mod culprit;
 mod delays;

@@ -14,6 +14,13 @@ pub use crate::usage::{Usage, cpu_time, cpu_waits, measure};
 /// Long enough to be the handler's own fault on a machine that is several times overloaded.
 pub const LONG: Duration = ms(150);
 
+/// The system call that the C library's `epoll_wait` makes.
+pub const EPOLL_WAIT: &str = if cfg!(all(target_arch = "x86_64", target_env = "gnu")) {
+    "epoll_wait"
+} else {
+    "epoll_pwait"
+};
+
 pub fn builder() -> Builder {
     Runtime::builder().loops(1).listen("127.0.0.1:0")
 }

@@ -19,6 +19,8 @@ use crate::watch::sampler::WatchdogClocks;
 
 /// Where the executable is loaded. It has only headers, so each stack has one frame.
 const BASE: u64 = 0x1_0000;
+/// From here on, memory holds a `timespec` for each number of milliseconds.
+const TIMEOUTS: u64 = 1 << 60;
 
 #[derive(Default)]
 pub struct Process {
@@ -103,9 +105,10 @@ impl Thread for KernelThread {
 
     fn blocked(&self) -> io::Result<Option<Blocked>> {
         let state = self.state.lock();
-        let call = Some(match state.timeout_ms {
-            Some(ms) => Syscall { number: libc::SYS_poll as u32, args: [0, 0, ms, 0, 0, 0] },
-            None => Syscall { number: libc::SYS_clock_nanosleep as u32, args: [0; 6] },
+        let timeout = state.timeout_ms.map_or(0, |ms| TIMEOUTS + ms * 16);
+        let call = Some(Syscall {
+            number: libc::SYS_clock_nanosleep as u32,
+            args: [0, 0, timeout, 0, 0, 0],
         });
         Ok(state.is_blocked.then_some(Blocked { call, sp: 0, pc: BASE + state.offset }))
     }
@@ -140,6 +143,12 @@ impl Profiler for Arc<KernelThread> {
 
 impl Target for Process {
     fn read_memory(&self, address: u64, into: &mut [u8]) -> usize {
+        if let Some(offset) = address.checked_sub(TIMEOUTS) {
+            let ms = offset / 16;
+            let field = if offset % 16 == 0 { ms / 1000 } else { ms % 1000 * 1_000_000 };
+            into.copy_from_slice(&field.to_ne_bytes());
+            return into.len();
+        }
         // This is a 64-bit ELF header, and one program header for a loaded segment.
         let mut head = [0; 120];
         head[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");

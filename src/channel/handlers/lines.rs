@@ -6,6 +6,7 @@ use crate::channel::{
     Context, Decoder, Error, ErrorKind, Handler, IntoHandler, Message, OutboundHandler, Promise,
     Result,
 };
+use crate::sys::arch;
 
 /// Lines in both directions: a [`LineDecoder`] and a [`LineEncoder`] under one name.
 #[derive(Clone, Debug, Default)]
@@ -113,9 +114,7 @@ impl Decoder for LineDecoder {
 
     #[inline(always)]
     fn cut_plain<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
-        // Every x86-64 CPU has SSE2, so this search can be inlined. The general one costs two
-        // calls.
-        let end = memchr::arch::x86_64::sse2::memchr::One::new(b'\n')?.find(input)?;
+        let end = arch::find_line_feed(input)?;
         let line = Some(&input[..end]).filter(|_| end <= self.max_length as usize)?;
         *input = &input[end + 1..];
         Some(without_cr(line))

@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use framehop::Unwinder as _;
-
 use super::mappings::code_mappings;
 use super::module::{Bytes, Module, Tables};
 use crate::sys::arch;
@@ -28,8 +26,8 @@ struct CodeRange {
 /// An instruction in a module.
 pub struct Located {
     pub module: Arc<Module>,
-    /// The address at which its function starts, if it has unwind tables.
-    pub function: Option<u64>,
+    /// Where its function lies, if it has unwind tables.
+    pub function: Option<Range<u64>>,
 }
 
 pub struct CodeMap {
@@ -38,8 +36,8 @@ pub struct CodeMap {
     entries: Vec<CodeRange>,
     pub unwinder: arch::Unwinder<Bytes>,
     walk: u64,
-    /// Addresses, each at its remainder, with the start of its function.
-    functions: Box<[(u64, Option<u64>); REMEMBERED]>,
+    /// Addresses, each at its remainder, with its function.
+    functions: Box<[(u64, Option<Range<u64>>); REMEMBERED]>,
     next_scan: Instant,
 }
 
@@ -50,7 +48,7 @@ impl CodeMap {
             entries: Vec::new(),
             unwinder: arch::Unwinder::new(),
             walk: 0,
-            functions: Box::new([(0, None); REMEMBERED]),
+            functions: Box::new([const { (0, None) }; REMEMBERED]),
             next_scan: Instant::now(),
         };
         map.rescan();
@@ -80,15 +78,26 @@ impl CodeMap {
         let tables = entry.tables.get_or_insert_with(|| {
             let tables = entry.module.tables(&*self.target)?;
             self.unwinder.remove_module(entry.module.base);
-            self.unwinder.add_module(tables.for_unwinder(&entry.module));
+            self.unwinder.add_module(&tables);
             Some(tables)
         });
-        let (bias, known) = (entry.module.bias, &mut self.functions[address as usize % REMEMBERED]);
+        let known = &mut self.functions[address as usize % REMEMBERED];
         if known.0 != address {
-            let function = tables.as_ref().and_then(|tables| tables.function_at(address - bias));
-            *known = (address, function.map(|offset| offset.wrapping_add(bias)));
+            let bias = entry.module.bias;
+            let function =
+                tables.as_ref().and_then(|tables| tables.function_extent(address - bias));
+            let in_memory = |it: Range<u64>| it.start.wrapping_add(bias)..it.end.wrapping_add(bias);
+            *known = (address, function.map(in_memory));
         }
-        Some(Located { module: entry.module.clone(), function: known.1 })
+        Some(Located { module: entry.module.clone(), function: known.1.clone() })
+    }
+
+    /// Copies instructions, and returns how many bytes that was. The executable's take no system call.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        let borrowed =
+            self.target.borrow_memory(address..address.saturating_add(into.len() as u64));
+        let copied = borrowed.inspect(|bytes| into.copy_from_slice(bytes)).map(<[u8]>::len);
+        copied.unwrap_or_else(|| self.target.read_memory(address, into))
     }
 
     /// Reads the process's mappings again, and returns whether any code is new. It does nothing too

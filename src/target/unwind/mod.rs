@@ -1,23 +1,22 @@
 //! Finds the instructions on a stack, from registers and a copy of it. No frame pointers are needed.
 
 mod code_map;
+mod epilogue;
 mod frame_pointer;
+mod link_register;
 mod mappings;
 mod module;
 mod recursion;
 mod stack_copy;
 
 use std::hash::{Hash, Hasher};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-
-use framehop::{FrameAddress, Unwinder as _};
 
 pub use mappings::data_files_at;
 pub use module::{Module, Tables};
 pub use stack_copy::StackCopy;
 
-use crate::sys::arch::{self, Registers};
+use crate::sys::arch::{self, Call, Registers, Step};
 use crate::target::Target;
 use code_map::CodeMap;
 use recursion::Folder;
@@ -28,8 +27,6 @@ const MAX_FRAMES: usize = 256;
 const FOLD_AT: usize = 4 * MAX_FRAMES;
 /// How many frames are walked for one stack, which bounds the time that it takes.
 const MAX_STEPS: usize = 1 << 18;
-/// This stands for a frame pointer that is not known. No memory has this address.
-const UNKNOWN: u64 = 0xa << 60;
 
 /// An instruction, by its address in its module's file.
 #[derive(Clone, Debug)]
@@ -75,9 +72,11 @@ enum End {
     Root,
     TooDeep,
     /// This frame is found through the frame pointer, which is not known.
-    NeedsFramePointer {
-        at: Position,
-        function: u64,
+    NeedsFramePointer(Position),
+    /// The return address of the innermost frame, at `leaf`, is in a register that is not known.
+    NeedsLink {
+        leaf: u64,
+        caller: Registers,
     },
     Lost,
 }
@@ -95,7 +94,7 @@ type Frames = Vec<(CodeAddress, u64)>;
 
 pub struct Unwinder {
     code: CodeMap,
-    cache: arch::UnwindCache,
+    search: epilogue::Search,
     /// Each walk reuses this, since a stalled handler may be contending for the allocator.
     frames: Frames,
     folder: Folder,
@@ -106,7 +105,7 @@ impl Unwinder {
     pub fn new(target: Arc<dyn Target>) -> Self {
         Self {
             code: CodeMap::new(target),
-            cache: arch::UnwindCache::new(),
+            search: epilogue::Search::default(),
             frames: Frames::with_capacity(FOLD_AT),
             folder: Folder::default(),
             steps_left: 0,
@@ -157,15 +156,21 @@ impl Unwinder {
     ) -> End {
         self.code.begin_walk();
         frames.clear();
-        match self.walk(Position { registers, returning: false }, stack, frames) {
-            End::NeedsFramePointer { at, function } => self.recover(at, function, stack, frames),
+        self.walk_on(Position { registers, returning: false }, stack, frames)
+    }
+
+    /// Walks, and recovers a register that the walk needs and does not have.
+    fn walk_on(&mut self, at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {
+        match self.walk(at, stack, frames) {
+            End::NeedsFramePointer(at) => self.recover_frame_pointer(at, stack, frames),
+            End::NeedsLink { leaf, caller } => self.recover_link(leaf, caller, stack, frames),
             end => end,
         }
     }
 
     fn walk(&mut self, mut at: Position, stack: &mut StackCopy<'_>, frames: &mut Frames) -> End {
         // The frames before this walk are left as they are, since the caller may go back to them.
-        let (start, mut guessed, mut is_folded) = (frames.len(), false, false);
+        let (start, mut is_folded, mut had_tables) = (frames.len(), false, at.returning);
         let end = loop {
             if frames.len() - start == FOLD_AT {
                 self.folder.fold(frames, start, MAX_FRAMES);
@@ -180,10 +185,10 @@ impl Unwinder {
             let address = pc.wrapping_sub(at.returning.into());
             let located = self.code.locate(address);
             // Only the innermost frame may be in code that no module holds, such as a JIT's.
-            if (located.is_none() && at.returning) || (guessed && self.call_before(pc).is_none()) {
+            if located.is_none() && at.returning {
                 break End::Lost;
             }
-            let function = located.as_ref().and_then(|located| located.function);
+            let has_tables = located.as_ref().is_some_and(|located| located.function.is_some());
             let is_known = located.is_some();
             frames.extend(located.map(|it| {
                 (CodeAddress { offset: address - it.module.bias, module: it.module }, sp)
@@ -191,18 +196,15 @@ impl Unwinder {
             if !is_known && self.code.rescan() {
                 continue;
             }
-            if function.is_none() && at.returning {
-                break End::Lost;
-            }
-            // framehop guesses the caller of an innermost frame that has no tables. The next step
-            // checks that the guessed return address follows a call.
-            guessed = function.is_none();
-            match (self.step(at, stack), function) {
-                (Step::Caller(caller), _) => at = Position { registers: caller, returning: true },
-                (Step::Root, Some(_)) => break End::Root,
-                (Step::NeedsFramePointer, Some(function)) => {
-                    break End::NeedsFramePointer { at, function };
+            had_tables |= has_tables;
+            match self.step_from(at, has_tables, stack) {
+                Step::Caller(caller) if caller.pc == 0 => {
+                    break End::NeedsLink { leaf: pc, caller };
                 }
+                Step::Caller(caller) => at = Position { registers: caller, returning: true },
+                // Every thread's stack has some code with tables, so this cannot be its root yet.
+                Step::Root if had_tables => break End::Root,
+                Step::NeedsFramePointer if is_known => break End::NeedsFramePointer(at),
                 _ => break End::Lost,
             }
         };
@@ -212,38 +214,57 @@ impl Unwinder {
         end
     }
 
-    /// The call that `address` would be the return address of, if it follows one.
-    fn call_before(&self, address: u64) -> Option<arch::Call> {
-        let code = self.code.target.read_array(address.checked_sub(arch::CALL_LENGTH as u64)?)?;
-        arch::call_before(code, address)
+    /// The call that `address` would be the return address of, if it follows one in a module.
+    fn call_before(&mut self, address: u64) -> Option<Call> {
+        let (mut code, start) =
+            ([0; arch::CALL_LENGTH], address.checked_sub(arch::CALL_LENGTH as u64)?);
+        self.code.locate(address - 1)?;
+        (self.code.read(start, &mut code) == code.len())
+            .then(|| arch::call_before(code, address))?
+    }
+
+    /// The function that a call or a jump leads to, past any stub of the linker's.
+    fn callee(&self, call: Call) -> Option<u64> {
+        let pointer = match call {
+            Call::To(address) => {
+                let mut code = [0; 12];
+                self.code.read(address, &mut code);
+                let Some(pointer) = arch::stub_pointer(&code, address) else {
+                    return Some(address);
+                };
+                pointer
+            }
+            Call::Through(pointer) => pointer,
+            Call::Computed => return None,
+        };
+        self.code.target.read_array(pointer).map(u64::from_ne_bytes)
     }
 
     fn step(&mut self, at: Position, stack: &mut StackCopy<'_>) -> Step {
-        let fp = if at.registers.fp == 0 { UNKNOWN } else { at.registers.fp };
-        let mut registers = Registers { fp, ..at.registers }.for_unwinder();
-        let address = match FrameAddress::from_return_address(at.registers.pc) {
-            Some(address) if at.returning => address,
-            _ => FrameAddress::from_instruction_pointer(at.registers.pc),
+        let located = self.code.locate(at.registers.pc.wrapping_sub(at.returning.into()));
+        self.step_from(at, located.is_some_and(|located| located.function.is_some()), stack)
+    }
+
+    fn step_from(&mut self, at: Position, has_tables: bool, stack: &mut StackCopy<'_>) -> Step {
+        let by_tables = |this: &mut Self, stack: &mut StackCopy<'_>| {
+            this.code.unwinder.step(at.registers, at.returning, |address| stack.word(address))
         };
-        let mut last_read = None;
-        let mut read = |address| stack.word(*last_read.insert(address)).ok_or(());
-        // framehop does arithmetic on the stack's words, which may be garbage and make it panic.
-        let step =
-            || self.code.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);
-        match (catch_unwind(AssertUnwindSafe(step)), last_read) {
-            (Ok(Ok(Some(_))), _) => Step::Caller(Registers::from_unwinder(&registers)),
-            (Ok(Ok(None)), None) => Step::Root,
-            (Ok(Err(_)), Some(UNKNOWN)) => Step::NeedsFramePointer,
-            _ => Step::Lost,
+        if has_tables {
+            return by_tables(self, stack);
+        }
+        // The kernel returns from a signal handler to code that made no call.
+        if at.returning && self.call_before(at.registers.pc).is_none() {
+            return Step::Lost;
+        }
+        match self.step_by_epilogue(at, stack) {
+            // The caller of an innermost frame can still be guessed, and must then have made a call.
+            Step::Lost | Step::Root if !at.returning => match by_tables(self, stack) {
+                guess @ Step::Caller(it) if self.call_before(it.pc).is_some() => guess,
+                _ => Step::Lost,
+            },
+            step => step,
         }
     }
-}
-
-enum Step {
-    Caller(Registers),
-    Root,
-    NeedsFramePointer,
-    Lost,
 }
 
 #[cfg(test)]
@@ -269,7 +290,8 @@ mod tests {
                 _ => random.u64(..),
             };
             let bytes: Vec<u8> = (0..256).flat_map(|_| word().to_ne_bytes()).collect();
-            let registers = Registers { pc: word(), sp: start, fp: word(), probe_end: word() };
+            let registers =
+                Registers { pc: word(), sp: start, fp: word(), lr: word(), probe_end: word() };
             let stack = unwinder.unwind(registers, &mut StackCopy::fixed(start, &bytes), u64::MAX);
             assert!(stack.truncated && stack.addresses.len() <= MAX_FRAMES, "{stack:?}");
         }

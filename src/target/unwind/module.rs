@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
+use gimli::{BaseAddresses, EhFrameHdr, NativeEndian};
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
@@ -39,7 +39,7 @@ pub struct Module {
     table_index: Option<Range<u64>>,
 }
 
-/// Bytes that framehop can keep.
+/// Bytes that the unwinder can keep.
 #[derive(Clone)]
 pub enum Bytes {
     Executable(&'static [u8]),
@@ -63,11 +63,7 @@ impl Deref for Bytes {
     }
 }
 
-/// A module's `.eh_frame_hdr` and `.eh_frame`, each with its address in the file.
-pub struct Tables {
-    index: (u64, Bytes),
-    frames: (u64, Bytes),
-}
+pub type Tables = crate::sys::arch::Tables<Bytes>;
 
 impl Module {
     /// The module loaded at `base`, unless there is no ELF header there.
@@ -132,38 +128,7 @@ impl Module {
         // The end of `.eh_frame` is only in the section headers, which are not loaded. The end of
         // its segment stands in.
         let end = self.segments.iter().find(|segment| segment.contains(&start))?.end;
-        Some(Tables { frames: self.bytes(target, start..end), index })
-    }
-}
-
-impl Tables {
-    pub fn for_unwinder(&self, module: &Module) -> framehop::Module<Bytes> {
-        let extent = |(start, bytes): &(u64, Bytes)| Some(*start..start + bytes.len() as u64);
-        let sections = framehop::ExplicitModuleSectionInfo {
-            base_svma: module.base - module.bias,
-            eh_frame_svma: extent(&self.frames),
-            eh_frame: Some(self.frames.1.clone()),
-            eh_frame_hdr_svma: extent(&self.index),
-            eh_frame_hdr: Some(self.index.1.clone()),
-            ..Default::default()
-        };
-        framehop::Module::new(String::new(), module.extent(), module.base, sections)
-    }
-
-    /// The start of the function that holds `offset`, if the tables describe one.
-    pub fn function_at(&self, offset: u64) -> Option<u64> {
-        self.function_extent(offset).map(|extent| extent.start)
-    }
-
-    pub fn function_extent(&self, offset: u64) -> Option<Range<u64>> {
-        let bases =
-            BaseAddresses::default().set_eh_frame_hdr(self.index.0).set_eh_frame(self.frames.0);
-        let index = EhFrameHdr::new(&self.index.1, NativeEndian).parse(&bases, 8).ok()?;
-        let frames = EhFrame::new(&self.frames.1, NativeEndian);
-        let entry = index
-            .table()?
-            .fde_for_address(&frames, &bases, offset, EhFrame::cie_from_offset)
-            .ok()?;
-        Some(entry.initial_address()..entry.end_address())
+        let frames = self.bytes(target, start..end);
+        Some(Tables { extent: self.extent(), bias: self.bias, index, frames })
     }
 }

@@ -6,8 +6,8 @@ use socket2::SockAddr;
 use syscalls::Sysno;
 
 use crate::record::Cause;
-use crate::sys::foreign;
 use crate::sys::procfs::{Blocked, Syscall};
+use crate::sys::{arch, foreign};
 use crate::target::{Descriptor, Target, Thread};
 
 /// Longer paths are cut.
@@ -53,6 +53,7 @@ fn timeout(target: &dyn Target, call: &str, args: [u64; 6]) -> Option<Duration> 
         "nanosleep" => args[0],
         "clock_nanosleep" if args[1] as i32 & libc::TIMER_ABSTIME == 0 => args[2],
         "poll" => return u64::try_from(args[2] as i32).ok().map(Duration::from_millis),
+        _ if call == arch::POLL_CALL => args[2],
         _ => return None,
     };
     target.read_timespec(address)

@@ -35,7 +35,7 @@ pub struct Lock {
     /// The same for all of its waiters. Whoever ends the wait writes to this address.
     pub address: u64,
     pub kind: LockKind,
-    /// The thread that glibc has recorded as the mutex's owner, or the one that is being joined.
+    /// The thread that libc has recorded as the mutex's owner, or the one that is being joined.
     pub owner: Option<Tid>,
     /// The wait can end by itself from this moment on.
     pub deadline: Option<Stamp>,
@@ -68,6 +68,7 @@ impl Lock {
         Some(match (operation, operation & libc::FUTEX_CMD_MASK) {
             (STD_WAIT, _) => of_std(signal, value, word(futex.wrapping_sub(4)).unwrap_or(0)),
             (PLAIN_WAIT, _) if value == 1 => of_parking_lot(target, signal).unwrap_or(signal),
+            (_, libc::FUTEX_WAIT) if cfg!(target_env = "musl") => of_musl(target, signal, value),
             (JOIN_WAIT, _) if value > 3 => Self { owner: Some(Tid(value as i32)), ..signal },
             (_, libc::FUTEX_LOCK_PI) => Self {
                 owner: word(futex).map(|it| Tid((it & libc::FUTEX_TID_MASK) as i32)),
@@ -129,6 +130,25 @@ fn owner_of_pthread_mutex(target: &dyn Target, mutex: u64) -> Option<Tid> {
     let field = |offset| target.read_array(mutex.wrapping_add(offset)).map(u32::from_ne_bytes);
     let (owner, users, kind) = (field(8)?, field(12)?, field(16)?);
     ((1..MAX_USERS).contains(&users) && kind < 1024).then_some(Tid(owner as i32))
+}
+
+/// musl waits on a word whose top bit says that a lock has waiters. Any other value is a condition
+/// variable's or a join's.
+fn of_musl(target: &dyn Target, signal: Lock, value: u32) -> Lock {
+    let at = |offset| signal.address.wrapping_add_signed(offset);
+    let word = |offset| target.read_array(at(offset)).map(u32::from_ne_bytes);
+    if value & libc::FUTEX_WAITERS == 0 {
+        // A join waits in the thread's descriptor, which starts with its own address. The id is two
+        // words before the futex.
+        let is_start = |offset| target.read_array(at(offset)) == Some(at(offset).to_ne_bytes());
+        let owner = word(-8).filter(|_| [-56, -40].into_iter().any(is_start));
+        return Lock { owner: owner.map(|tid| Tid(tid as i32)), ..signal };
+    }
+    // A mutex has its type before the word and its waiters after it. A plain one records no owner.
+    let is_owned = word(-4).is_some_and(|kind| kind < 256 && kind & 15 != 0)
+        && word(4).is_some_and(|waiters| (1..MAX_USERS).contains(&waiters));
+    let owner = is_owned.then_some(Tid((value & libc::FUTEX_TID_MASK) as i32));
+    Lock { kind: LockKind::Held, owner, ..signal }
 }
 
 #[cfg(test)]

@@ -54,7 +54,13 @@ impl Pointers {
     pub fn within(&self, stack: &RawStack) -> Self {
         let root = stack.addresses.last().filter(|_| !stack.truncated);
         let end = stack.addresses.get(stack.handler_depth).or(root).map(|it| in_memory(it) + 1);
-        Self(self.0.iter().copied().take_while(|&word| Some(word) != end).collect())
+        Self(
+            self.0
+                .iter()
+                .copied()
+                .take_while(|&word| Some(arch::without_signature(word)) != end)
+                .collect(),
+        )
     }
 
     pub fn mention(&self, lock: u64) -> Mention {

@@ -1,46 +1,8 @@
-//! x86-64: its counter, its registers and the instructions that open and call a function.
+//! The instructions that open a function, call one, and name a static.
 
-/// The kernel's name for the clock source that [`counter`] reads.
-pub const COUNTER_NAME: &str = "tsc";
-
-#[inline]
-pub fn counter() -> u64 {
-    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
-/// framehop's types for this CPU.
-pub type Unwinder<Bytes> = framehop::x86_64::UnwinderX86_64<Bytes>;
-pub type UnwindCache = framehop::x86_64::CacheX86_64;
-pub type UnwindRegisters = framehop::x86_64::UnwindRegsX86_64;
-
-/// The registers that a walk of the stack starts from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    /// The frame pointer, or zero where it is not known.
-    pub fp: u64,
-    /// Where a loop of stack probes would stop, or zero where that is not known.
-    pub probe_end: u64,
-}
+use crate::sys::arch::{Call, Registers};
 
 impl Registers {
-    /// perf's numbers for `rbp`, `rsp`, `rip` and `r11`.
-    pub const PERF_MASK: u64 = 0b111 << 6 | 1 << 19;
-
-    pub fn from_perf(values: &[u64]) -> Option<Self> {
-        let &[fp, sp, pc, probe_end] = values else { return None };
-        Some(Self { pc, sp, fp, probe_end })
-    }
-
-    pub fn from_signal(context: &libc::ucontext_t) -> Self {
-        let get = |register: i32| context.uc_mcontext.gregs[register as usize] as u64;
-        let [pc, sp, fp, probe_end] =
-            [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R11].map(get);
-        Self { pc, sp, fp, probe_end }
-    }
-
     /// A function with a large frame first touches each page of it, in a loop. Its caller is then
     /// found through `r11`, which framehop does not follow. This gives the registers before the loop.
     pub fn before_stack_probes(self, read_code: impl FnOnce(u64) -> Option<[u8; 48]>) -> Self {
@@ -69,54 +31,8 @@ impl Registers {
         };
         before_loop().unwrap_or(self)
     }
-
-    pub fn for_unwinder(self) -> UnwindRegisters {
-        UnwindRegisters::new(self.pc, self.sp, self.fp)
-    }
-
-    pub fn from_unwinder(registers: &UnwindRegisters) -> Self {
-        Self { pc: registers.ip(), sp: registers.sp(), fp: registers.bp(), probe_end: 0 }
-    }
 }
 
-/// Why a thread entered the kernel, with what may point to the memory that it touched there.
-#[derive(Clone, Copy, Debug)]
-pub enum KernelEntry {
-    /// The second and third arguments, which are these in most calls that move data.
-    Syscall {
-        buffer: u64,
-        length: u64,
-    },
-    Fault {
-        registers: GeneralRegisters,
-    },
-}
-
-/// The values of the registers that a program may keep a pointer in.
-pub type GeneralRegisters = [u64; 16];
-
-pub fn general_registers(context: &libc::ucontext_t) -> GeneralRegisters {
-    std::array::from_fn(|register| context.uc_mcontext.gregs[register] as u64)
-}
-
-/// What the thread was in the kernel for, if a signal came on its way back from a call or a fault.
-pub fn kernel_entry(context: &libc::ucontext_t) -> Option<KernelEntry> {
-    /// The CPU sets this flag on an instruction that has faulted and will run again.
-    const RESUME: u64 = 1 << 16;
-    let get = |register: i32| context.uc_mcontext.gregs[register as usize] as u64;
-    // A system call leaves its return address in `rcx`.
-    if get(libc::REG_RCX) == get(libc::REG_RIP) {
-        return Some(KernelEntry::Syscall {
-            buffer: get(libc::REG_RSI),
-            length: get(libc::REG_RDX),
-        });
-    }
-    let registers = general_registers(context);
-    (get(libc::REG_EFL) & RESUME != 0).then_some(KernelEntry::Fault { registers })
-}
-
-/// Where a frame's return address lies, from its frame pointer.
-pub const RETURN_ADDRESS_OFFSET: u64 = 8;
 /// Bytes of a function's start that [`least_frame_size`] may need.
 pub const PROLOGUE_LENGTH: usize = 160;
 /// Bytes before a return address that [`call_before`] needs.
@@ -160,15 +76,6 @@ pub fn least_frame_size(function: &[u8]) -> u64 {
     }
 }
 
-/// The instruction before a return address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
-    To(u64),
-    /// Through the pointer at this fixed address.
-    Through(u64),
-    Computed,
-}
-
 /// The call that `code` ends in, if it ends in one. `next` is the address after it.
 pub fn call_before(code: [u8; CALL_LENGTH], next: u64) -> Option<Call> {
     let relative = |bytes: [u8; 4]| next.wrapping_add_signed(i32::from_le_bytes(bytes).into());
@@ -185,6 +92,12 @@ pub fn call_before(code: [u8; CALL_LENGTH], next: u64) -> Option<Call> {
             .any(|at| code[at] == 0xff && length(code[at + 1]) == Some(CALL_LENGTH - at))
             .then_some(Call::Computed),
     }
+}
+
+/// The pointer that a linker's stub at `start` jumps through. Only a walk from a link register that
+/// is not known needs this, and this CPU has none.
+pub fn stub_pointer(_code: &[u8], _start: u64) -> Option<u64> {
+    None
 }
 
 /// How far from an instruction a static that it names can lie.
@@ -239,7 +152,7 @@ mod tests {
         code[50..70]
             .copy_from_slice(b"\x48\x81\xec\0\x10\0\0\x48\xc7\x04\x24\0\0\0\0\x4c\x39\xdc\x75\xec");
         let left = |pc| {
-            let registers = Registers { pc, sp: 0x9010, fp: 0, probe_end: 0x2010 };
+            let registers = Registers { pc, sp: 0x9010, probe_end: 0x2010, ..Default::default() };
             let before =
                 registers.before_stack_probes(|at| code[at as usize..].first_chunk().copied());
             (before.pc, before.sp)

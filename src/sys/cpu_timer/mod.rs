@@ -1,8 +1,10 @@
 //! Snapshots of a running thread from a timer on its own CPU clock.
 //!
-//! Such a timer expires only while its thread runs, and since Linux 5.10 the kernel raises the
-//! signal on the way back to user mode. So it interrupts no system call, except for the one that
-//! [`io_uring`](super::io_uring) describes.
+//! Such a timer expires only while its thread runs. A kernel with `POSIX_CPU_TIMERS_TASK_WORK` raises
+//! the signal on the way back to user mode. So it interrupts no system call, except for the one that
+//! [`io_uring`](super::io_uring) describes. On any other kernel the timer is not used.
+
+mod trial;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -54,7 +56,10 @@ static SLOTS: OnceLock<Vec<Slot<Copied>>> = OnceLock::new();
 static SLOTS_IN_USE: Mutex<u64> = Mutex::new(0);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
-static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| kernel_is_at_least(5, 10));
+static KERNEL_DEFERS_EXPIRY: LazyLock<bool> = LazyLock::new(|| {
+    arch::ALWAYS_DEFERS_TIMERS_FROM.is_some_and(|(major, minor)| kernel_is_at_least(major, minor))
+        || trial::kernel_defers_expiry()
+});
 
 /// A timer on one thread, with the slot that its signal fills.
 pub struct CpuTimer {
@@ -73,6 +78,20 @@ impl CpuTimer {
     /// `blocked_signals` is the thread's mask. A blocked signal would stay pending, and could then
     /// interrupt a call such as `ppoll` that lifts the mask.
     pub fn new(tid: Tid, blocked_signals: u64, memory: Arc<Memory>) -> Result<Self, Unavailable> {
+        if !*KERNEL_DEFERS_EXPIRY {
+            return Err(Unavailable::Because(
+                "on this kernel its signal could interrupt a system call",
+            ));
+        }
+        Self::on_clock(tid.cpu_clock(), tid, blocked_signals, memory)
+    }
+
+    fn on_clock(
+        clock: libc::clockid_t,
+        tid: Tid,
+        blocked_signals: u64,
+        memory: Arc<Memory>,
+    ) -> Result<Self, Unavailable> {
         let signal = claim_signal()?;
         if blocked_signals >> (signal - 1) & 1 != 0 {
             return Err(Unavailable::Because("the thread blocks its real-time signal"));
@@ -91,7 +110,7 @@ impl CpuTimer {
         let mut id: c_int = 0;
         // SAFETY: both pointers are valid for the call.
         check(unsafe {
-            libc::syscall(libc::SYS_timer_create, tid.cpu_clock(), &raw const event, &raw mut id)
+            libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id)
         })?;
         *in_use |= 1 << index;
         Ok(Self { id, tid, index, signal, memory, armed_at_cpu: Duration::MAX, overdue_at: None })
@@ -103,8 +122,12 @@ impl CpuTimer {
 
     /// Asks for one snapshot, at the first kernel tick that finds the thread running.
     pub fn arm(&mut self) -> bool {
+        self.arm_after(Duration::from_micros(1))
+    }
+
+    fn arm_after(&mut self, delay: Duration) -> bool {
         (self.armed_at_cpu, self.overdue_at) = (self.tid.cpu_time().unwrap_or(Duration::MAX), None);
-        let (setting, old) = (once_after(Duration::from_micros(1)), ptr::null_mut::<c_void>());
+        let (setting, old) = (once_after(delay), ptr::null_mut::<c_void>());
         handler_of(self.signal) == our_handler()
             && self.slot().reset(|copied| copied.memory = Some(self.memory.clone()))
             && self.slot().open_for(self.tid.0 as u32)
@@ -192,11 +215,6 @@ fn handler_of(signal: c_int) -> usize {
 
 /// A real-time signal with our handler on it. If the application takes it over, we move to another.
 fn claim_signal() -> Result<c_int, Unavailable> {
-    if !*KERNEL_DEFERS_EXPIRY {
-        return Err(Unavailable::Because(
-            "before Linux 5.10 its signal could interrupt a system call",
-        ));
-    }
     let claimed = SIGNAL.load(Ordering::Relaxed);
     if claimed != 0 && handler_of(claimed) == our_handler() {
         return Ok(claimed);
@@ -223,7 +241,7 @@ fn claim_signal() -> Result<c_int, Unavailable> {
 fn stack_in_use(sp: u64) -> usize {
     // SAFETY: both calls only read a word that never changes, and so are safe in a signal handler.
     let (descriptor, first_bytes) =
-        unsafe { (libc::pthread_self(), libc::getauxval(libc::AT_RANDOM)) };
+        unsafe { (libc::pthread_self() as usize as u64, libc::getauxval(libc::AT_RANDOM)) };
     // A thread's descriptor is at the top of its stack. The kernel puts those bytes atop the first.
     let lengths = [descriptor, first_bytes].map(|top| top.wrapping_sub(sp) as usize);
     lengths.into_iter().filter(|&length| length <= MAX_STACK_BYTES).min().unwrap_or(STACK_BYTES)
@@ -243,9 +261,12 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
     let errno = unsafe { *libc::__errno_location() };
     slot.write(Tid::current().0 as u32, |copied| {
         (copied.at, copied.registers) = (Stamp::now(), Registers::from_signal(context));
-        copied.kernel_entry = arch::kernel_entry(context);
-        copied.other_registers = arch::general_registers(context);
         let memory = copied.memory.as_deref().unwrap_or(&Memory::Unreadable);
+        copied.kernel_entry = arch::kernel_entry(context, |address| {
+            let mut code = [0; 8];
+            (memory.read(address, &mut code) == code.len()).then_some(code)
+        });
+        copied.other_registers = arch::general_registers(context);
         let length = stack_in_use(copied.registers.sp).min(copied.stack.len());
         copied.length = memory.read(copied.registers.sp, &mut copied.stack[..length]);
         copied.written = copied.written.max(copied.length);
