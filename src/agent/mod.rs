@@ -87,6 +87,7 @@ impl Watch {
             None
         };
         let log = settings.log.then(|| watchdog.log.listener());
+        settings.watch.then(|| watchdog.watch.check_executable());
         if settings.log && settings.watch {
             process::warn_of_losses(&watchdog.watch);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,12 +32,13 @@ pub struct WatchHandle {
     /// A copy of the symbolizer's setting, so that a report need not wait for the symbolizer's
     /// lock.
     own_code: Arc<Mutex<Vec<String>>>,
+    detail: Arc<OnceLock<Detail>>,
 }
 
 impl WatchHandle {
     pub(super) fn new(state: Arc<WatchState>, executable: Option<Arc<Module>>) -> Self {
         let build_id = executable.and_then(|module| module.build_id.clone());
-        Self { state, build_id, own_code: Arc::default() }
+        Self { state, build_id, own_code: Arc::default(), detail: Arc::default() }
     }
 
     /// Treats the group's stalls by `policy`, or with None stops doing so.
@@ -55,10 +56,9 @@ impl WatchHandle {
         *self.own_code.lock() = prefixes.to_vec();
     }
 
-    /// What the executable can say of a frame. This waits for its file, and for any look-up of names.
-    #[expect(dead_code, reason = "nothing reports it yet")]
-    pub fn executable_detail(&self) -> Detail {
-        self.state.symbolizer.lock().executable_detail()
+    /// Finds out, the first time, whether the executable has lines. This waits for its file.
+    pub fn check_executable(&self) {
+        self.detail.get_or_init(|| self.state.symbolizer.lock().executable_detail());
     }
 
     pub fn set_perf(&self, on: bool) {
@@ -162,7 +162,8 @@ impl WatchHandle {
 
     /// What stalls will lack in this process.
     pub fn losses(&self) -> Vec<Loss> {
-        losses::of_sources(self.state.target.sources()).collect()
+        let of_executable = self.detail.get().copied().and_then(losses::of_executable);
+        of_executable.into_iter().chain(losses::of_sources(self.state.target.sources())).collect()
     }
 
     pub fn count_dropped(&self) {

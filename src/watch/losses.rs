@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::Serialize;
 
 use super::sampler::why_unreadable;
+use super::symbols::Detail;
 use crate::target::Sources;
 
 /// One thing that stalls will lack.
@@ -13,6 +14,20 @@ pub struct Loss {
     pub what: &'static str,
     /// Why, and what to do about it.
     pub remedy: String,
+}
+
+/// What the executable lacks, with any debug file that it has.
+pub fn of_executable(detail: Detail) -> Option<Loss> {
+    let remedy = match detail {
+        Detail::Lines => return None,
+        Detail::Symbols => {
+            "the binary has no debug information: set the release profile's `debug` to \"limited\""
+        }
+        Detail::Nothing => {
+            "the binary is stripped: name its debug file in LOOPWATCH_DEBUG_FILE, or resolve a saved report with `loopwatch symbolize`"
+        }
+    };
+    Some(Loss { what: "lines", remedy: remedy.to_owned() })
 }
 
 /// What the sources were found to lack at the start. Refusing perf alone loses nothing, since the

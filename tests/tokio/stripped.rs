@@ -61,7 +61,8 @@ fn only_a_hang_that_is_known_to_be_inside_the_runtime_aborts() {
         let start = |place| this_test_in(&stripped, &format!("{place}, {hooks}")).spawn().unwrap();
         let [after, inside, named, destructor] =
             ["after", "inside", "named", "destructor"].map(start).map(end_of);
-        after.passed();
+        let log = after.passed().stderr;
+        assert_eq!(log.matches("no lines, since the binary is stripped").count(), 1, "{log}");
         assert!(inside.passed().stderr.contains("suspected"));
         for ended in [named, destructor] {
             assert_eq!(ended.status.signal(), Some(libc::SIGABRT), "{ended:?}");
