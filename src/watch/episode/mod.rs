@@ -81,8 +81,8 @@ struct Episode {
     long_calls: LongCalls,
     first_stack: Option<Stamp>,
     waiting_on: Option<Cause>,
-    /// The timeout of the last wait that was seen.
-    timeout: Option<Duration>,
+    /// The timeout of the last wait that was seen, and the kind of that wait.
+    timeout: Option<(Duration, Cause)>,
     /// Each name that the dispatch was seen under, with the time that led up to those visits.
     names: Vec<(Activity, Ticks)>,
     why_no_running_stack: Option<String>,
@@ -168,7 +168,7 @@ impl Episode {
         if !stack.addresses.is_empty() {
             self.first_stack.get_or_insert(at);
         }
-        (self.waiting_on, self.timeout) = (Some(wait.cause), wait.timeout);
+        (self.waiting_on, self.timeout) = (Some(wait.cause), wait.timeout.zip(Some(wait.cause)));
         self.samples.add_blocked(stack, wait, self.account.so_far());
     }
 
@@ -210,7 +210,12 @@ impl Episode {
             let paused = absences.paused.seconds_in(self.start, self.end);
             time = own_time.map_or(time, |own| self.account.corrected_by(own, duration, paused));
         }
-        let time = self.timeout.map_or(time, |timeout| self.account.limited_by(timeout, time));
+        if let Some((timeout, cause)) = self.timeout {
+            time = self.account.limited_by(timeout, time);
+            if cause == Cause::Sleep && !is_ongoing {
+                time = TimeAccount::with_sleep_of(timeout, time);
+            }
+        }
         let why_no_stack = |why: &Option<String>| match (why, !self.names.is_empty()) {
             (Some(why), _) => why.clone(),
             (None, true) => "no sample caught the thread there".to_owned(),

@@ -218,6 +218,14 @@ impl TimeAccount {
         TimeSplit { blocked: time.blocked - late, run_queue: time.run_queue + late, ..time }
     }
 
+    /// Corrects the split of a stall that has ended, and that was seen in a sleep of this `length`.
+    /// If the sleep fits, it was slept whole, even if the kernel reported it as a wait for a CPU.
+    pub fn with_sleep_of(length: Duration, time: TimeSplit) -> TimeSplit {
+        let misreported = length.as_secs_f64() - time.blocked;
+        let moved = if (0.0..=time.run_queue).contains(&misreported) { misreported } else { 0.0 };
+        TimeSplit { blocked: time.blocked + moved, run_queue: time.run_queue - moved, ..time }
+    }
+
     /// The split of a dispatch that its thread has timed, which does not depend on the watchdog. To
     /// the thread's clocks a pause or the hypervisor looks like blocking, and a misreported sleep
     /// like a wait for a CPU. Any evidence that the watchdog has corrects that.
@@ -292,6 +300,15 @@ mod tests {
     }
 
     const START: ([u64; 5], &str) = ([0; 5], "-");
+
+    #[test]
+    fn a_sleep_that_fits_the_stall_was_slept_whole_though_the_watchdog_saw_only_its_start() {
+        let blocked = |asked| {
+            let time = TimeSplit { blocked: 2.0, run_queue: 3.0, ..TimeSplit::default() };
+            TimeAccount::with_sleep_of(Duration::from_secs(asked), time).blocked
+        };
+        assert_eq!([1, 4, 6].map(blocked), [2.0, 4.0, 2.0]);
+    }
 
     #[test]
     fn the_cpu_of_other_handlers_is_not_the_stalls() {

@@ -92,6 +92,8 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
     let is_blameable =
         |it: &Named<'_>| !runs_tasks(it) && (!it.is_foreign() || mention(it) == Mention::Exact);
     let is_sure = hold.is_exhaustive && !hold.may_have_timed_out;
+    // A thread that gave no stack may have been a worker between two tasks.
+    let is_placed = |it: &Named<'_>| it.cause().is_some() || mention(it) > Mention::None;
 
     let writers: Vec<_> = suspects.iter().filter(|it| it.seen.wrote).collect();
     let releasers: Vec<_> = writers.iter().copied().filter(|it| it.seen.wrote_at_end).collect();
@@ -101,7 +103,7 @@ fn after_release<'a>(hold: &Hold, suspects: &'a [Named<'a>], waiter: &Waiter) ->
     if let ([only], [_], true) = (&writers[..], &releasers[..], is_covered) {
         // A lone write with nothing else to it may be a new waiter's, as a stop wakes the others.
         // Or it may be a task's, on a worker that ran many others during the wait.
-        let is_proved = !waiter.is_on_lock || points(only) > MARGIN;
+        let is_proved = !waiter.is_on_lock || (points(only) > MARGIN && is_placed(only));
         return match is_blameable(only) || (waiter.is_on_lock && !runs_tasks(only)) {
             true => Verdict::Thread(only, is_proved),
             false if runs_tasks(only) => by_task,
@@ -294,6 +296,8 @@ mod tests {
         let beside = |other| released(&[holder.clone(), other]);
         let alone = || beside(with_breakpoint(false, other.clone()));
         assert_eq!(verdict(alone()), "certainly 1");
+        let unseen = with_breakpoint(true, suspect(1, Motion::Still, Mention::None));
+        assert_eq!(verdict(released(&[unseen])), "likely 1");
         // A new waiter writes too, and a thread with no breakpoint may have.
         assert_eq!(verdict(beside(with_breakpoint(true, other.clone()))), "likely 1");
         assert_eq!(verdict(beside(other.clone())), "likely 1");

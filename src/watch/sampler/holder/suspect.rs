@@ -227,9 +227,10 @@ impl Follower {
         let before = std::mem::replace(&mut self.beat, beat);
         self.dispatches += u32::from(before.map(|it| it.since) != beat.map(|it| it.since));
         // A worker that has handed its tasks to another thread passes for idle, whatever it does.
-        let is_parked = self.current.and_then(|index| self.seen.places[index].wait.as_ref());
-        let is_parked = is_parked
-            .is_some_and(|wait| matches!(wait.cause, Cause::Lock | Cause::Wait))
+        // Until a stack shows that, the beat is believed.
+        let wait = self.current.and_then(|index| self.seen.places[index].wait.as_ref());
+        let is_parked = self.glance.position.is_some()
+            && wait.is_none_or(|wait| matches!(wait.cause, Cause::Lock | Cause::Wait))
             && self.glance.lock.is_none_or(|lock| lock.kind == LockKind::Signal);
         self.was_idle |= is_parked && beat.is_some_and(Beat::is_idle);
     }
