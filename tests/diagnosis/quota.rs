@@ -10,6 +10,10 @@ impl Quota {
         let root = if is_unified() { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/cpu" };
         let group = PathBuf::from(format!("{root}/loopwatch-test-{}", fastrand::u64(..)));
         std::fs::create_dir(&group).unwrap();
+        // With an ordinary weight, a crowded machine may give the group less than its quota.
+        let (file, most) =
+            if is_unified() { ("cpu.weight", "10000") } else { ("cpu.shares", "262144") };
+        std::fs::write(group.join(file), most).unwrap();
         Self(group)
     }
 
