@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use loopwatch::Runtime;
-use loopwatch::record::{Cause, Frame};
+use loopwatch::record::{Cause, Frame, Stack};
 
 use crate::process::{self, with_and_without_perf};
 use crate::watching::*;
@@ -69,11 +69,14 @@ fn stall_in(runtime: &Runtime, path: &Path, sleep: bool, once_loaded: impl FnOnc
         (if sleep { Cause::Sleep } else { Cause::Cpu }, Some(line)),
         "{stall}"
     );
-    let frames = stall.stacks[0]
-        .frames
-        .iter()
-        .filter(|frame| frame.module.as_deref() == path.file_name().unwrap().to_str());
-    frames.map(|frame| (**frame).clone()).collect()
+    // A record cuts its lightest stacks back to the site, and together those may be the heaviest.
+    let in_library = |stack: &Stack| {
+        let frames = stack.frames.iter().map(|frame| (**frame).clone());
+        Vec::from_iter(
+            frames.filter(|it| it.module.as_deref() == path.file_name().unwrap().to_str()),
+        )
+    };
+    stall.stacks.iter().map(in_library).find(|frames| !frames.is_empty()).unwrap_or_default()
 }
 
 #[test]
