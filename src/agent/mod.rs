@@ -75,6 +75,9 @@ impl Watch {
         if let Some(own_code) = &settings.own_code {
             watchdog.watch.set_own_code(own_code);
         }
+        if let Some(path) = &settings.debug_file {
+            watchdog.watch.set_debug_file(path);
+        }
         let callbacks = settings
             .callbacks
             .start(&watchdog.watch)

@@ -16,6 +16,9 @@ impl Watch {
         if let Some(own_code) = settings::own_code(None)? {
             watchdog.watch.set_own_code(&own_code);
         }
+        if let Some(path) = settings::debug_file(None)? {
+            watchdog.watch.set_debug_file(&path);
+        }
         let policy = Policy { hang_after: Duration::MAX, listeners: vec![listener] };
         watchdog.watch.set_policy(&watch_group, Some(policy));
         Ok(Self::of(RunningWatch {

@@ -1,5 +1,6 @@
 //! The watch's settings, as the builder collects them and as they stand once checked.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::callbacks::Callbacks;
@@ -26,6 +27,7 @@ pub struct WatchOptions {
     pub log: Option<bool>,
     pub perf: Option<bool>,
     pub own_code: Option<Vec<String>>,
+    pub debug_file: Option<PathBuf>,
     pub callbacks: Callbacks,
 }
 
@@ -41,6 +43,7 @@ pub struct Settings {
     pub log: bool,
     pub perf: Option<bool>,
     pub own_code: Option<Vec<String>>,
+    pub debug_file: Option<PathBuf>,
     pub callbacks: Callbacks,
 }
 
@@ -83,6 +86,7 @@ impl WatchOptions {
             log: switch("log", self.log)?.unwrap_or(true),
             perf: perf(self.perf)?,
             own_code: own_code(self.own_code)?,
+            debug_file: debug_file(self.debug_file)?,
             callbacks: self.callbacks,
         })
     }
@@ -99,6 +103,13 @@ fn abort_after(given: Option<Duration>, threshold: Duration) -> Result<Option<Du
 
 pub fn perf(given: Option<bool>) -> Result<Option<bool>, Error> {
     checked("perf", given, parse::switch, any)
+}
+
+/// The path is made absolute, since the file is first opened later and the directory may change.
+pub fn debug_file(given: Option<PathBuf>) -> Result<Option<PathBuf>, Error> {
+    let parse = |text: &str| Ok(if parse::is_off(text) { PathBuf::new() } else { text.into() });
+    let path = checked("debug_file", given, parse, any)?.filter(|it| !it.as_os_str().is_empty());
+    Ok(path.map(|path| std::path::absolute(&path).unwrap_or(path)))
 }
 
 pub fn own_code(given: Option<Vec<String>>) -> Result<Option<Vec<String>>, Error> {

@@ -7,8 +7,9 @@ use crate::export;
 use crate::warning::Plain;
 
 const PREFIX: &str = "LOOPWATCH_";
-const SETTINGS: [&str; 18] = [
+const SETTINGS: [&str; 19] = [
     "abort_after",
+    "debug_file",
     "hang_after",
     "listen",
     "log",

@@ -7,6 +7,7 @@ mod runtime;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,6 +87,13 @@ impl<Builds> Builder<Builds> {
     pub fn own_code(mut self, crates_or_paths: impl IntoIterator<Item: ToString>) -> Self {
         self.options.own_code =
             Some(crates_or_paths.into_iter().map(|item| item.to_string()).collect());
+        self
+    }
+
+    /// The executable's separate debug file, or its `.dwp`, if that is not where it is looked for
+    /// anyway. A file of another build is ignored, with a warning. It holds for the whole process.
+    pub fn debug_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.debug_file = Some(path.into());
         self
     }
 

@@ -318,6 +318,12 @@ pub(crate) enum Gap {
     None,
     /// Its name, since the executable is stripped.
     Symbol(Outline),
+    /// Its line, since the split part of its debug information was not found.
+    SplitPart,
+    /// Its line, since the debug information could not be inflated.
+    Compressed,
+    /// Whether it is the application's own, since the build gave several crates one path.
+    Owner,
 }
 
 /// What the machine code tells of a function that has no symbol.

@@ -43,12 +43,20 @@ pub(crate) mod watch {
     mod symbols {
         mod binary;
         mod closure_type;
+        mod crates;
+        mod debug_files;
         mod declaration;
         mod dwarf;
+        mod elf;
+        mod inflate;
         mod names;
         mod own_code;
+        mod source_path;
+        mod split;
 
         pub use binary::Binary;
+        pub use debug_files::DebugFiles;
+        pub use elf::OpenFile;
         pub use own_code::{OwnCode, WORKSPACE, crate_of};
     }
 

@@ -9,6 +9,15 @@ pub mod cpus {
     }
 }
 
+/// Whole files are read into memory here, so inflated sections are kept there too.
+pub mod scratch_file {
+    pub const MAX_IN_MEMORY: u64 = u64::MAX;
+
+    pub fn create() -> Option<std::fs::File> {
+        None
+    }
+}
+
 pub mod mapped_file {
     use std::fs::File;
     use std::io::{self, Read, Seek};
@@ -23,6 +32,10 @@ pub mod mapped_file {
             // A device has no length, and may have no end.
             file.take(file.metadata()?.len()).read_to_end(&mut bytes)?;
             Ok(Self(bytes))
+        }
+
+        pub fn of_unchanging(file: &File) -> io::Result<Self> {
+            Self::new(file)
         }
 
         pub fn bytes(&self) -> &[u8] {

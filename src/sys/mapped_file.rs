@@ -19,7 +19,7 @@ pub struct MappedFile {
 }
 
 impl MappedFile {
-    /// Any file, even one that is truncated meanwhile. A thread may hold only one at a time.
+    /// Any file, even one that is truncated meanwhile.
     pub fn new(file: &File) -> io::Result<Self> {
         let length = file.metadata()?.len();
         if length <= MAX_COPIED {
@@ -36,9 +36,9 @@ impl MappedFile {
         Ok(Self { guard, bytes, is_copy: false })
     }
 
-    /// The file that the process runs from, which needs neither a copy nor a guard.
-    pub fn of_running_executable(file: &File) -> io::Result<Self> {
-        // SAFETY: the kernel refuses writes to a running executable.
+    /// The file that the process runs from, or a finished scratch file. These need no copy or guard.
+    pub fn of_unchanging(file: &File) -> io::Result<Self> {
+        // SAFETY: the kernel refuses writes to a running executable, and a scratch file has no name.
         Ok(Self { guard: None, bytes: unsafe { Mmap::map(file) }?, is_copy: false })
     }
 

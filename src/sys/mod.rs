@@ -31,6 +31,7 @@ pub mod procfs;
 pub mod read_buffers;
 #[cfg(feature = "runtime")]
 mod recycle;
+pub mod scratch_file;
 pub mod seccomp;
 #[cfg(feature = "channel")]
 pub mod send_queue;

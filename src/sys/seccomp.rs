@@ -21,14 +21,16 @@ pub enum Optional {
     CpuTimer,
     ReadMemory,
     Scheduling,
+    Unlink,
 }
 
 /// The calls of each [`Optional`], in its order.
-const CALLS: [&[c_long]; 4] = [
+const CALLS: [&[c_long]; 5] = [
     &[libc::SYS_perf_event_open],
     &[libc::SYS_timer_create, libc::SYS_timer_settime, libc::SYS_timer_delete],
     &[libc::SYS_process_vm_readv],
     &[libc::SYS_sched_getattr, libc::SYS_sched_setattr],
+    &[libc::SYS_unlinkat],
 ];
 
 /// The outcome of each [`Optional`]'s last trial in the lowest bit, and above it how many filters

@@ -1,6 +1,7 @@
 //! How the rest of the library configures the watch, and reads what it knows.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -53,6 +54,10 @@ impl WatchHandle {
     pub fn set_own_code(&self, prefixes: &[String]) {
         self.state.symbolizer.lock().set_own_code(prefixes);
         *self.own_code.lock() = prefixes.to_vec();
+    }
+
+    pub fn set_debug_file(&self, path: &Path) {
+        self.state.symbolizer.lock().set_debug_file(path);
     }
 
     /// What the executable can say of a frame. This waits for its file, and for any look-up of names.

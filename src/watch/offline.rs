@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::diagnosis::holder::review_holder;
 use super::diagnosis::{SiteHistory, explain_again};
-use super::symbols::Binary;
+use super::symbols::{Binary, DebugFiles, OpenFile};
 use crate::record::{Frame, REPORT_VERSION, Report, Stall};
 
 /// How much of a wrong file an error quotes.
@@ -49,11 +49,24 @@ impl Report {
     }
 
     /// Names the frames that lie in `binary`, and finds each stall's site and call again. The
-    /// binary, or its separate debug file, must have the build id of the one that ran.
+    /// binary, or its separate debug file, must have the build id of the one that ran. Its debug file
+    /// and its `.dwp` are looked for as they are while it runs.
     pub fn symbolize(&mut self, binary: &Path) -> io::Result<()> {
-        let names = self.names_in(binary);
-        let names =
-            names.map_err(|why| io::Error::other(format!("{}: {why}", binary.display())))?;
+        self.symbolize_with(binary, None).map(drop)
+    }
+
+    /// Also takes the executable's debug file, and returns what was wrong with the files that it found.
+    #[doc(hidden)]
+    pub fn symbolize_with(
+        &mut self,
+        binary: &Path,
+        debug_file: Option<&Path>,
+    ) -> io::Result<Vec<String>> {
+        let mut problems = Vec::new();
+        let names = self.names_in(binary, debug_file, &mut problems).map_err(|why| {
+            let problems = String::from_iter(problems.iter().map(|it| format!(" ({it})")));
+            io::Error::other(format!("{}: {why}{problems}", binary.display()))
+        })?;
         let mut history = SiteHistory::default();
         for stall in self.stalls.iter_mut().chain(&mut self.slow_jobs).map(Arc::make_mut) {
             let saved_fix = stall.fix.clone();
@@ -63,19 +76,36 @@ impl Report {
             }
             review_holder(stall, saved_fix);
         }
-        Ok(())
+        Ok(problems)
     }
 
-    fn names_in(&self, binary: &Path) -> Result<Names, Box<dyn Error>> {
+    fn names_in(
+        &self,
+        binary: &Path,
+        debug_file: Option<&Path>,
+        problems: &mut Vec<String>,
+    ) -> Result<Names, Box<dyn Error>> {
         if binary.is_dir() {
             Err("it is a directory: give the binary in it")?;
         }
-        let file = Binary::open(&File::open(binary)?)?;
+        let open = |path: &Path| File::open(path);
+        // The files that go with a binary lie beside it, and not beside a link to it.
+        let binary = OpenFile::new(binary.canonicalize().unwrap_or(binary.into()), open(binary)?);
+        let is_executable = || binary.map().is_ok_and(|file| file.build_id() == self.build_id);
+        let debug_file = debug_file.filter(|_| is_executable());
+        let files = DebugFiles::find(binary, debug_file, &open)?;
+        let file = Binary::map(&files, &open)?;
         let names = self.look_up_in(&file);
+        problems.extend(files.problems.iter().cloned().chain(file.problems()));
         if file.is_truncated() { Err("it was truncated while it was read".into()) } else { names }
     }
 
     fn look_up_in(&self, file: &Binary) -> Result<Names, Box<dyn Error>> {
+        if file.is_split_part() {
+            Err(
+                "it is only the split part of the debug information: give the binary or its debug file, and keep this beside that",
+            )?;
+        }
         let build_id =
             file.build_id().ok_or("it has no build id, so it cannot be matched with the report")?;
         let inside = self.frames().filter(|frame| frame.build_id.as_ref() == Some(&build_id));
@@ -85,11 +115,11 @@ impl Report {
             let ran = self.build_id.as_deref().unwrap_or("none");
             Err(format!("its build id is {build_id}, and the report is of build id {ran}"))?;
         }
-        if !file.has_symbols() {
+        if file.is_stripped() {
             Err("it is stripped: give the binary from before stripping, or its debug file")?;
         }
         let own_code =
-            if is_executable { file.own_code_offline(&self.own_code) } else { Default::default() };
+            if is_executable { file.own_code(&self.own_code, false) } else { Default::default() };
         let by_offset =
             file.frames(&Vec::from_iter(offsets), &Frame::default(), is_executable, &own_code);
         Ok(Names { build_id, is_executable, by_offset })

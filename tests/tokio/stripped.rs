@@ -92,7 +92,7 @@ fn run_bugs() {
     let fixture = Fixture::new(Flavor::NoHooks(1));
     let _entered = fixture.runtime.enter();
     let mut report = fixture.watch.report();
-    for bug in (0..6).chain(0..6) {
+    let run = |bug| {
         let task = match bug {
             0 => tokio::spawn(async { compute_with(render) }),
             1 => tokio::spawn(async { compute_with(|| (render(), render()).0) }),
@@ -102,7 +102,14 @@ fn run_bugs() {
         };
         fixture.runtime.block_on(task).unwrap();
         let cause = if bug < 4 { Cause::Cpu } else { Cause::Sleep };
-        report.stalls.push(fixture.recorder.take_of(cause).into());
+        let stall = fixture.recorder.take_of(cause);
+        // On a crowded machine the samples may miss a stall, and then its note says so.
+        (!stall.note.as_ref().unwrap().starts_with("no stack")).then_some(stall)
+    };
+    for bug in (0..6).chain(0..6) {
+        let stall = wait_for("a stall with a stack", || run(bug));
+        assert!(stall.site.is_some(), "{stall}");
+        report.stalls.push(stall.into());
     }
     let sites = BTreeSet::from_iter(fixture.watch.sites().into_iter().map(|it| it.site.id));
     assert!(report.stalls.iter().all(|it| sites.contains(&it.site.as_ref().unwrap().id)));
@@ -110,9 +117,13 @@ fn run_bugs() {
 }
 
 fn compute_with(work: fn()) {
-    let start = cpu_time();
-    while cpu_time() - start < THRESHOLD * 6 {
-        work();
+    // A thread that keeps reading its CPU clock gives the timer few samples.
+    let end = cpu_time() + THRESHOLD * 4;
+    while cpu_time() < end {
+        let start = Instant::now();
+        while start.elapsed() < THRESHOLD * 4 {
+            work();
+        }
     }
 }
 
@@ -138,4 +149,25 @@ fn each_bug_has_one_id_in_every_process_and_keeps_it_beside_its_line() {
     for (named, live) in sites(&report).into_iter().zip(live) {
         assert_eq!((named.file.as_deref(), named.live_id), (Some(file!()), Some(live.id)));
     }
+}
+
+#[test]
+fn the_debug_file_setting_gives_lines_and_a_wrong_file_gets_one_warning() {
+    if let Some(file) = role() {
+        let fixture = Fixture::with(Flavor::Workers(1), |watch| watch.debug_file(file), |it| it);
+        for _ in 0..2 {
+            let line = fixture.run(None, || line_of!(sleep(LONG)));
+            let site = fixture.recorder.take_of(Cause::Sleep).site.unwrap();
+            println!("has its line: {}", site.line == Some(line));
+        }
+        return;
+    }
+    let (_directory, stripped) = stripped_copy();
+    let whole = std::env::current_exe().unwrap();
+    let start = |file| this_test_in(&stripped, file).spawn().unwrap();
+    let [right, wrong] =
+        [whole.to_str().unwrap(), "/bin/sh"].map(start).map(|it| end_of(it).passed());
+    assert_eq!((right.stdout.matches("line: true").count(), &*right.stderr), (2, ""));
+    assert_eq!(wrong.stdout.matches("line: false").count(), 2);
+    assert_eq!(wrong.stderr.matches("ignoring the debug file /bin/sh: its build id").count(), 1);
 }

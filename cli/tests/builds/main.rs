@@ -1,8 +1,12 @@
 //! Tests the watch in the builds that users ship, and `loopwatch symbolize` on a stripped one.
 
 mod build;
+mod debug_files;
+mod layouts;
+mod oracle;
 mod run;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -94,8 +98,9 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
         ["stripped", "debug", "json"].map(|extension| whole.with_extension(extension));
     succeed(Command::new("strip").arg(&whole).arg("-o").arg(&stripped));
     succeed(Command::new("objcopy").arg("--only-keep-debug").args([&whole, &debug]));
-    let Run { planted, report, log } = run(&mut Command::new(&stripped));
-    assert!(log.contains("loopwatch symbolize") && report.build_id.is_some(), "{log}");
+    let addresses = run(&mut Command::new(&stripped));
+    let Run { planted, report, log } = &addresses;
+    assert_eq!(log.matches("loopwatch symbolize").count(), 1, "{log}");
     let is_ours = |frame: &&Arc<loopwatch::record::Frame>| frame.build_id == report.build_id;
     let frames =
         report.stalls.iter().flat_map(|stall| &stall.stacks).flat_map(|stack| &stack.frames);
@@ -118,6 +123,9 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
         let offline = Run { planted: planted.clone(), report, log: String::new() };
         offline.assert_every_line();
         offline.assert_full_paths();
+        for (name, id) in addresses.ids() {
+            assert_eq!(offline.site(name).live_id.as_deref(), Some(id), "{name}");
+        }
         assert_eq!(offline.ids(), live.ids());
         for name in ["std_mutex", "parking_lot_mutex", "command_output", "tcp_read"] {
             let [offline, live] = [offline.stall(name), live.stall(name)];
@@ -131,7 +139,8 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
     let (live, mut offline) = (of_a_dependency(&whole), of_a_dependency(&stripped));
     offline.report.symbolize(&whole).unwrap();
     assert!(live.site("parking_lot_mutex").location().starts_with("parking_lot"));
-    assert_eq!(offline.site("parking_lot_mutex"), live.site("parking_lot_mutex"));
+    let [offline, live] = [&offline, &live].map(|run| run.site("parking_lot_mutex"));
+    assert_eq!((&offline.id, offline.location()), (&live.id, live.location()));
 
     for (binary, why) in
         [(&other, "its build id is"), (&stripped, "it is stripped"), (&saved, "not a 64-bit ELF")]
@@ -139,5 +148,22 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
         let refused = symbolize(binary).output().unwrap();
         assert!(!refused.status.success() && refused.stdout.is_empty());
         assert!(String::from_utf8_lossy(&refused.stderr).contains(why), "{refused:?}");
+    }
+}
+
+#[test]
+#[ignore = "makes a release build; scripts/test-slow runs it"]
+fn a_stripped_build_gives_each_bug_in_an_unnamed_task_one_id_with_and_without_lto() {
+    for build in [&LIMITED, &LIMITED_LTO] {
+        let stripped = build.with_extension("tokio");
+        succeed(Command::new("strip").arg(&**build).arg("-o").arg(&stripped));
+        let ids = ["on", "off"].map(|perf| {
+            let run = run(Command::new(&stripped).env("ON_TOKIO", "1").env("LOOPWATCH_PERF", perf));
+            let sites = run.report.stalls.iter().map(|it| it.site.as_ref().expect(&run.log));
+            Vec::from_iter(sites.map(|site| site.id.clone()))
+        });
+        let first = &ids[0][..6];
+        assert_eq!(BTreeSet::from_iter(first).len(), 6, "{ids:?}");
+        assert_eq!(ids.concat(), [first; 6].concat());
     }
 }

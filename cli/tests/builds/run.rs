@@ -1,6 +1,7 @@
 //! Runs a build of the program, and reads what it printed.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Command, Output};
 
 use loopwatch::record::{Cause, Report, Site, Stall};
@@ -19,6 +20,15 @@ pub fn succeed(command: &mut Command) -> Output {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     output
+}
+
+/// Saves the report beside `binary`, and gives the command that symbolizes it.
+pub fn symbolize(report: &Report, binary: &Path) -> Command {
+    let saved = binary.with_extension("json");
+    std::fs::write(&saved, serde_json::to_string(report).unwrap()).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_loopwatch"));
+    command.arg("symbolize").arg(saved);
+    command
 }
 
 pub struct Run {
@@ -81,6 +91,8 @@ impl Run {
     /// Returns the site id of each handler.
     pub fn ids(&self) -> BTreeMap<&str, &str> {
         let planted = self.planted.iter().map(|planted| &planted.0[..]);
+        // That line both writes and syncs, and its id follows whichever the disk made longer.
+        let planted = planted.filter(|&name| name != "fsync");
         let names = planted.chain(["first twin", "second twin"]).chain(SHAPES.map(|it| it.0));
         names.map(|name| (name, &self.site(name).id[..])).collect()
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::calls::is_known;
-use crate::record::{Cause, Frame, FrameKind, Stack};
+use crate::record::{Cause, Frame, FrameKind, Gap, Stack};
 use crate::watch::symbols::{OwnCode, crate_of};
 
 /// The crates that run a loop. Time in them alone is nobody's line.
@@ -23,6 +23,8 @@ pub enum Blame {
     Runtime(&'static str),
     /// It was cut short before any frame that may be blamed.
     Cut,
+    /// It holds crates that may or may not be the application's, and none that surely is.
+    Unsure,
     /// It is whole, and holds nothing that may be blamed.
     Nobody,
 }
@@ -50,6 +52,7 @@ pub fn blame(stack: &Stack) -> Blame {
     }
     let libraries: Vec<_> = handler.clone().filter(|&it| is_library(&frames[it])).collect();
     match handler.into_iter().find_map(|index| runtime_of(&frames[index])) {
+        _ if libraries.iter().any(|&index| frames[index].gap == Gap::Owner) => Blame::Unsure,
         _ if !libraries.is_empty() => Blame::Frames(libraries),
         Some(runtime) => Blame::Runtime(runtime),
         None => Blame::Nobody,

@@ -1,29 +1,33 @@
-//! Reads an ELF file, and turns its addresses into frames with its symbols and debug information.
+//! Turns a binary's addresses into frames, with its symbols and its debug information.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use object::read::elf::{ElfFile64, Sym as _};
-use object::{NativeEndian, Object, ObjectSection};
+use object::LittleEndian;
+use object::read::elf::Sym as _;
 
+use super::crates::{self, Crate};
+use super::debug_files::{DebugFiles, Opener};
 use super::declaration::find_enclosing_closures;
-use super::dwarf::{self, Dwarf, SourceFrame};
-use super::names::{Context, describe};
+use super::dwarf::{self, Dwarf, SourceFrame, Sources};
+use super::elf::ElfFile;
+use super::names::{Context, demangle, describe};
 use super::own_code::OwnCode;
-use crate::record::Frame;
-use crate::sys::build_id::hex;
-use crate::sys::mapped_file::MappedFile;
+use super::split::SplitUnits;
+use crate::record::{Frame, Gap};
 
-type Elf<'a> = ElfFile64<'a, NativeEndian>;
-
-/// A scan releases the file's pages after this many bytes or symbols, to keep resident memory low.
-const BYTES_PER_RELEASE: usize = 1 << 20;
+/// A scan releases the file's pages after this many symbols, to keep resident memory low.
 const SYMBOLS_PER_RELEASE: usize = 8192;
 
-pub struct Binary(MappedFile);
+/// A binary and its debug files, mapped for one look-up.
+pub struct Binary<'a> {
+    main: ElfFile<'a>,
+    debug: Option<ElfFile<'a>>,
+    splits: SplitUnits<'a>,
+}
 
 /// How much a binary, with its debug files, can say of the application's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,82 +44,97 @@ struct Symbol {
 }
 
 type Symbols = BTreeMap<u64, Symbol>;
-type Sources = BTreeMap<u64, Vec<SourceFrame>>;
 
-impl Binary {
-    pub fn open(file: &File) -> io::Result<Self> {
-        Self::new(MappedFile::new(file)?)
+impl<'a> Binary<'a> {
+    pub fn map(files: &'a DebugFiles, open: Opener<'a>) -> io::Result<Self> {
+        let main = files.binary.map()?;
+        let debug = files.debug.as_ref().map(|file| file.map()).transpose()?;
+        let package = files.package.as_ref().and_then(|file| file.map().ok());
+        let directory = files.binary.path.parent().unwrap_or(Path::new(""));
+        let splits = SplitUnits { package, directory, open, has_missed: false.into() };
+        Ok(Self { main, debug, splits })
     }
 
-    pub fn new(file: MappedFile) -> io::Result<Self> {
-        let binary = Self(file);
-        Elf::parse(binary.bytes())
-            .map_err(|_| io::Error::other("it is not a 64-bit ELF binary"))?;
-        Ok(binary)
+    fn files(&self) -> impl Iterator<Item = &ElfFile<'a>> {
+        self.debug.iter().chain([&self.main]).chain(&self.splits.package)
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        self.0.bytes()
-    }
-
-    /// Whether the file was cut short since it was opened, which makes all answers worthless.
+    /// Whether a file was cut short since it was mapped, which makes all answers worthless.
     pub fn is_truncated(&self) -> bool {
-        self.0.is_truncated()
+        self.files().any(ElfFile::is_truncated)
     }
 
-    /// This is None if the file has changed since it was opened.
-    fn elf(&self) -> Option<Elf<'_>> {
-        Elf::parse(self.bytes()).ok()
+    /// What has gone wrong in the look-ups so far.
+    pub fn problems(&self) -> Vec<String> {
+        let package = self.splits.package.as_ref().map(|file| file.source.path.display());
+        let stale = package.filter(|_| self.splits.has_missed.get());
+        let stale =
+            stale.map(|path| format!("{path} lacks parts of this build's debug information"));
+        self.files().filter_map(ElfFile::problem).chain(stale).collect()
     }
 
-    /// Returns a section's bytes, or none if it is missing or compressed. Decompressing a section
-    /// could take more memory than the service itself uses.
-    fn section(&self, name: &str) -> &[u8] {
-        let data = self.elf().and_then(|elf| elf.section_by_name(name)?.compressed_data().ok());
-        data.filter(|data| data.format == object::CompressionFormat::None)
-            .map_or(&[], |data| data.data)
+    fn release(&self) {
+        self.files().for_each(ElfFile::release);
     }
 
-    fn dwarf(&self) -> Dwarf<'_> {
-        let load = |id: gimli::SectionId| {
-            Ok::<_, std::convert::Infallible>(gimli::EndianSlice::new(
-                self.section(id.name()),
-                gimli::NativeEndian,
-            ))
-        };
-        let Ok(dwarf) = Dwarf::load(load);
-        dwarf
+    fn dwarf_file(&self) -> &ElfFile<'a> {
+        self.files().find(|file| file.has_dwarf()).unwrap_or(&self.main)
+    }
+
+    fn symbol_file(&self) -> Option<&ElfFile<'a>> {
+        self.debug.iter().chain([&self.main]).find(|file| file.has_symbols())
     }
 
     pub fn build_id(&self) -> Option<Arc<str>> {
-        self.elf()?.build_id().ok()?.map(hex)
+        self.main.build_id()
     }
 
-    /// Whether the file has a full symbol table. A stripped file has only the names that it exports.
-    pub fn has_symbols(&self) -> bool {
-        self.elf().is_some_and(|elf| !elf.elf_symbol_table().is_empty())
+    pub fn is_split_part(&self) -> bool {
+        self.main.is_split_part()
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        self.symbol_file().is_none() && !self.dwarf_file().has_dwarf()
     }
 
     pub fn detail(&self) -> Detail {
-        // The standard library may have lines when no other crate has.
-        match dwarf::first_crate_directory(&self.dwarf()) {
-            Some(directory) if !directory.starts_with("/rustc") => Detail::Lines,
-            _ if self.has_symbols() => Detail::Symbols,
-            _ => Detail::Nothing,
+        let file = self.dwarf_file();
+        // Compressed sections are not inflated just to ask.
+        let has_lines = file.is_compressed() || {
+            let (dwarf, release) = (file.dwarf(), || self.release());
+            let first = crates::list(&dwarf, &self.splits, &release).next();
+            first.filter(has_own_lines).is_some_and(|first| first.root.is_some())
+        };
+        match self.symbol_file() {
+            _ if has_lines => Detail::Lines,
+            Some(_) => Detail::Symbols,
+            None => Detail::Nothing,
         }
     }
 
     /// Works out which code is the application's own. This binary must be the executable.
-    pub fn own_code(&self, setting: &[String]) -> OwnCode {
-        let constants =
-            self.section(".rodata").chunks(BYTES_PER_RELEASE).inspect(|_| self.0.release());
-        OwnCode::new(setting, dwarf::first_crate_directory(&self.dwarf()), constants)
+    pub fn own_code(&self, setting: &[String], is_running: bool) -> OwnCode {
+        let (dwarf, release) = (self.dwarf_file().dwarf(), || self.release());
+        let mut crates = crates::list(&dwarf, &self.splits, &release);
+        let main_crate = || self.main_crate();
+        match crates.next().filter(has_own_lines) {
+            Some(first) => OwnCode::with_lines(setting, (first, crates), is_running, main_crate),
+            None => OwnCode::without_lines(setting, self.main.constants(), main_crate),
+        }
     }
 
-    /// Like [`Self::own_code`], but for a binary other than the running one. Its copy of loopwatch
-    /// may have been compiled in another directory, so that directory is looked up.
-    pub fn own_code_offline(&self, setting: &[String]) -> OwnCode {
-        self.own_code(setting).with_library(dwarf::library_directory(&self.dwarf(), "loopwatch"))
+    /// The name of the crate that has `main`, or nothing.
+    fn main_crate(&self) -> String {
+        let mut found = String::new();
+        self.for_each_function(|_, name| {
+            let name =
+                memchr::memmem::find(name(), b"4main").map(|_| String::from_utf8_lossy(name()));
+            let path = name.map(|name| demangle(&name)).unwrap_or_default();
+            if let Some((crate_name, "main")) = path.split_once("::") {
+                crate_name.clone_into(&mut found);
+            }
+        });
+        found
     }
 
     /// Returns the frames at each of the sorted `offsets`, innermost first. Each frame starts as a
@@ -127,20 +146,22 @@ impl Binary {
         in_executable: bool,
         own: &OwnCode,
     ) -> BTreeMap<u64, Vec<Frame>> {
-        let (mut symbols, mut sources) = self.look_up(offsets);
-        self.rank_closures(&symbols, &mut sources, own, in_executable);
+        let dwarf = self.dwarf_file().dwarf();
+        let (mut symbols, mut sources) = self.look_up(&dwarf, offsets);
+        self.rank_closures(&dwarf, &symbols, &mut sources, own, in_executable);
         let declarations = sources.values_mut().flatten().map(|source| &mut source.declaration);
-        find_enclosing_closures(&self.dwarf(), declarations, &|| self.0.release());
+        find_enclosing_closures(&dwarf, declarations, &|| self.release());
+        let gap = self.dwarf_file().problem().map_or(Gap::None, |_| Gap::Compressed);
         let frames_at = |&offset: &u64| {
             let symbol = symbols.remove(&offset).map(|symbol| symbol.name);
             let sources = sources.remove(&offset).unwrap_or_else(|| vec![SourceFrame::default()]);
             let context = Context { symbol: symbol.as_deref(), own_code: own, in_executable };
-            (offset, describe(&sources, &context, &Frame { offset, ..blank.clone() }))
+            (offset, describe(&sources, &context, &Frame { offset, gap, ..blank.clone() }))
         };
         offsets.iter().map(frames_at).collect()
     }
 
-    fn look_up(&self, offsets: &[u64]) -> (Symbols, Sources) {
+    fn look_up(&self, dwarf: &Dwarf<'_>, offsets: &[u64]) -> (Symbols, Sources) {
         let mut symbols = Symbols::new();
         // A symbol must cover the offset. In a stripped file, the nearest symbol before an offset
         // usually belongs to another function.
@@ -155,7 +176,7 @@ impl Binary {
             }
         });
         let extent_of = |offset| symbols.get(&offset).map(|symbol| symbol.extent.clone());
-        let sources = dwarf::look_up(&self.dwarf(), offsets, &extent_of, &|| self.0.release());
+        let sources = dwarf::look_up(dwarf, &self.splits, offsets, &extent_of, &|| self.release());
         (symbols, sources)
     }
 
@@ -163,6 +184,7 @@ impl Binary {
     /// the same demangled name, so with only line tables their order in the source tells them apart.
     fn rank_closures(
         &self,
+        dwarf: &Dwarf<'_>,
         symbols: &Symbols,
         sources: &mut Sources,
         own: &OwnCode,
@@ -185,7 +207,7 @@ impl Binary {
                 closures.iter().find(|it| Some(it.0) == stem).map(|it| (extent.start, it.0)),
             );
         });
-        let same_named = self.look_up(&Vec::from_iter(starts.keys().copied())).1;
+        let same_named = self.look_up(dwarf, &Vec::from_iter(starts.keys().copied())).1;
         for (stem, body) in closures {
             let lines = same_named
                 .iter()
@@ -198,9 +220,12 @@ impl Binary {
 
     /// Calls `visit` with each function's address range and a way to read its name. Names are read
     /// only on demand, because reading one makes a page of the string table resident.
-    fn for_each_function<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
-        let (Some(elf), endian) = (self.elf(), NativeEndian::default()) else { return };
-        let table = if self.has_symbols() {
+    fn for_each_function<'b>(&'b self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'b [u8])) {
+        let (Some(elf), endian) = (self.symbol_file().unwrap_or(&self.main).elf(), LittleEndian)
+        else {
+            return;
+        };
+        let table = if self.symbol_file().is_some() {
             elf.elf_symbol_table()
         } else {
             elf.elf_dynamic_symbol_table()
@@ -212,9 +237,15 @@ impl Binary {
                 let name = || symbol.name(endian, table.strings()).unwrap_or_default();
                 visit(start..start.saturating_add(symbol.st_size(endian)), &name);
             }
-            self.0.release();
+            self.release();
         }
     }
+}
+
+/// Whether the first crate with debug information is the executable's, which the linker puts first.
+/// The standard library may have lines when no other crate has.
+fn has_own_lines(first: &Crate) -> bool {
+    !first.directory.starts_with("/rustc")
 }
 
 /// Returns a closure's mangled name without its hash, or `None` for any other function.

@@ -40,7 +40,7 @@ impl Declaration {
 
 /// Follows a function's entry to its declaration, which LTO may leave in another unit.
 pub struct DeclarationReader<'a, 'data> {
-    pub dwarf: &'a Dwarf<'data>,
+    dwarf: &'a Dwarf<'data>,
     pub unit: &'a Unit<'data>,
     /// The last unit that a reference led to. It is kept because the next often leads there too.
     other: Option<Unit<'data>>,
@@ -97,7 +97,8 @@ type DeclarationsByEntry<'a> = BTreeMap<UnitOffset, Vec<&'a mut Declaration>>;
 /// Fills in [`Declaration::enclosing_closures`] from the namespaces around each declaration.
 ///
 /// An entry has no link to its parent, so this takes one pass over each unit that declares a
-/// function inside a closure. `release` is called now and then, to let go of the file's pages.
+/// function inside a closure. A declaration that has been through this before is left as it is.
+/// `release` is called now and then, to let go of the file's pages.
 pub fn find_enclosing_closures<'a>(
     dwarf: &Dwarf<'_>,
     declarations: impl Iterator<Item = &'a mut Declaration>,
@@ -105,7 +106,7 @@ pub fn find_enclosing_closures<'a>(
 ) {
     let mut by_unit = BTreeMap::<_, DeclarationsByEntry>::new();
     for declaration in declarations.filter(|declaration| declaration.is_inside_closure()) {
-        if let Some((unit, entry)) = declaration.position {
+        if let Some((unit, entry)) = declaration.position.take() {
             by_unit.entry(unit).or_default().entry(entry).or_default().push(declaration);
         }
     }

@@ -5,16 +5,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, EndianSlice, NativeEndian,
+    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, EndianSlice, LittleEndian,
     UnitOffset,
 };
 
-use super::declaration::{Declaration, DeclarationReader};
+use super::crates::Crate;
+use super::declaration::{Declaration, DeclarationReader, find_enclosing_closures};
+use super::source_path::join;
+use super::split::SplitUnits;
 
-type Reader<'a> = EndianSlice<'a, NativeEndian>;
+pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 pub type Unit<'a> = gimli::Unit<Reader<'a>>;
 pub type Entry<'a> = DebuggingInformationEntry<Reader<'a>>;
@@ -26,16 +28,20 @@ pub const RELEASE_EVERY: usize = 100_000;
 #[derive(Clone, Debug, Default)]
 pub struct SourceFrame {
     pub declaration: Declaration,
-    pub file: Option<PathBuf>,
+    pub file: Option<String>,
     pub line: Option<u32>,
     /// The function's first line that has code.
     pub first_line: Option<u32>,
     /// The number of symbols with the same name that start on an earlier line, which tells closures
     /// apart.
     pub same_name_rank: usize,
-    /// The name and root file of the crate that the function was compiled in.
-    pub compiled_in: Option<(String, PathBuf)>,
+    pub compiled_in: Option<Crate>,
+    /// Whether the split part of its unit is missing. Then `file` is that of the whole function.
+    pub lacks_split_part: bool,
 }
+
+/// The frames at each address, innermost first.
+pub type Sources = BTreeMap<u64, Vec<SourceFrame>>;
 
 /// A function's body, or a call that was inlined into it.
 struct Scope {
@@ -71,35 +77,19 @@ struct Function {
 /// then, to let go of the file's pages.
 pub fn look_up(
     dwarf: &Dwarf<'_>,
+    splits: &SplitUnits<'_>,
     addresses: &[u64],
     extent_of: &dyn Fn(u64) -> Option<Range<u64>>,
     release: &dyn Fn(),
-) -> BTreeMap<u64, Vec<SourceFrame>> {
-    let mut found = BTreeMap::new();
+) -> Sources {
+    let mut found = Sources::new();
     for (unit, addresses) in units_of(dwarf, addresses).unwrap_or_default() {
-        let _ = look_up_in(dwarf, unit, &addresses, extent_of, release, &mut found);
+        let Ok(unit) = dwarf.unit_header(unit).and_then(|it| dwarf.unit(it)) else { continue };
+        let search = Search { dwarf, unit: &unit, addresses: &addresses, extent_of, release };
+        found.extend(search.run(splits).unwrap_or_default());
         release();
     }
     found
-}
-
-/// Returns the directory in which the first Rust crate was compiled. That is the workspace's root,
-/// because the linker puts the executable's own crate first and cargo compiles it there.
-pub fn first_crate_directory(dwarf: &Dwarf<'_>) -> Option<PathBuf> {
-    let mut headers = dwarf.units();
-    let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
-    let unit = units.find(|unit| crate_of(unit).is_some())?;
-    Some(unit.comp_dir.map_or_else(PathBuf::new, |directory| text(directory).into()))
-}
-
-/// Returns the source directory of the library crate with this name.
-pub fn library_directory(dwarf: &Dwarf<'_>, name: &str) -> Option<PathBuf> {
-    let mut headers = dwarf.units();
-    let units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
-    let (_, root) = units
-        .filter_map(|unit| crate_of(&unit))
-        .find(|it| it.0 == name && it.1.ends_with("lib.rs"))?;
-    root.parent().map(PathBuf::from)
 }
 
 pub fn text(bytes: Reader<'_>) -> String {
@@ -154,43 +144,80 @@ fn units_of(
     Ok(units)
 }
 
-fn look_up_in(
-    dwarf: &Dwarf<'_>,
-    offset: DebugInfoOffset,
-    addresses: &[u64],
-    extent_of: &dyn Fn(u64) -> Option<Range<u64>>,
-    release: &dyn Fn(),
-    found: &mut BTreeMap<u64, Vec<SourceFrame>>,
-) -> gimli::Result<()> {
-    let unit = dwarf.unit(dwarf.unit_header(offset)?)?;
-    let mut functions = functions_at(dwarf, &unit, addresses, release)?;
-    // A build with only line tables has no entry for a function into which nothing was inlined, so
-    // the function's symbol gives its range.
-    for &address in addresses {
-        if !functions.iter().any(|function| function.scopes[0].contains(address)) {
-            let ranges = vec![extent_of(address).unwrap_or(address..address + 1)];
-            let body = Scope {
-                parent: None,
-                depth: 0,
-                ranges,
-                entry: None,
-                call: Row::default(),
-                first: None,
-            };
-            functions.push(Function { scopes: vec![body], rows: Vec::new() });
+/// The look-up of some addresses in one unit.
+struct Search<'a, 'data> {
+    dwarf: &'a Dwarf<'data>,
+    /// It has the line table, even if it is only the skeleton of a split unit.
+    unit: &'a Unit<'data>,
+    addresses: &'a [u64],
+    extent_of: &'a dyn Fn(u64) -> Option<Range<u64>>,
+    release: &'a dyn Fn(),
+}
+
+impl Search<'_, '_> {
+    fn run(&self, splits: &SplitUnits<'_>) -> Option<Sources> {
+        if self.unit.dwo_id.is_none() {
+            return self.read(self.dwarf, self.unit, self.release);
         }
+        let found = splits.read(self.dwarf, self.unit, |dwarf, unit, release| {
+            let mut found = self.read(dwarf, unit, release)?;
+            let declarations = found.values_mut().flatten().map(|it| &mut it.declaration);
+            find_enclosing_closures(dwarf, declarations, release);
+            release();
+            Some(found)
+        });
+        found.or_else(|| self.without_split_part())
     }
-    collect_rows(&unit, &mut functions, release)?;
-    let mut reader = DeclarationReader::new(dwarf, &unit);
-    for function in &mut functions {
-        function.find_first_lines();
-        for &address in
-            function.scopes[0].ranges.iter().flat_map(|range| addresses_in(addresses, range))
-        {
-            found.insert(address, function.frames_at(address, &mut reader));
+
+    /// The line table alone gives the line of whatever was inlined, which is seldom the function's.
+    fn without_split_part(&self) -> Option<Sources> {
+        let functions = self.with_rows(Vec::new())?;
+        let found = functions.iter().flat_map(|function| {
+            let file = function.scopes[0].first.and_then(|row| self.file(row));
+            let source = SourceFrame { file, lacks_split_part: true, ..SourceFrame::default() };
+            function.holds(self.addresses).map(move |address| (address, vec![source.clone()]))
+        });
+        Some(found.collect())
+    }
+
+    /// `unit` is the one that describes the functions.
+    fn read<'a>(&self, dwarf: &Dwarf<'a>, unit: &Unit<'a>, release: &dyn Fn()) -> Option<Sources> {
+        let functions = self.with_rows(functions_at(dwarf, unit, self.addresses, release).ok()?)?;
+        let (mut reader, mut found) = (DeclarationReader::new(dwarf, unit), Sources::new());
+        for function in &functions {
+            for address in function.holds(self.addresses) {
+                found.insert(address, function.frames_at(address, &mut reader, self));
+            }
         }
+        Some(found)
     }
-    Ok(())
+
+    /// Adds the functions that have no entry, and gives each function its lines.
+    fn with_rows(&self, mut functions: Vec<Function>) -> Option<Vec<Function>> {
+        // A build with only line tables has no entry for a function into which nothing was inlined,
+        // so the function's symbol gives its range.
+        for &address in self.addresses {
+            if !functions.iter().any(|function| function.scopes[0].contains(address)) {
+                let ranges = vec![(self.extent_of)(address).unwrap_or(address..address + 1)];
+                let call = Row::default();
+                let body = Scope { parent: None, depth: 0, ranges, entry: None, call, first: None };
+                functions.push(Function { scopes: vec![body], rows: Vec::new() });
+            }
+        }
+        collect_rows(self.unit, &mut functions, self.release).ok()?;
+        functions.iter_mut().for_each(Function::find_first_lines);
+        Some(functions)
+    }
+
+    fn file(&self, row: Row) -> Option<String> {
+        let header = self.unit.line_program.as_ref()?.header();
+        let file = header.file(row.file)?;
+        let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+        let parts = directory.into_iter().chain([file.path_name()]);
+        let parts = parts.filter_map(|part| self.dwarf.attr_string(self.unit, part).ok());
+        let parts = self.unit.comp_dir.into_iter().chain(parts);
+        Some(parts.fold(String::new(), |path, part| join(&path, &text(part))))
+    }
 }
 
 /// Reads the scopes of each function in the unit that holds one of the addresses.
@@ -293,6 +320,11 @@ impl Scope {
 }
 
 impl Function {
+    /// Those of the sorted `addresses` that lie in it.
+    fn holds(&self, addresses: &[u64]) -> impl Iterator<Item = u64> {
+        self.scopes[0].ranges.iter().flat_map(|range| addresses_in(addresses, range)).copied()
+    }
+
     fn find_first_lines(&mut self) {
         // A scope comes after its parent, so the innermost scope that covers a row is written last.
         let mut owners = vec![0; self.rows.len()];
@@ -319,7 +351,12 @@ impl Function {
             self.rows.first().map(|row| row.1).filter(|row| row.line > 0).or(self.scopes[0].first);
     }
 
-    fn frames_at(&self, address: u64, reader: &mut DeclarationReader<'_, '_>) -> Vec<SourceFrame> {
+    fn frames_at(
+        &self,
+        address: u64,
+        reader: &mut DeclarationReader<'_, '_>,
+        search: &Search<'_, '_>,
+    ) -> Vec<SourceFrame> {
         let innermost = self.scopes.iter().rposition(|scope| scope.contains(address));
         let mut row =
             self.rows[..self.rows.partition_point(|row| row.0 <= address)].last().map(|row| row.1);
@@ -330,37 +367,15 @@ impl Function {
             let at = row.replace(scope.call).filter(|row| row.line > 0);
             let declaration = reader.read(scope.entry);
             SourceFrame {
-                file: at
-                    .or(scope.first)
-                    .and_then(|row| file_of(reader.dwarf, reader.unit, row.file)),
+                file: at.or(scope.first).and_then(|row| search.file(row)),
                 line: at.map(|row| row.line),
                 first_line: scope.first.map(|row| row.line),
                 same_name_rank: 0,
-                compiled_in: crate_of(reader.unit),
+                compiled_in: Crate::of(reader.unit, search.unit),
+                lacks_split_part: false,
                 declaration,
             }
         });
         frames.collect()
     }
-}
-
-fn file_of<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, index: u64) -> Option<PathBuf> {
-    let header = unit.line_program.as_ref()?.header();
-    let file = header.file(index)?;
-    let directory = file.directory(header).filter(|_| file.directory_index() != 0);
-    let parts = directory
-        .into_iter()
-        .chain([file.path_name()])
-        .filter_map(|part| dwarf.attr_string(unit, part).ok());
-    // An absolute part replaces what came before it.
-    Some(unit.comp_dir.into_iter().chain(parts).map(text).collect())
-}
-
-/// Returns the name and root file of a unit's crate. rustc names a unit `ROOT_FILE/@/CRATE.HASH`.
-/// An incremental build leaves out `CRATE.`, and the name is then empty.
-fn crate_of(unit: &Unit<'_>) -> Option<(String, PathBuf)> {
-    let name = text(unit.name?);
-    let (root, rest) = name.split_once("/@/")?;
-    let directory = unit.comp_dir.map_or_else(PathBuf::new, |directory| text(directory).into());
-    Some((rest.split_once('.').map_or("", |parts| parts.0).to_owned(), directory.join(root)))
 }

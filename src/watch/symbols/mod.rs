@@ -2,25 +2,33 @@
 
 mod binary;
 mod closure_type;
+mod crates;
+mod debug_files;
 mod declaration;
 mod dwarf;
+mod elf;
+mod inflate;
+mod module_files;
 mod names;
 mod outline;
 mod own_code;
+mod source_path;
+mod split;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::Arc;
 
 pub use binary::{Binary, Detail};
+pub use debug_files::DebugFiles;
+pub use elf::OpenFile;
 pub use own_code::{OwnCode, WORKSPACE, crate_of};
 
 use crate::record::{Frame, Gap};
-use crate::sys::mapped_file::MappedFile;
 use crate::target::Target;
 use crate::target::unwind::{CodeAddress, Module, RawStack};
+use module_files::ModuleFiles;
 use outline::OutlineReader;
 
 /// The cache is emptied once it holds this many frames, which is about 2 MB.
@@ -29,8 +37,7 @@ const MAX_CACHED: usize = 8192;
 pub struct Symbolizer {
     target: Arc<dyn Target>,
     executable: Option<Arc<Module>>,
-    /// This is opened at the start, so that neither a new root nor a shortage of descriptors hides it.
-    executable_file: Option<File>,
+    files: ModuleFiles,
     own_code_setting: Vec<String>,
     own_code: Option<OwnCode>,
     /// The frames at each module's key and offset.
@@ -47,15 +54,12 @@ enum ModuleKey {
     Serial(u64),
 }
 
+fn module_key(module: &Module) -> ModuleKey {
+    module.build_id.clone().map_or(ModuleKey::Serial(module.serial), ModuleKey::Build)
+}
+
 fn key(address: &CodeAddress) -> (ModuleKey, u64) {
-    (
-        address
-            .module
-            .build_id
-            .clone()
-            .map_or(ModuleKey::Serial(address.module.serial), ModuleKey::Build),
-        address.offset,
-    )
+    (module_key(&address.module), address.offset)
 }
 
 /// A frame with only what is known without symbols.
@@ -71,7 +75,7 @@ impl Symbolizer {
     pub fn new(target: Arc<dyn Target>, executable: Option<Arc<Module>>) -> Self {
         Self {
             executable,
-            executable_file: target.open_executable().ok(),
+            files: ModuleFiles::new(target.clone()),
             target,
             own_code_setting: Vec::new(),
             own_code: None,
@@ -84,6 +88,13 @@ impl Symbolizer {
     pub fn set_own_code(&mut self, setting: &[String]) {
         if self.own_code_setting != setting {
             (self.own_code_setting, self.own_code) = (setting.to_vec(), None);
+            self.forget();
+        }
+    }
+
+    pub fn set_debug_file(&mut self, path: &Path) {
+        if self.files.set_debug_file(path) {
+            self.own_code = None;
             self.forget();
         }
     }
@@ -123,8 +134,8 @@ impl Symbolizer {
 
     /// What the executable can say of a frame. This reads little more than its headers.
     pub fn executable_detail(&mut self) -> Detail {
-        let binary = self.executable.as_ref().and_then(|executable| self.open(executable));
-        binary.map_or(Detail::Nothing, |binary| binary.detail())
+        let read = |module| self.files.read(module, |binary| binary.detail());
+        self.executable.as_deref().and_then(read).unwrap_or(Detail::Nothing)
     }
 
     /// Whether the stack can be named with no look-up.
@@ -151,52 +162,23 @@ impl Symbolizer {
 
     fn look_up(&mut self, module: &Module, offsets: &[u64]) -> Option<BTreeMap<u64, Vec<Frame>>> {
         if self.own_code.is_none() {
-            let executable = self.executable.as_ref().and_then(|executable| self.open(executable));
-            self.own_code = Some(
-                executable
-                    .map(|binary| binary.own_code(&self.own_code_setting))
-                    .unwrap_or_default(),
-            );
+            let own_code = |binary: &Binary| binary.own_code(&self.own_code_setting, true);
+            let read = |executable| self.files.read(executable, own_code);
+            self.own_code = Some(self.executable.as_deref().and_then(read).unwrap_or_default());
         }
-        let (binary, own_code) = (self.open(module)?, self.own_code.as_ref()?);
-        let mut frames = binary.frames(offsets, &blank(module), module.is_executable, own_code);
-        if module.is_executable && !binary.has_symbols() {
+        let own_code = self.own_code.as_ref()?;
+        let (mut frames, is_stripped) = self.files.read(module, |binary| {
+            let frames = binary.frames(offsets, &blank(module), module.is_executable, own_code);
+            (frames, binary.is_stripped())
+        })?;
+        if module.is_executable && is_stripped {
             let mut reader = OutlineReader::new(&*self.target, module);
             for frame in frames.values_mut().flatten().filter(|frame| frame.function.is_none()) {
                 let outline = reader.as_mut().and_then(|reader| reader.at(frame.offset));
                 frame.gap = outline.map_or(Gap::None, Gap::Symbol);
             }
         }
-        (!binary.is_truncated()).then_some(frames)
-    }
-
-    /// The module's file, only if it is the very one that was loaded.
-    fn open(&self, module: &Module) -> Option<Binary> {
-        let matching = |file: &File| {
-            let metadata = file.metadata().ok()?;
-            let same_file = module.build_id.is_some() || metadata.ino() == module.inode;
-            // `/proc/self/exe` always opens the file that is running, so its inode is not checked.
-            let is_kept =
-                self.executable_file.as_ref().is_some_and(|kept| std::ptr::eq(kept, file));
-            // The header is compared first, so that a library that was replaced on disk is not
-            // copied in vain for every report.
-            let mut start = [0; 64];
-            file.read_exact_at(&mut start, 0).ok()?;
-            if module.head.get(..64) != Some(&start) || !(same_file || is_kept) {
-                return None;
-            }
-            let contents = if is_kept {
-                MappedFile::of_running_executable(file)
-            } else {
-                MappedFile::new(file)
-            };
-            let binary = contents.and_then(Binary::new).ok()?;
-            (binary.build_id() == module.build_id).then_some(binary)
-        };
-        let kept = self.executable_file.as_ref().filter(|_| module.is_executable);
-        kept.and_then(matching).or_else(|| {
-            matching(&self.target.open(Some(&module.path).filter(|path| path.is_absolute())?).ok()?)
-        })
+        Some(frames)
     }
 
     fn share(&mut self, mut frame: Frame) -> Arc<Frame> {
@@ -208,42 +190,5 @@ impl Symbolizer {
             }
         }
         Arc::new(frame)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Pads a copy of libc, and truncates it once it is open. Returns the name of one function in
-    /// it, and whether the truncation was noticed.
-    fn name_after_truncation(padding: u64) -> (Option<Arc<str>>, bool) {
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        let libc = maps.lines().find(|line| line.contains("/libc.so")).unwrap();
-        let base = u64::from_str_radix(libc.split_once('-').unwrap().0, 16).unwrap();
-        let copy = tempfile::NamedTempFile::new().unwrap();
-        let length = std::fs::copy(libc.rsplit(' ').next().unwrap(), &copy).unwrap();
-        copy.as_file().set_len(length + padding).unwrap();
-        let inode = copy.as_file().metadata().unwrap().ino();
-        let target = Arc::new(crate::target::ThisProcess::default());
-        let module = Module::read(&*target, base, copy.path().into(), inode).unwrap();
-
-        let binary = Symbolizer::new(target, None).open(&module).unwrap();
-        copy.as_file().set_len(0).unwrap();
-        let offset = (libc::getppid as *const ()).addr() as u64 - module.bias;
-        let frames = binary.frames(&[offset], &Frame::default(), false, &OwnCode::default());
-        (frames[&offset][0].function.clone(), binary.is_truncated())
-    }
-
-    #[test]
-    fn a_library_may_be_overwritten_while_its_symbols_are_read() {
-        assert_eq!(name_after_truncation(0), (Some("getppid".into()), false));
-    }
-
-    #[test]
-    fn a_large_library_that_is_truncated_has_no_names_even_with_signals_blocked() {
-        use crate::sys::thread::{Priority, spawn};
-        let thread = spawn("test", Priority::Background, || name_after_truncation(32 << 20));
-        assert_eq!(thread.unwrap().join().unwrap(), (None, true));
     }
 }

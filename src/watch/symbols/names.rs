@@ -3,9 +3,11 @@
 //! Both come from the binary alone, so they are the same on every host that runs it.
 
 use super::closure_type::{ClosureType, without_index};
+use super::crates::Crate;
 use super::dwarf::SourceFrame;
 use super::own_code::OwnCode;
-use crate::record::{Frame, FrameKind};
+use super::source_path::{parent, within};
+use crate::record::{Frame, FrameKind, Gap};
 
 /// Longer names are cut, because generic arguments can make a name several kilobytes long.
 const MAX_NAME_BYTES: usize = 240;
@@ -42,6 +44,13 @@ fn describe_one(
     let path = mangled.map(demangle);
     let own = own_code.includes(source.file.as_deref(), path.as_deref(), in_executable);
     let file = source.file.as_deref().map(|file| own_code.shorten(file));
+    let is_in_doubt =
+        || own_code.is_in_doubt(source.file.as_deref(), path.as_deref(), in_executable);
+    let gap = match source.lacks_split_part {
+        true => Gap::SplitPart,
+        false if !own && is_in_doubt() => Gap::Owner,
+        false => blank.gap,
+    };
     let caller_name = caller.and_then(|(source, _)| source.declaration.name.as_deref());
     // Line tables give an inlined closure or async body no path, but the library that runs it is
     // generic over its type.
@@ -79,7 +88,7 @@ fn describe_one(
         _ => FrameKind::Plain,
     };
     // A destructor's line in the standard library would say nothing of the task.
-    let has_place = own || dropped.is_none();
+    let has_place = (own || dropped.is_none()) && !source.lacks_split_part;
     Frame {
         // Site ids come from these texts, so any change to them changes the ids that users have saved.
         function_id: checksum(&key),
@@ -90,6 +99,7 @@ fn describe_one(
         inlined: caller.is_some(),
         own,
         kind,
+        gap,
         ..blank.clone()
     }
 }
@@ -152,18 +162,18 @@ fn readable(path: &str, enclosing: &[String], name: Option<&str>) -> String {
 /// Infers a function's path from the name of its file. Line tables give an inlined function no path.
 fn path_from_file_name(source: &SourceFrame, name: &str) -> String {
     let mut path = Vec::new();
-    if let (Some(file), Some((crate_name, root))) = (&source.file, &source.compiled_in)
-        && let Some(Ok(within)) = root.parent().map(|directory| file.strip_prefix(directory))
+    if let Some(file) = &source.file
+        && let Some(Crate { name: crate_name, root: Some(root), .. }) = &source.compiled_in
+        && let Some(within) = within(file, parent(root))
     {
-        path.push(crate_name.clone());
+        path.push(crate_name.as_str());
         if file != root {
-            path.extend(
-                within.with_extension("").iter().map(|part| part.to_string_lossy().into_owned()),
-            );
+            path.extend(within.trim_end_matches(".rs").split('/'));
         }
-        path.retain(|part| !["", "mod", "lib"].contains(&part.as_str()));
+        path.retain(|part| !["", "mod", "lib"].contains(part));
     }
-    path.push(if name.starts_with('{') { without_index(name) } else { name.to_owned() });
+    let name = if name.starts_with('{') { without_index(name) } else { name.to_owned() };
+    path.push(&name);
     path.join("::")
 }
 
@@ -214,7 +224,7 @@ mod tests {
             source("{async_block#0}".into(), "/shop/app/main.rs", first_line),
             source(format!("poll<shop::{owner}::{{async_block_env#0}}, u8>"), "/tokio/core.rs", 1),
         ];
-        let own_code = &OwnCode::new(&[], Some("/shop".into()), std::iter::empty());
+        let own_code = &OwnCode::in_workspace(&[], "/shop");
         let context = Context { symbol: Some("poll"), own_code, in_executable: true };
         describe(&sources, &context, &Frame::default())
     }
@@ -245,7 +255,11 @@ mod tests {
     #[test]
     fn a_path_is_inferred_from_the_file_where_the_binary_has_none() {
         let path = |file: &str, name| {
-            let compiled_in = Some(("shop".to_owned(), "/shop/src/main.rs".into()));
+            let compiled_in = Some(Crate {
+                name: "shop".into(),
+                directory: "/shop".into(),
+                root: Some("/shop/src/main.rs".into()),
+            });
             let source = SourceFrame { file: Some(file.into()), compiled_in, ..Default::default() };
             path_from_file_name(&source, name)
         };

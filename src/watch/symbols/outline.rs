@@ -35,7 +35,7 @@ pub struct OutlineReader<'a> {
 impl<'a> OutlineReader<'a> {
     pub fn new(target: &'a dyn Target, module: &'a Module) -> Option<Self> {
         // cargo gives the compiler the workspace's files by relative paths, and no others.
-        let own_code = OwnCode::new(&[], Some("".into()), std::iter::empty());
+        let own_code = OwnCode::in_workspace(&[], "");
         let tables = module.tables(target)?;
         Some(Self { target, module, tables, own_code, functions: HashMap::new() })
     }
@@ -57,7 +57,7 @@ impl<'a> OutlineReader<'a> {
         let (start, code) = self.code(&extent);
         let named = BTreeSet::from_iter(arch::addresses_in(&code, start));
         let files = BTreeSet::from_iter(named.into_iter().filter_map(|it| self.panic_file(it)));
-        let is_own = |file: &String| self.own_code.includes(Some(file.as_ref()), None, true);
+        let is_own = |file: &String| self.own_code.includes(Some(file), None, true);
         let author = match files.iter().any(is_own) {
             true => Author::Own,
             false if files.is_empty() => Author::Unknown,

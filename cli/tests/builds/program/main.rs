@@ -4,15 +4,41 @@
 #[allow(dead_code)]
 mod faults;
 mod shapes;
+mod tasks;
 
 use std::time::Duration;
 
+use loopwatch::Runtime;
+use loopwatch::record::Cause;
+
 fn main() {
-    let runtime = loopwatch::Runtime::builder().loops(1).build().unwrap();
+    if std::env::var_os("ON_TOKIO").is_some() {
+        return println!("[[], {}]", serde_json::to_string(&tasks::plant_all()).unwrap());
+    }
+    let runtime = Runtime::builder().loops(1).build().unwrap();
     if let Some(replacement) = std::env::args_os().nth(1) {
         std::fs::rename(replacement, std::env::current_exe().unwrap()).unwrap();
     }
-    let planted: Vec<_> = runtime.block_on(async {
+    let is_quick = std::env::var_os("ONLY_SHAPES").is_some();
+    let planted = if is_quick { Vec::new() } else { plant_faults(&runtime) };
+    runtime.block_on(shapes::plant_all());
+    if let Ok(library) = std::env::var("LIBRARY") {
+        let path = std::ffi::CString::new(library).unwrap();
+        // SAFETY: the test's library has a function of this name and type.
+        let nap: extern "C" fn() = unsafe {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+            std::mem::transmute(libc::dlsym(library, c"nap".as_ptr()))
+        };
+        runtime.block_on(loopwatch::named("library", async { nap() }));
+    }
+    println!("{}", serde_json::to_string(&(planted, runtime.watch().report())).unwrap());
+    if std::env::var_os("SHOW_MEMORY").is_some() {
+        eprint!("{}", std::fs::read_to_string("/proc/self/status").unwrap());
+    }
+}
+
+fn plant_faults(runtime: &Runtime) -> Vec<(&'static str, Cause, u32)> {
+    let planted = runtime.block_on(async {
         let mut planted = Vec::new();
         for fault in faults::ALL {
             let task = loopwatch::spawn_named(fault.name, async {
@@ -36,6 +62,5 @@ fn main() {
     for (name, twin) in twins {
         runtime.block_on(loopwatch::named(name, async { std::hint::black_box(twin)() }));
     }
-    runtime.block_on(shapes::plant_all());
-    println!("{}", serde_json::to_string(&(planted, runtime.watch().report())).unwrap());
+    planted
 }

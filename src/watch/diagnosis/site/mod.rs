@@ -9,17 +9,20 @@ mod stripped;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::advice::advise;
+use super::advice::{advise, called};
 use super::blame::{Blame, blame, culprit, is_library, is_whole};
 use super::narrowing::{CallPath, Narrowest, SiteHistory, keep_heaviest_root};
 use super::relabel::correct_cause;
 use super::shortlist::{MAX_STACKS, shortlist};
-use crate::record::{Cause, Frame, FrameKind, Line, MAX_STRETCH, Site, Stack, Stall};
+use crate::record::{Cause, Frame, FrameKind, Gap, Line, MAX_STRETCH, Site, Stack, Stall};
 
 const NO_LINES: &str =
     "for files and lines, build with `debug = \"limited\"` under [profile.release]";
 const NOT_OWN: &str = "this is a library's line, since the stack holds none of the application's own code; LOOPWATCH_OWN_CODE says which that is";
 const NO_SYMBOLS: &str = "the binary has no symbols. For lines, build with `debug = \"limited\"` and no `strip`, and ship a stripped copy: `loopwatch symbolize REPORT --binary FILE` then resolves a report saved from /api/stalls";
+const NO_SPLIT_PART: &str = "the debug information is split, and its other part was not found: for lines, keep the .dwp file, or the .dwo files, beside the binary";
+const NOT_INFLATED: &str = "the debug information is compressed and could not be inflated, as an earlier warning says: for lines, run `loopwatch symbolize REPORT --binary FILE`";
+const UNSURE: &str = "this build's paths do not tell the application's crates from its dependencies, so only the executable's crate is blamed: list the others in LOOPWATCH_OWN_CODE";
 const CUT_SHORT: &str = "the stack was cut short before the application's own code";
 const NO_OWN_CODE: &str = "the stack holds none of the application's own code";
 
@@ -28,6 +31,7 @@ const NO_OWN_CODE: &str = "the stack holds none of the application's own code";
 enum NoSite {
     Unsampled,
     Cut,
+    Unsure,
     Nobody,
     Runtime(&'static str),
 }
@@ -104,7 +108,8 @@ pub fn explain(
     stall.note = match frame.kind {
         FrameKind::FutureDrop => None,
         _ if is_stripped => Some(NO_SYMBOLS.to_owned()),
-        _ if frame.file.is_none() => Some(NO_LINES.to_owned()),
+        _ if frame.file.is_none() => Some(why_unread(stacks).unwrap_or(NO_LINES).to_owned()),
+        _ if evidence.iter().any(|stack| calls_doubtful_code(stack)) => Some(UNSURE.to_owned()),
         _ => (!frame.own).then(|| NOT_OWN.to_owned()),
     };
     (frame.kind == FrameKind::FutureDrop).then(|| {
@@ -130,6 +135,7 @@ fn call_paths<'a>(stacks: &[&'a Stack], is_one_poll: bool) -> Result<Vec<CallPat
             _ if stack.frames.is_empty() => NoSite::Unsampled,
             Blame::Runtime(name) => NoSite::Runtime(name),
             Blame::Cut => NoSite::Cut,
+            Blame::Unsure => NoSite::Unsure,
             Blame::Nobody => NoSite::Nobody,
             Blame::Frames(indices) => {
                 let path = call_path(stack, &indices, is_one_poll);
@@ -206,9 +212,12 @@ fn explain_absence(
 ) -> Option<String> {
     let mut names = stacks.iter().flat_map(|stack| &stack.frames).flat_map(|it| &it.function);
     let has_symbols = names.any(|name| name.contains("::"));
+    let unread = why_unread(stacks);
     let (note, fix) = match why {
         NoSite::Unsampled => (format!("no stack: {why_no_stack}"), None),
         NoSite::Cut => (CUT_SHORT.to_owned(), None),
+        NoSite::Unsure => (UNSURE.to_owned(), None),
+        _ if unread.is_some() => (unread?.to_owned(), None),
         NoSite::Nobody if has_symbols => (NO_OWN_CODE.to_owned(), None),
         NoSite::Nobody => (NO_SYMBOLS.to_owned(), None),
         // With no lines, a task that was inlined into the runtime's own function looks the same.
@@ -226,6 +235,20 @@ fn explain_absence(
     };
     stall.note = Some(note);
     fix
+}
+
+/// Why debug information that the build has could not be read, if it could not.
+fn why_unread(stacks: &[Stack]) -> Option<&'static str> {
+    stacks.iter().flat_map(|stack| &stack.frames).find_map(|frame| match frame.gap {
+        Gap::SplitPart => Some(NO_SPLIT_PART),
+        Gap::Compressed => Some(NOT_INFLATED),
+        _ => None,
+    })
+}
+
+/// Whether the blamed line called a crate that may be the application's too.
+fn calls_doubtful_code(stack: &Stack) -> bool {
+    called(stack).iter().any(|frame| frame.gap == Gap::Owner && is_library(frame))
 }
 
 /// Whether the application was built with lines. The standard library may have its own regardless.
