@@ -92,6 +92,7 @@ fn run_bugs() {
     let fixture = Fixture::new(Flavor::NoHooks(1));
     let _entered = fixture.runtime.enter();
     let mut report = fixture.watch.report();
+    report.stalls.clear();
     let run = |bug| {
         let task = match bug {
             0 => tokio::spawn(async { compute_with(render) }),

@@ -11,7 +11,7 @@ use loopwatch::record::Report;
 #[inline(never)]
 fn render(rows: usize) {
     let start = Instant::now();
-    while start.elapsed() < Duration::from_millis(150) {
+    while start.elapsed() < Duration::from_millis(300) {
         let mut texts = Vec::from_iter((0..rows).map(|row| format!("{:?}", row as f64 / 7.0)));
         texts.sort();
         black_box(serde_json::to_string(&texts).unwrap());
@@ -50,6 +50,7 @@ pub fn plant_all() -> Report {
     let watch = loopwatch::tokio::TokioWatch::from(loopwatch::Watch::builder().build().unwrap());
     watch.attach(runtime.handle());
     let (_entered, mut report) = (runtime.enter(), watch.report());
+    report.stalls.clear();
     for (rows, bug) in [10, 300, 5000].into_iter().flat_map(|rows| (0..6).map(move |it| (rows, it))) {
         let seen = watch.report().stalls.last().map(|stall| stall.id);
         let task = match bug {
