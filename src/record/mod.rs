@@ -313,6 +313,7 @@ pub struct Frame {
 
 /// What the binary could not say of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "only a running watch reads machine code"))]
 pub(crate) enum Gap {
     #[default]
     None,
@@ -340,6 +341,7 @@ pub(crate) struct Outline {
 
 /// Whose source files a function's panics name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "only a running watch reads machine code"))]
 pub(crate) enum Author {
     /// At least one is the application's.
     Own,
