@@ -313,11 +313,18 @@ pub struct Frame {
 
 /// What the binary could not say of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "only a running watch reads machine code"))]
 pub(crate) enum Gap {
     #[default]
     None,
     /// Its name, since the executable is stripped.
     Symbol(Outline),
+    /// Its line, since the split part of its debug information was not found.
+    SplitPart,
+    /// Its line, since the debug information could not be inflated.
+    Compressed,
+    /// Whether it is the application's own, since the build gave several crates one path.
+    Owner,
 }
 
 /// What the machine code tells of a function that has no symbol.
@@ -334,6 +341,7 @@ pub(crate) struct Outline {
 
 /// Whose source files a function's panics name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "only a running watch reads machine code"))]
 pub(crate) enum Author {
     /// At least one is the application's.
     Own,
