@@ -59,6 +59,7 @@ mod metrics;
 pub mod net;
 #[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub mod pool;
+#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "parts of it serve only a running watch"))]
 pub mod record;
 #[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 mod runtime;

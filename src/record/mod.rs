@@ -1,7 +1,6 @@
 //! A stall as users see it: in callbacks, in `/api/stalls` and in saved reports.
 
 pub(crate) mod holder;
-#[cfg_attr(loopwatch_shell, allow(dead_code, reason = "parts of it serve only the log"))]
 pub(crate) mod text;
 
 use std::borrow::Cow;

@@ -80,7 +80,7 @@ pub async fn serve<T, F, B, E>(
     let socket = poll_fn(|cx| Poll::Ready(io.share_socket(cx))).await;
     match protocol {
         Protocol::Http1 => {
-            let timer = HeadTimer { socket: socket.clone(), head_limit: settings.header_timeout };
+            let timer = HeadTimer::new(socket.clone(), settings.header_timeout);
             let connection = settings.http1.clone().timer(timer).serve_connection(io, service);
             let connection = pin!(connection.with_upgrades());
             drive(connection, &mut guard, |it| it.graceful_shutdown()).await;

@@ -6,7 +6,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,15 @@ use crate::runtime::time::{Sleep, sleep_until};
 
 /// The timer of one connection. hyper's own header timeout is set to the idle limit.
 pub struct HeadTimer<T: Transport> {
-    pub socket: Arc<SocketState<T>>,
-    pub head_limit: Duration,
+    socket: Arc<SocketState<T>>,
+    head_limit: Duration,
+    has_slept: AtomicBool,
+}
+
+impl<T: Transport> HeadTimer<T> {
+    pub fn new(socket: Arc<SocketState<T>>, head_limit: Duration) -> Self {
+        Self { socket, head_limit, has_slept: AtomicBool::new(false) }
+    }
 }
 
 struct HeadSleep<T: Transport> {
@@ -35,7 +42,11 @@ impl<T: Transport> hyper::rt::Timer for HeadTimer<T> {
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        let timer = Self { socket: self.socket.clone(), head_limit: self.head_limit };
+        // An older hyper asks for a new sleep for each request, where a newer one calls `reset`.
+        if self.has_slept.swap(true, Ordering::Relaxed) {
+            self.socket.has_read.store(false, Ordering::Relaxed);
+        }
+        let timer = Self::new(self.socket.clone(), self.head_limit);
         let wakeup = (deadline, sleep_until(deadline));
         Box::pin(HeadSleep { timer, head_has_begun: false, deadline, wakeup })
     }

@@ -32,6 +32,19 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 
+/// Before hyper 1.12, only the size of the buffers limits a head, and not to the byte. From then on
+/// hyper's own method of this name is called in place of this one.
+#[allow(dead_code, reason = "only an older hyper needs it")]
+trait MaxHeaderSize {
+    fn max_header_size(&mut self, bytes: usize);
+}
+
+impl MaxHeaderSize for http1::Builder {
+    fn max_header_size(&mut self, bytes: usize) {
+        self.max_buf_size(bytes);
+    }
+}
+
 /// Answers each request with `handler`, on all of the runtime's loops. [`Server`] has the settings.
 ///
 /// A stall is named by the caller's file and line, until the request's handler calls

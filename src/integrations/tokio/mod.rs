@@ -20,6 +20,7 @@ mod runtime;
 mod scheduler;
 mod shutdown;
 mod watch;
+mod worker_index;
 mod yield_probe;
 
 pub use hooks::Hooks;

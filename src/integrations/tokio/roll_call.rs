@@ -7,7 +7,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::runtime::{WatchedRuntime, publish};
+use parking_lot::Mutex;
+
+use super::runtime::{WatchedRuntime, announce, publish_as};
+use super::worker_index::{self, Counters};
 use crate::heartbeat::Activity;
 
 /// How long `attach` waits for the workers, and the most that a roll call waits for one to wake.
@@ -17,26 +20,13 @@ const BUSY_WAIT: Duration = Duration::from_millis(1);
 /// How often `attach` repeats the roll call.
 const REPEAT_GAP: Duration = Duration::from_millis(5);
 
-/// What tokio's counters say of a worker.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Counters {
-    parks: u64,
-    busy: Duration,
-}
-
-impl Counters {
-    fn read(runtime: &WatchedRuntime, index: usize) -> Self {
-        let metrics = runtime.handle.metrics();
-        let parks = metrics.worker_park_unpark_count(index);
-        Self { parks, busy: metrics.worker_total_busy_duration(index) }
-    }
-}
-
 struct RollCall {
     runtime: Arc<WatchedRuntime>,
     began: Instant,
     /// The unknown workers that were parked at the start.
     parked: Vec<(usize, Counters)>,
+    /// The workers that have answered, which an old tokio's other threads can rule out.
+    answered: Mutex<Vec<usize>>,
 }
 
 /// Calls the roll until every worker has answered, or `TIMEOUT` has passed.
@@ -53,8 +43,8 @@ pub fn find_all(runtime: &Arc<WatchedRuntime>) {
 pub fn call(runtime: &Arc<WatchedRuntime>) {
     let (mut parked, mut may_answer) = (Vec::new(), false);
     for index in runtime.unbound_workers() {
-        let counters = Counters::read(runtime, index);
-        let is_parked = counters.parks % 2 == 1;
+        let counters = Counters::read(&runtime.handle.metrics(), index);
+        let is_parked = counters.is_parked();
         let has_moved = runtime.last_roll_call.lock().insert(index, counters) != Some(counters);
         may_answer |= is_parked || has_moved;
         parked.extend(is_parked.then_some((index, counters)));
@@ -62,29 +52,42 @@ pub fn call(runtime: &Arc<WatchedRuntime>) {
     if !may_answer {
         return;
     }
-    let roll_call = Arc::new(RollCall { runtime: runtime.clone(), began: Instant::now(), parked });
+    // A caller that is a worker is easiest to tell from the others while they are still parked.
+    let caller = runtime.is_own_worker().then(|| worker_index::in_task(&[])).flatten();
+    let (began, answered) = (Instant::now(), Mutex::new(Vec::from_iter(caller)));
+    let roll_call = Arc::new(RollCall { runtime: runtime.clone(), began, parked, answered });
     for _ in 0..runtime.handle.metrics().num_workers() {
         let roll_call = roll_call.clone();
-        runtime.handle.spawn(async move { roll_call.answer() });
+        runtime.handle.spawn(async move {
+            roll_call.answer();
+            announce().await;
+        });
     }
-    if runtime.calling_worker().is_some() {
+    if runtime.is_own_worker() {
         roll_call.answer();
     }
 }
 
 impl RollCall {
     fn answer(&self) {
-        publish(Activity::IDLE);
+        let index = {
+            let mut answered = self.answered.lock();
+            // A late answer may come from a thread that has since taken over one of those workers.
+            let others = if self.began.elapsed() < TIMEOUT { &answered[..] } else { &[] };
+            worker_index::in_task(others).inspect(|&index| answered.push(index))
+        };
+        publish_as(index, Activity::IDLE);
         while self.expects_another() {
             self.runtime.wait_for_workers(BUSY_WAIT);
         }
-        publish(Activity::UNNAMED);
+        publish_as(index, Activity::UNNAMED);
     }
 
     fn expects_another(&self) -> bool {
         let (unbound, age) = (self.runtime.unbound_workers(), self.began.elapsed());
         let is_yet_to_wake = |&(index, counters): &(usize, Counters)| {
-            unbound.contains(&index) && Counters::read(&self.runtime, index) == counters
+            unbound.contains(&index)
+                && Counters::read(&self.runtime.handle.metrics(), index) == counters
         };
         (age < BUSY_WAIT && !unbound.is_empty())
             || (age < TIMEOUT && self.parked.iter().any(is_yet_to_wake))

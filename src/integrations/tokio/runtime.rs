@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use ::tokio::runtime::{self, Handle, RuntimeFlavor, RuntimeMetrics};
+use ::tokio::runtime::{Handle, RuntimeFlavor, RuntimeMetrics};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::binding::{self, WorkerSlots};
 use super::hooks::TurnLength;
 use super::scheduler::WorkerScheduler;
+use super::worker_index::{self, Counters};
 use super::{roll_call, shutdown};
 use crate::agent::{FlushOnDrop, Watch};
 use crate::heartbeat::registry::{self, Registered};
@@ -34,7 +35,7 @@ pub struct WatchedRuntime {
     worker_added: Condvar,
     is_discovering: AtomicBool,
     /// The counters of the workers that were unbound at the last roll call.
-    pub last_roll_call: Mutex<HashMap<usize, roll_call::Counters>>,
+    pub last_roll_call: Mutex<HashMap<usize, Counters>>,
     shutdown_began: Arc<OnceLock<Stamp>>,
 }
 
@@ -44,11 +45,25 @@ struct WatchedWorker {
     _metrics: Arc<RuntimeMetrics>,
 }
 
-/// Says what the calling worker does from now on, and starts watching its thread if that is new.
+/// Says, from a hook, what the calling worker does from now on. It starts watching the thread if
+/// that is new.
 #[inline]
 pub fn publish(activity: Activity) {
-    let Some(index) = runtime::worker_index() else { return };
-    if !binding::publish(index, activity) {
+    publish_as(worker_index::in_hook(), activity);
+}
+
+/// Starts watching whichever worker runs this.
+pub async fn announce() {
+    worker_index::learn().await;
+    publish_as(worker_index::in_task(&[]), Activity::UNNAMED);
+}
+
+/// As [`publish`], for a caller that has asked which worker it is.
+#[inline]
+pub fn publish_as(index: Option<usize>, activity: Activity) {
+    if let Some(index) = index
+        && !binding::publish(index, activity)
+    {
         bind_in_current_runtime(index, activity);
     }
 }
@@ -92,22 +107,22 @@ impl WatchedRuntime {
         shutdown::spawn_sentinel(&runtime);
         if !runtime.is_current_thread() {
             // A worker must not wait for a stuck one. Discovery finds the workers that it misses.
-            return match runtime.calling_worker() {
-                Some(_) => roll_call::call(&runtime),
-                None => roll_call::find_all(&runtime),
+            return match runtime.is_own_worker() {
+                true => roll_call::call(&runtime),
+                false => roll_call::find_all(&runtime),
             };
         }
         // No hook runs before `block_on` first parks, and the caller is most likely its thread.
-        if runtime.calling_worker().is_some() || runtime::worker_index().is_none() {
+        if runtime.is_own_worker() || !worker_index::is_worker() {
             runtime.bind(0, Activity::UNNAMED);
         }
         runtime.discover_workers();
     }
 
-    /// The worker of this runtime that the calling thread is, if any.
-    pub fn calling_worker(&self) -> Option<usize> {
-        let is_inside = Handle::try_current().is_ok_and(|it| it.id() == self.handle.id());
-        runtime::worker_index().filter(|_| is_inside)
+    /// Whether the calling thread is a worker of this runtime.
+    pub fn is_own_worker(&self) -> bool {
+        Handle::try_current().is_ok_and(|it| it.id() == self.handle.id())
+            && worker_index::is_worker()
     }
 
     pub fn is_current_thread(&self) -> bool {
@@ -125,7 +140,7 @@ impl WatchedRuntime {
         if !self.is_discovering.swap(true, Relaxed) {
             self.handle.clone().spawn(async move {
                 self.is_discovering.store(false, Relaxed);
-                publish(Activity::UNNAMED);
+                announce().await;
                 roll_call::call(&self);
             });
         }
@@ -146,7 +161,10 @@ impl WatchedRuntime {
     pub fn begin_shutdown(&self) {
         self.shutdown_began.get_or_init(Stamp::now);
         // tokio does not count the thread that drops a current-thread runtime as its worker.
-        let index = if self.is_current_thread() { Some(0) } else { self.calling_worker() };
+        let index = match self.is_current_thread() {
+            true => Some(0),
+            false => self.is_own_worker().then(|| worker_index::in_task(&[])).flatten(),
+        };
         if let Some(index) = index
             && !binding::publish(index, Activity::UNNAMED)
             // A worker of another runtime may be the one that drops this one.

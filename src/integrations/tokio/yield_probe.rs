@@ -7,7 +7,14 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Wake};
+
+/// Has the calling worker wake `waker` at the end of its turn. Any other thread wakes it at once,
+/// and gets false. Nothing else may hold a reference to it.
+pub fn defer(waker: &Arc<impl Wake + Send + Sync + 'static>) -> bool {
+    let _ = pin!(::tokio::task::yield_now()).poll(&mut Context::from_waker(&waker.clone().into()));
+    Arc::strong_count(waker) > 1
+}
 
 /// Counts those turns. Only the worker's own thread writes it.
 #[derive(Default)]
@@ -21,11 +28,8 @@ impl YieldProbe {
     /// worker that would have parked next then looks for I/O once more first.
     pub fn arm(self: &Arc<Self>) {
         if !self.is_armed.load(Relaxed) {
-            let waker = Waker::from(self.clone());
-            let _ = pin!(::tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
-            drop(waker);
             // A thread that is no longer the worker has its waker woken at once, which is no turn.
-            self.is_armed.store(Arc::strong_count(self) > 1, Relaxed);
+            self.is_armed.store(defer(self), Relaxed);
         }
     }
 
