@@ -194,6 +194,7 @@ fn an_endless_file_is_refused_at_the_limit() {
 }
 
 #[test]
+#[cfg(not(loopwatch_shell))]
 fn a_bare_port_is_one_of_this_host() {
     let watch = loopwatch::Watch::builder().listen("127.0.0.1:0").build().unwrap();
     let port = watch.endpoint().unwrap().port();
