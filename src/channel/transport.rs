@@ -72,20 +72,19 @@ macro_rules! with_stream {
     ($transport:expr, $stream:ident => $on_stream:expr, $otherwise:expr) => {
         match $transport {
             Transport::Tcp($stream) => $on_stream,
-            Transport::Other(other) if let OtherTransport::Unix($stream) = &**other => $on_stream,
-            _ => $otherwise,
+            Transport::Other(other) => match &**other {
+                OtherTransport::Unix($stream) => $on_stream,
+                _ => $otherwise,
+            },
+            Transport::Closed => $otherwise,
         }
     };
 }
 
 impl Transport {
     pub fn simulated(&self) -> Option<&SimulatedPeer> {
-        match self {
-            Self::Other(other) if let OtherTransport::Embedded(simulated) = &**other => {
-                Some(simulated)
-            }
-            _ => None,
-        }
+        let Self::Other(other) = self else { return None };
+        if let OtherTransport::Embedded(simulated) = &**other { Some(simulated) } else { None }
     }
 
     pub fn pending_connect(&mut self) -> Option<&mut PendingConnect> {

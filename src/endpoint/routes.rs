@@ -86,7 +86,7 @@ impl Routes {
             "/debug/folded/stalls" => {
                 Reply::new(TEXT, folded::encode(&self.profile(window(uri)?).await))
             }
-            path if let Some(id) = path.strip_prefix("/api/stalls/") => self.stall(id),
+            path if path.starts_with("/api/stalls/") => self.stall(&path["/api/stalls/".len()..]),
             path => page::file(path).unwrap_or_else(|| {
                 Reply::message(
                     StatusCode::NOT_FOUND,

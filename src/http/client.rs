@@ -96,7 +96,8 @@ impl Connector {
             _ if host.is_empty() => invalid("the address has no host"),
             Some("http") => Ok(HttpStream::new(dial(80).await?)),
             #[cfg(feature = "tls")]
-            Some("https") if let Some(config) = self.tls => {
+            Some("https") if self.tls.is_some() => {
+                let config = self.tls.expect("the guard has checked it");
                 let mut tls = crate::net::tls::Session::client(config, host)?;
                 let mut io = HttpStream::new(dial(443).await?);
                 std::future::poll_fn(|cx| tls.poll_handshake(&io.socket.stream, cx)).await?;
