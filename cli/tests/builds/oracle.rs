@@ -8,12 +8,12 @@ use loopwatch::record::Report;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use serde_json::json;
 
-use crate::build::{LIMITED, LIMITED_LTO};
+use crate::build::{LIMITED, LIMITED_LTO, LINES};
 
 #[test]
 #[ignore = "makes a release build; scripts/test-slow runs it"]
 fn the_middle_of_each_function_has_the_frames_and_lines_that_addr2line_gives() {
-    for build in [&LIMITED, &LIMITED_LTO] {
+    for build in [&LIMITED, &LIMITED_LTO, &LINES] {
         let bytes = std::fs::read(&**build).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         let section = |id: SectionId| {
