@@ -91,8 +91,6 @@ impl Run {
     /// Returns the site id of each handler.
     pub fn ids(&self) -> BTreeMap<&str, &str> {
         let planted = self.planted.iter().map(|planted| &planted.0[..]);
-        // That line both writes and syncs, and its id follows whichever the disk made longer.
-        let planted = planted.filter(|&name| name != "fsync");
         let names = planted.chain(["first twin", "second twin"]).chain(SHAPES.map(|it| it.0));
         names.map(|name| (name, &self.site(name).id[..])).collect()
     }

@@ -119,9 +119,9 @@ pub fn explain(
 }
 
 /// Whether the thread was working, and not held in a call that blocks. File I/O and page faults are
-/// work, since the cache decides whether they wait at all. A sync or a file's lock always waits.
+/// work, since the cache decides whether they wait at all. A file's lock always waits.
 fn is_work(stall: &Stall) -> bool {
-    let always_waits = |call: &str| call.contains("sync") || ["flock", "fcntl"].contains(&call);
+    let always_waits = |call: &str| ["flock", "fcntl"].contains(&call);
     matches!(stall.cause, Cause::Cpu | Cause::File | Cause::Memory)
         && !stall.syscall.as_deref().is_some_and(always_waits)
 }
