@@ -93,6 +93,7 @@ pub use integrations::thread::WatchedThread;
 #[cfg(feature = "tokio")]
 pub use integrations::tokio;
 #[cfg(loopwatch_shell)]
+#[allow(unused_imports, reason = "with no features, none of the shell's modules is public")]
 pub use shell::*;
 #[cfg(all(feature = "runtime", not(loopwatch_shell)))]
 pub use {

@@ -11,7 +11,7 @@ pub mod cpus {
 
 /// Whole files are read into memory here, so inflated sections are kept there too.
 pub mod scratch_file {
-    pub const MAX_IN_MEMORY: u64 = u64::MAX;
+    pub const MAX_IN_MEMORY: u64 = 16 << 30;
 
     pub fn create() -> Option<std::fs::File> {
         None
