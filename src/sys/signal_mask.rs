@@ -56,7 +56,8 @@ fn is_ignored(signal: i32) -> bool {
 /// Those of `signals` that every thread blocks, or none if `/proc` does not say.
 fn blocked_everywhere(signals: u64) -> u64 {
     // The C library lets no application block this signal. It blocks all of them itself for a
-    // moment, while it starts a thread or a child, and that mask says nothing.
+    // moment, while it starts a thread or a child, and that mask says nothing. musl leaves this one
+    // out even then, so there such a moment keeps more signals from our thread than is needed.
     const INTERNAL: i32 = 32;
     let of_main = blocked_by(Tid(std::process::id() as i32));
     let mut common = signals & of_main.filter(|mask| mask & bit(INTERNAL) == 0).unwrap_or(0);

@@ -80,7 +80,16 @@ impl Lock {
             }
             Kind::DashMap => Self::DashMap(Arc::new([(1, 1)].into_iter().collect())),
             Kind::Pthread => {
-                Self::Pthread(Arc::new(Pthread(libc::PTHREAD_MUTEX_INITIALIZER.into())))
+                let lock = Arc::new(Pthread(libc::PTHREAD_MUTEX_INITIALIZER.into()));
+                // musl records the owner only of a mutex that has a use for it, as a robust one has.
+                if cfg!(target_env = "musl") {
+                    unsafe {
+                        let mut kind = std::mem::zeroed();
+                        libc::pthread_mutexattr_setrobust(&mut kind, libc::PTHREAD_MUTEX_ROBUST);
+                        assert_eq!(libc::pthread_mutex_init(lock.0.get(), &kind), 0);
+                    }
+                }
+                Self::Pthread(lock)
             }
         })
     }

@@ -69,14 +69,16 @@ fn any_delay(random: &mut Rng, lengths: u64) -> Duration {
 }
 
 fn any_deadline(random: &mut Rng, model: &Model, lengths: u64) -> Instant {
-    match random.u8(..12) {
-        0 => Instant::now() - Duration::from_micros(random.u64(0..2_000)),
-        1 if let Some(key) = model.armed.keys().nth(random.usize(..20)) => key.0,
-        2..5 if let Some(key) = model.armed.keys().max_by_key(|key| key.1) => {
-            key.0 + Duration::from_nanos(random.u64(0..3)) - Duration::from_nanos(1)
-        }
-        _ => Instant::now() + any_delay(random, lengths),
-    }
+    let chosen =
+        match random.u8(..12) {
+            0 => Some(Instant::now() - Duration::from_micros(random.u64(0..2_000))),
+            1 => model.armed.keys().nth(random.usize(..20)).map(|key| key.0),
+            2..5 => model.armed.keys().max_by_key(|key| key.1).map(|key| {
+                key.0 + Duration::from_nanos(random.u64(0..3)) - Duration::from_nanos(1)
+            }),
+            _ => None,
+        };
+    chosen.unwrap_or_else(|| Instant::now() + any_delay(random, lengths))
 }
 
 #[test]
