@@ -41,7 +41,7 @@ pub fn of_sources(sources: &Sources) -> impl Iterator<Item = Loss> {
     let running = no_timer.map(|why| Loss {
         what: "running stacks",
         remedy: format!(
-            "neither perf nor the CPU timer is available ({why}): allow perf_event_open or timer_create"
+            "neither perf nor the CPU timer is available ({why}): allow perf_event_open, or timer_create on a recent kernel"
         ),
     });
     blocked.into_iter().chain(running)
