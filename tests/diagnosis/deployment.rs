@@ -116,7 +116,8 @@ fn after_dropping_privileges_earlier_loops_keep_their_stacks_and_later_ones_say_
             .unwrap();
         let stall = wait_for(|| stalls_of(&later, "later").pop().filter(|stall| !stall.ongoing));
         assert!(
-            stall.site.is_none() && stall.note.as_ref().unwrap().contains("before dropping privileges"),
+            stall.site.is_none()
+                && stall.note.as_ref().unwrap().contains("before dropping privileges"),
             "{stall}"
         );
         assert!(stall.time.blocked > 0.1 && unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 0);

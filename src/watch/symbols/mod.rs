@@ -135,7 +135,9 @@ impl Symbolizer {
     /// What the executable can say of a frame. This reads little more than its headers.
     pub fn executable_detail(&mut self) -> Detail {
         let read = |module| self.files.read(module, |binary| binary.detail());
-        self.executable.as_deref().and_then(read).unwrap_or(Detail::Nothing)
+        // Corrupt debug information must not keep the service from starting.
+        let detail = catch_unwind(AssertUnwindSafe(|| self.executable.as_deref().and_then(read)));
+        detail.ok().flatten().unwrap_or(Detail::Nothing)
     }
 
     /// Whether the stack can be named with no look-up.

@@ -13,6 +13,8 @@ use crate::sys::arch::{self, Call};
 use crate::target::Target;
 use crate::target::unwind::{Module, Tables};
 
+const STANDARD_DIRECTORIES: [&str; 3] = ["library/std/", "library/core/", "library/alloc/"];
+
 /// How the messages of those panics begin.
 const RESUMED: &[u8; 18] = b"`async fn` resumed";
 /// tokio polls each task in this file, in a function that is compiled once for each future.
@@ -57,7 +59,10 @@ impl<'a> OutlineReader<'a> {
         let (start, code) = self.code(&extent);
         let named = BTreeSet::from_iter(arch::addresses_in(&code, start));
         let files = BTreeSet::from_iter(named.into_iter().filter_map(|it| self.panic_file(it)));
-        let is_own = |file: &String| self.own_code.includes(Some(file), None, true);
+        // Some releases of Rust give the standard library's files by relative paths too.
+        let is_standard = |file: &str| STANDARD_DIRECTORIES.iter().any(|it| file.starts_with(it));
+        let is_own =
+            |file: &String| !is_standard(file) && self.own_code.includes(Some(file), None, true);
         let author = match files.iter().any(is_own) {
             true => Author::Own,
             false if files.is_empty() => Author::Unknown,

@@ -2,7 +2,6 @@
 
 /// A path that holds one of these is the standard library's, or of a crate that it is built with.
 const STANDARD_MARKERS: [&str; 3] = ["rustlib/src/", "/rustc/", "/rust/deps/"];
-const CARGO_MARKERS: [&str; 2] = ["registry/src/", "git/checkouts/"];
 /// At the top of a workspace, these directories hold generated code or other people's.
 const TOP_DIRECTORIES: [&str; 3] = ["target", "external", "bazel-out"];
 /// These hold other people's packages at any depth.
@@ -16,24 +15,25 @@ pub fn is_standard(file: &str) -> bool {
 /// that still has the name that it had there.
 pub fn is_stored(within: &str) -> bool {
     is_standard(&format!("/{within}"))
-        || CARGO_MARKERS.iter().any(|marker| within.contains(marker))
+        || within.contains("git/checkouts/")
         || from_package(within).is_some()
 }
 
 /// Whether a path from the workspace's root is that of a dependency, or of generated code.
 pub fn is_dependency(within: &str) -> bool {
-    // A module may be called `vendor` too.
-    let mut above_src = within.split('/').take_while(|&part| part != "src");
+    // A package or a module may be called `vendor` too, so only what lies above a package counts.
+    let above_src = Vec::from_iter(within.split('/').take_while(|&part| part != "src"));
+    let above_package = above_src.split_last().map_or(&[][..], |it| it.1);
     is_stored(within)
-        || within.split('/').next().is_some_and(|top| TOP_DIRECTORIES.contains(&top))
-        || above_src.any(|part| VENDOR_DIRECTORIES.contains(&part))
+        || above_package.first().is_some_and(|top| TOP_DIRECTORIES.contains(top))
+        || above_package.iter().any(|part| VENDOR_DIRECTORIES.contains(part))
 }
 
 /// Removes the part of a dependency's path that depends on the machine that built it.
 pub fn shorten(file: &str) -> &str {
-    // The directory after the marker is dropped too. It names a registry, a commit or the like.
+    // The directory after the marker is dropped too. It names a commit or the like.
     let after = |marker: &str| Some(file.split_once(marker)?.1.split_once('/')?.1);
-    (after("registry/src/").or(after("/rustc/")).or(after("rustlib/src/")))
+    (after("/rustc/").or(after("rustlib/src/")))
         .or(from_package(file).filter(|_| !is_standard(file)))
         .unwrap_or(file)
 }
@@ -98,8 +98,11 @@ pub fn named_in(constants: &[u8]) -> impl Iterator<Item = (String, bool)> {
         // Nothing marks where the path starts, so other text may come before it.
         let path = text.rsplit('\0').next()?;
         let above = path.rsplit_once("/src/")?.0;
-        let is_marked = |marker: &&str| above.contains(&format!("{marker}/"));
-        let is_vendored = VENDOR_DIRECTORIES.iter().chain(&["external"]).any(is_marked);
+        let is_marked = |marker: &str, not_after: &[char]| {
+            above.split_once(&format!("{marker}/")).is_some_and(|it| !it.0.ends_with(not_after))
+        };
+        let is_vendored = VENDOR_DIRECTORIES.iter().any(|name| is_marked(name, &['-', '_']))
+            || is_marked("external", &['-', '_', '/']);
         (is_vendored || is_stored(path))
             .then(|| Some((normalize(above_src(path)?), is_standard(path))))?
     })

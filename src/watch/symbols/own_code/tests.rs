@@ -21,8 +21,15 @@ fn own_code_is_the_workspace_wherever_it_lies() {
     for root in ["/build/shop", "/", "", "shop", "/home/a", installed] {
         let own = with_workspace(root, &[]);
         let includes = |file| own.includes(Some(&join(root, file)), None, true);
-        for file in ["cart/src/lib.rs", "src/vendor/mod.rs", "src/external/a.rs", "api-2/src/a.rs"]
-        {
+        for file in [
+            "cart/src/lib.rs",
+            "src/vendor/mod.rs",
+            "src/external/a.rs",
+            "api-2/src/a.rs",
+            "crates/registry/src/db/pool.rs",
+            "crates/vendor/src/lib.rs",
+            "external/src/main.rs",
+        ] {
             assert!(includes(file), "{root} {file}");
             assert_eq!(own.shorten(&join(root, file)), file);
         }
