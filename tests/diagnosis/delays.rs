@@ -107,7 +107,13 @@ impl Echo {
         let start = Instant::now();
         self.connection.write_all(&[nap_ms]).unwrap();
         meanwhile();
-        self.connection.read_exact(&mut [0]).unwrap();
+        if let Err(error) = self.connection.read_exact(&mut [0]) {
+            let log = std::io::read_to_string(self.process.0.stderr.take().unwrap());
+            panic!(
+                "{error}: the service ended with {:?}, and logged {log:?}",
+                self.process.0.wait()
+            );
+        }
         start.elapsed()
     }
 
