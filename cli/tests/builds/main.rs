@@ -100,7 +100,8 @@ fn a_stripped_build_gives_offsets_that_resolve_with_its_own_binary_and_no_other(
     succeed(Command::new("objcopy").arg("--only-keep-debug").args([&whole, &debug]));
     let addresses = run(&mut Command::new(&stripped));
     let Run { planted, report, log } = &addresses;
-    assert_eq!(log.matches("loopwatch symbolize").count(), 1, "{log}");
+    // The line at the start says it, and so does the first stall.
+    assert_eq!(log.matches("loopwatch symbolize").count(), 2, "{log}");
     let is_ours = |frame: &&Arc<loopwatch::record::Frame>| frame.build_id == report.build_id;
     let frames =
         report.stalls.iter().flat_map(|stall| &stall.stacks).flat_map(|stack| &stack.frames);
