@@ -53,10 +53,16 @@ impl Memory {
     }
 }
 
+/// rustix asks the kernel for this, which under valgrind describes another program and crashes it.
+fn page_size() -> usize {
+    // SAFETY: for this name the call only reads a word that never changes.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// How much of a range the process itself could read. The file also reads through a stack's guard
 /// page, and a search for a frame would then go on into the next stack.
 fn readable_length(address: u64, length: usize) -> usize {
-    let page_size = rustix::param::page_size() as u64;
+    let page_size = page_size() as u64;
     let (first, end) = (address - address % page_size, address.saturating_add(length as u64));
     // SAFETY: this advice only faults pages in as a read would, and fails where a read would fault.
     let is_readable = |start: u64, length: u64| unsafe {
@@ -130,7 +136,7 @@ mod tests {
     /// The manual says that a range is read whole or not at all. The kernel goes page by page.
     #[test]
     fn a_read_stops_at_the_first_page_that_cannot_be_read() {
-        let page = rustix::param::page_size();
+        let page = page_size();
         let mut pages = memmap2::MmapMut::map_anon(2 * page).unwrap();
         pages.fill(7);
         let second = pages[page..].as_mut_ptr();
