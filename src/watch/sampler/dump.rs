@@ -55,10 +55,9 @@ pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) ->
         let known = watched.get(&tid);
         let thread = known.map_or_else(|| target.thread(tid), |known| known.0.thread.clone());
         let name = thread.name().ok().filter(|name| with_ours || !name.starts_with(OUR_PREFIX))?;
-        let detector = known.filter(|it| it.0.is_entered).map(|it| it.2.clone());
-        let loop_number = detector.as_ref().and_then(|it| it.identity().role.loop_number());
+        let detector = known.map(|it| it.2.clone());
         let dumped = DumpedThread {
-            thread: Thread { tid: tid.0, name, loop_number, handler: None },
+            thread: Thread { tid: tid.0, name, loop_number: None, handler: None },
             state: ThreadState::Running,
             syscall: None,
             stack: Err(format!("more than {MAX_RUNNING} threads were running")),
@@ -87,11 +86,15 @@ pub fn dump(target: &Arc<dyn Target>, detectors: &Detectors, with_ours: bool) ->
 }
 
 impl Pending {
+    /// There is none while the thread is outside its loop, which it may enter during the dump.
     fn beat(&self) -> Option<Beat> {
-        self.detector.as_ref().map(|detector| detector.state().beat)
+        let detector = self.detector.as_ref()?;
+        detector.binding()?.is_entered.then(|| detector.state().beat)
     }
 
     fn set_handler(&mut self, beat: Option<Beat>) {
+        let detector = beat.and(self.detector.as_ref());
+        self.dumped.thread.loop_number = detector.and_then(|it| it.identity().role.loop_number());
         let busy = beat.filter(|beat| !beat.is_idle());
         self.dumped.thread.handler = busy.map(|beat| beat.activity.name().as_str().to_owned());
     }

@@ -7,6 +7,7 @@
 use std::io::BufReader;
 use std::time::Duration;
 
+use crate::record::Cause;
 use crate::sys::arch::KernelEntry;
 use crate::target::unwind::data_files_at;
 use crate::target::{Target, Thread};
@@ -58,8 +59,8 @@ impl Totals {
 #[derive(Default)]
 pub struct FaultMeter {
     pub seen: MajorFaults,
-    /// Whether most of the thread's latest waits were for pages.
-    pub explains_blocks: bool,
+    /// Whether most of the thread's latest waits were for pages. It takes two readings to tell.
+    explains_blocks: Option<bool>,
     last: Option<Totals>,
     at_last_snapshot: Totals,
     searches: u32,
@@ -69,6 +70,7 @@ impl FaultMeter {
     /// Reads the count, if the thread has run. `blocks` is how often it has blocked.
     pub fn read(&mut self, thread: &dyn Thread, cpu: Duration, blocks: u64) {
         if self.last.is_some_and(|last| last.cpu == cpu) {
+            self.explains_blocks.get_or_insert(false);
             return;
         }
         let Ok(faults) = thread.major_faults() else { return };
@@ -76,10 +78,18 @@ impl FaultMeter {
         match self.last.replace(now) {
             Some(last) => {
                 self.seen.count += now.faults - last.faults;
-                self.explains_blocks = now.explain_blocks_since(last);
+                self.explains_blocks = Some(now.explain_blocks_since(last));
             }
             None => self.at_last_snapshot = now,
         }
+    }
+
+    /// Whether an uninterruptible wait, in a call with this cause, is for a page of the call's buffer.
+    pub fn explains_wait(&self, cause: Cause) -> bool {
+        // A wait for a peer can always be interrupted, so a socket's is for a page until the count
+        // says otherwise. A late watchdog's first sample may stand for most of the stall.
+        matches!(cause, Cause::Network | Cause::Pipe | Cause::File)
+            && self.explains_blocks.unwrap_or(cause == Cause::Network)
     }
 
     /// Whether a snapshot that was taken on the way out of the kernel stands for major faults.

@@ -196,9 +196,7 @@ impl Sampler {
             let sample = self.last_blocked.insert(sample.map_err(|it| why_unreadable(it.into()))?);
             stacks.blocked_at = sample.at;
             let mut wait = sample.wait.clone();
-            // A call that moves data may be waiting for a page of its buffer.
-            let moves_data = matches!(wait.cause, Cause::Network | Cause::Pipe | Cause::File);
-            let is_faulting = moves_data && self.is_uninterruptible && self.faults.explains_blocks;
+            let is_faulting = self.is_uninterruptible && self.faults.explains_wait(wait.cause);
             if let Some(call) = sample.position.call.filter(|_| is_faulting) {
                 let entry = KernelEntry::Syscall { buffer: call.args[1], length: call.args[2] };
                 self.faults.find_file(&**unwinder.target(), &entry);

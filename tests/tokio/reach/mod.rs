@@ -4,12 +4,13 @@ mod library;
 
 use std::hint::black_box;
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::UdpSocket;
+use std::sync::Arc;
 
 use loopwatch::record::{Cause, Stall};
 use loopwatch::{Builder, Watch};
 use memmap2::{Advice, Mmap};
-use tokio::io::AsyncWriteExt;
+use tempfile::NamedTempFile;
 
 use crate::process::with_and_without_perf;
 use crate::support::*;
@@ -110,32 +111,46 @@ fn a_line_in_the_middle_of_a_recursion() {
     });
 }
 
-/// A mapped file of which no page is in memory, and which is read a page at a time.
-#[expect(unsafe_code, reason = "nothing else has the file")]
-fn cold_file() -> (Mmap, tempfile::NamedTempFile) {
-    // Unlike `/tmp`, this is on a disk.
-    let mut file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+/// A file on a disk, which `/tmp` may not be.
+fn large_file() -> Arc<NamedTempFile> {
+    let mut file = NamedTempFile::new_in("/var/tmp").unwrap();
     file.write_all(&vec![7; 32 << 20]).and_then(|()| file.as_file().sync_all()).unwrap();
-    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
-    // SAFETY: the file is ours, and is not changed again.
-    let pages = unsafe { Mmap::map(&file) }.unwrap();
-    pages.advise(Advice::Random).unwrap();
-    (pages, file)
+    file.into()
+}
+
+/// Gives `read` the file with no page of it in memory, until that has made a stall on any disk.
+#[expect(unsafe_code, reason = "nothing else has the file")]
+fn read_cold(file: &NamedTempFile, read: impl Fn(&[u8]) -> u32) -> u32 {
+    let end = cpu_time() + LONG / 3;
+    loop {
+        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        // SAFETY: the file is ours, and is not changed again.
+        let pages = unsafe { Mmap::map(file) }.unwrap();
+        pages.advise(Advice::Random).unwrap();
+        let line = read(&pages);
+        if cpu_time() >= end {
+            return line;
+        }
+    }
 }
 
 #[track_caller]
-fn assert_names_faults(stall: &Stall, file: &tempfile::NamedTempFile) {
+fn assert_names_faults(stall: &Stall, file: &NamedTempFile) {
     let start = format!("{} (at least ", file.path().display());
     let count = stall.resource.as_ref().and_then(|it| it.strip_prefix(&start)?.split(' ').next());
-    assert!(count.is_some_and(|it| (20..9000).contains(&it.parse().unwrap())), "{stall}");
+    // The tenth field after the name counts the major faults of the whole process.
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let all: u64 = stat.rsplit(") ").next().unwrap().split(' ').nth(9).unwrap().parse().unwrap();
+    assert!(count.is_some_and(|it| (20..=all).contains(&it.parse().unwrap())), "{stall}");
 }
 
 #[test]
 fn major_faults_are_memory_and_minor_ones_are_cpu() {
     with_and_without_perf(|| {
-        let ((pages, file), fixture) = (cold_file(), fixture());
+        let (file, fixture) = (large_file(), fixture());
+        let cold = file.clone();
         let stall = blamed(&fixture, Cause::Memory, async move {
-            line_of!(black_box(pages.iter().step_by(4096).copied().max()))
+            read_cold(&cold, |pages| line_of!(black_box(pages.iter().step_by(4096).copied().max())))
         });
         assert_names_faults(&stall, &file);
 
@@ -151,12 +166,12 @@ fn major_faults_are_memory_and_minor_ones_are_cpu() {
 #[test]
 fn major_faults_inside_a_send_are_memory() {
     with_and_without_perf(|| {
-        let ((pages, file), listener) = (cold_file(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let address = listener.local_addr().unwrap();
-        std::thread::spawn(move || std::io::copy(&mut listener.accept()?.0, &mut std::io::sink()));
+        // A send of UDP never waits for its reader, so the faults are all that there is.
+        let (file, socket) = (large_file(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        socket.connect(socket.local_addr().unwrap()).unwrap();
+        let cold = file.clone();
         let stall = blamed(&fixture(), Cause::Memory, async move {
-            let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
-            line_of!(socket.write_all(&pages).await.unwrap())
+            read_cold(&cold, |all| line_of!(all.chunks(60_000).all(|it| socket.send(it).is_ok())))
         });
         assert_names_faults(&stall, &file);
     });
