@@ -12,12 +12,12 @@ mod suspect;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 pub use lock::{Lock, LockKind};
 pub use mention::Mention;
@@ -70,28 +70,30 @@ pub struct Inquiry {
     pub waiter: Arc<dyn Thread>,
     /// When the dispatch began.
     pub start: Stamp,
-    /// The evidence, and how many tickets are out.
-    state: Mutex<(Evidence, usize)>,
-    answered: Condvar,
+    evidence: Mutex<Evidence>,
+    /// Whether a ticket is out. This takes no lock, since the watchdog drops those that it cannot send.
+    is_open: AtomicBool,
 }
 
 impl Inquiry {
     pub fn new(waiter: Arc<dyn Thread>, start: Stamp) -> Arc<Self> {
-        Arc::new(Self { waiter, start, state: Mutex::default(), answered: Condvar::new() })
+        Arc::new(Self { waiter, start, evidence: Mutex::default(), is_open: false.into() })
     }
 
     /// A ticket for the wait that was sampled, unless one is out. This never waits.
     pub fn ticket(self: &Arc<Self>, wait: &BlockedSample) -> Option<Ticket> {
-        self.state.try_lock().filter(|state| state.1 == 0)?.1 += 1;
+        (!self.is_open.swap(true, AcqRel)).then_some(())?;
         let (position, stack) = (wait.position, wait.stack.clone().into());
         Some(Ticket { inquiry: self.clone(), since: Stamp::now(), position, stack })
     }
 
     /// The evidence once no search is adding to it, or as it stands after `timeout`.
     pub fn evidence(&self, timeout: Duration) -> Evidence {
-        let mut state = self.state.lock();
-        self.answered.wait_while_for(&mut state, |state| state.1 > 0, timeout);
-        state.0.clone()
+        let deadline = Instant::now() + timeout;
+        while self.is_open.load(Acquire) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.evidence.lock().clone()
     }
 }
 
@@ -105,7 +107,7 @@ pub struct Ticket {
 
 impl Ticket {
     fn add(&self, hold: &Arc<Hold>) {
-        let evidence = &mut self.inquiry.state.lock().0;
+        let evidence = &mut *self.inquiry.evidence.lock();
         let seconds = (Stamp::now() - self.since).seconds();
         let awaited = AwaitedHold { hold: hold.clone(), stack: self.stack.clone(), seconds };
         evidence.current = (!hold.is_over).then(|| awaited.clone());
@@ -120,8 +122,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.inquiry.state.lock().1 -= 1;
-        self.inquiry.answered.notify_all();
+        self.inquiry.is_open.store(false, Release);
     }
 }
 
