@@ -128,6 +128,7 @@ pub fn serve_if_requested() {
     };
     let &(protocol, _, serve) = SERVERS.iter().find(|it| (it.0, it.1) == (protocol, name)).unwrap();
     let [handlers, length, loops] = [handlers, length, loops].map(|it| it.parse().unwrap());
+    scatter_heap();
     let ports = open_ports();
     println!("{}", ports.tcp.local_addr().unwrap());
     std::thread::spawn(|| {
@@ -140,6 +141,14 @@ pub fn serve_if_requested() {
     });
     serve(ports, Work { handlers, length, loops, ..Work::of(protocol) });
     unreachable!("a server ends only with its input");
+}
+
+/// Leaves holes of random sizes in the heap. Otherwise every start of one server puts its buffers at
+/// the same offsets, and the luck of that layout passes for a cost or a gain.
+fn scatter_heap() {
+    let mut blocks = Vec::from_iter((0..512).map(|_| vec![1u8; fastrand::usize(1..2048)]));
+    blocks.retain(|_| fastrand::bool());
+    std::hint::black_box(blocks.leak());
 }
 
 fn open_ports() -> Ports {

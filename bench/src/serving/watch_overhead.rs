@@ -1,6 +1,6 @@
 //! Measures what the watch costs a busy server. The cost is less than the machine's noise, so the
 //! servers take many short turns. They are also restarted many times, because each start lays out
-//! memory differently.
+//! memory differently, and each in turn is started first.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::harness::{interleave, mean_with_interval, quantile};
 
 const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/tokio_shop");
 const STARTS: usize = 240;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(40);
 
 /// The results of one start, by server and then by round. Each is the wall time and the process's
@@ -21,9 +21,9 @@ type StartResults = Vec<Vec<[f64; 2]>>;
 
 fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<StartResults> {
     let (cores, work) = (Cores::two(), Work { connections: 64, ..HYPER });
-    let once = |_| {
+    let once = |first: usize| {
         let running = |index| {
-            let (command, exchange) = start(index);
+            let (command, exchange) = start((first + index) % count);
             let server = cores.start(command, 1);
             let mut load = Load::new(server.address, &work, exchange);
             cores.unpin_watch_threads(&server);
@@ -31,7 +31,7 @@ fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<St
             (server, load)
         };
         let mut all: Vec<_> = (0..count).map(running).collect();
-        interleave(ROUNDS, count, |index| {
+        let mut results = interleave(ROUNDS, count, |index| {
             let (server, load) = &mut all[index];
             // Warm up, so that the caches and a watchdog that has parked are as they would be under
             // steady load.
@@ -43,7 +43,9 @@ fn measure(count: usize, start: impl Fn(usize) -> (Command, Exchange)) -> Vec<St
                 requests
             });
             [wall, cpu]
-        })
+        });
+        results.rotate_right(first % count);
+        results
     };
     (0..STARTS).map(once).collect()
 }
@@ -75,11 +77,12 @@ fn print_cost(title: &str, starts: &[StartResults], with: usize, without: usize)
 pub fn watch_under_load() {
     print_table_header();
     for work in [Work::of("axum"), HYPER] {
-        let starts = measure(2, |index| {
-            let watch = ["LOOPWATCH_WATCH=on", "LOOPWATCH_WATCH=off"][index];
+        let starts = measure(3, |index| {
+            let watch = if index == 0 { "LOOPWATCH_WATCH=on" } else { "LOOPWATCH_WATCH=off" };
             (command("loopwatch", &work, &[watch]), Exchange::of(&work))
         });
         print_cost(&format!("the watch, on {} on our loop", work.protocol), &starts, 0, 1);
+        print_cost("nothing: the same server twice", &starts, 2, 1);
     }
 }
 
