@@ -13,9 +13,8 @@ use crate::sys::usage::Usage;
 /// How many readings are published. They reach back to the start of a backlog that has just opened.
 pub const KEPT_READINGS: u64 = 8;
 pub(super) const WORDS: usize = 8;
-/// A thread that wakes more often than this in a threshold leaves the watchdog's timer armed while
-/// it is idle, since it will most likely be back in time.
-const FREQUENT_WAKES: u64 = 7;
+/// An idle spell is short if this many fit in a threshold.
+const SHORT_SPELLS_PER_THRESHOLD: u64 = 7;
 /// A wait for a CPU that fills a whole idle spell is believed up to this length.
 const MAX_WHOLE_WAIT: Duration = Duration::from_secs(1);
 
@@ -93,9 +92,11 @@ impl OwnReading {
         if is_elsewhere || is_misreported { Ticks::ZERO } else { delay }
     }
 
-    pub(super) fn wakes_often(&self, earlier: &Self, threshold: Ticks) -> bool {
-        let elapsed = self.usage.at - earlier.usage.at;
-        (self.wakes - earlier.wakes).saturating_mul(threshold.0 / FREQUENT_WAKES) > elapsed.0
+    /// Whether the thread's idle spells since `earlier` were short on average, or there were none.
+    pub(super) fn has_short_spells(&self, earlier: &Self, threshold: Ticks) -> bool {
+        let idle = (self.usage.at - earlier.usage.at) - (self.busy - earlier.busy);
+        let spells = (self.wakes - earlier.wakes).max(1);
+        idle.0 < spells.saturating_mul(threshold.0 / SHORT_SPELLS_PER_THRESHOLD)
     }
 
     /// The CPU time and the run-queue time since `earlier`.

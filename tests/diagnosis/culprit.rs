@@ -211,17 +211,25 @@ fn of_twenty_routes_on_one_connection_the_one_that_blocks_is_named() {
 fn stalls_just_over_the_threshold_are_all_counted_and_short_handlers_are_no_site() {
     with_and_without_perf(|| {
         let (runtime, finish) = collecting(builder().threshold(ms(40)).log(false));
-        let mut halves = HashMap::new();
+        let (mut halves, watchdog_wait, mut waits) = (HashMap::new(), watchdog_wait(), Vec::new());
         for round in 0..30 {
             let work: fn(Duration) = if round % 2 == 0 { |time| compute!(time) } else { sleep };
+            waits.push(watchdog_wait());
             run(&runtime, "over", move || work(ms(48)));
             let name = format!("half {round}");
             halves.insert(name.clone(), run_measured(&runtime, &name, move || work(ms(20))));
         }
-        let (counted, stalls) = (stalls_counted(&runtime), finish(runtime));
+        let counted = stalls_counted(&runtime);
+        waits.extend([watchdog_wait(); 2]);
+        let stalls = finish(runtime);
         let over = stalls.iter().filter(|stall| stall.handler.as_deref() == Some("over"));
         assert_eq!((over.clone().count(), counted), (30, stalls.len() as u64));
-        over.for_each(|stall| assert!(stall.site.is_some(), "{stall:#?}"));
+        // Only a watchdog that had no CPU may miss a stack. Its wait is reported once it has ended,
+        // which may be in the next round.
+        for (stall, waits) in over.clone().zip(waits.windows(3)) {
+            assert!(stall.site.is_some() || waits[2] - waits[0] > ms(20), "{stall:#?}\n{waits:?}");
+        }
+        assert!(over.filter(|stall| stall.site.is_some()).count() >= 20, "{stalls:#?}");
         for stall in stalls.iter().filter(|stall| stall.site.is_some()) {
             // A sleep whose timer the machine delays is no longer short.
             let half = stall.handler.as_ref().and_then(|name| halves.get(name));

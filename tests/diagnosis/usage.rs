@@ -71,6 +71,12 @@ pub fn cpu_time() -> Duration {
 /// far. A late watchdog misses what happens meanwhile, and it cannot tell to which handler a wait
 /// between two of its looks belongs.
 pub fn cpu_waits() -> impl Fn() -> Duration + Clone + Send {
+    let watchdog_wait = watchdog_wait();
+    move || run_queue_time(THIS_THREAD) + watchdog_wait()
+}
+
+/// As [`cpu_waits`], for the watchdog alone.
+pub fn watchdog_wait() -> impl Fn() -> Duration + Clone + Send {
     let is_watchdog = |task: &std::path::PathBuf| {
         std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "lw-watchdog\n")
     };
@@ -78,7 +84,7 @@ pub fn cpu_waits() -> impl Fn() -> Duration + Clone + Send {
         let tasks = std::fs::read_dir("/proc/self/task").unwrap();
         tasks.flatten().map(|task| task.path()).find(is_watchdog)
     });
-    move || run_queue_time(THIS_THREAD) + run_queue_time(watchdog.join("schedstat"))
+    move || run_queue_time(watchdog.join("schedstat"))
 }
 
 /// How long the thread with this `schedstat` file has waited for a CPU so far.

@@ -12,6 +12,8 @@ use crate::sys::clock::Stamp;
 /// A foreign worker is asked to expose the end of its turn once the turn has lasted the threshold
 /// divided by this. Shorter turns are not worth the cost.
 const LONG_TURNS_PER_THRESHOLD: u64 = 8;
+/// This many wake-ups between two readings show a burst of work before the next reading can.
+const WAKES_OF_A_BURST: u64 = 4;
 
 /// The bookkeeping, as of the last checkpoint.
 pub struct Checkpoint {
@@ -20,7 +22,16 @@ pub struct Checkpoint {
     pub backlog: Backlog,
     pub reading: OwnReading,
     /// Whether the thread has lately been idle only for moments at a time.
-    pub wakes_often: bool,
+    pub has_short_spells: bool,
+}
+
+impl Checkpoint {
+    /// Whether a thread that goes idle will most likely be back before the watchdog's timer fires.
+    /// Then it leaves the timer armed, which saves two system calls.
+    #[inline]
+    pub fn expects_work_soon(&self, wakes: u64) -> bool {
+        self.has_short_spells || wakes - self.reading.wakes >= WAKES_OF_A_BURST
+    }
 }
 
 impl HeartbeatWriter {
@@ -142,7 +153,8 @@ impl HeartbeatWriter {
 
     pub(super) fn publish_reading(&self, reading: OwnReading, last: &mut Checkpoint) {
         let earlier = std::mem::replace(&mut last.reading, reading);
-        last.wakes_often = reading.wakes_often(&earlier, self.heartbeat.watch_group.threshold());
+        let threshold = self.heartbeat.watch_group.threshold();
+        last.has_short_spells = reading.has_short_spells(&earlier, threshold);
         self.heartbeat.readings.push(&reading.pack());
     }
 }

@@ -35,7 +35,9 @@ pub struct HeartbeatWriter {
     /// Reads the thread's totals, given the last that were read.
     read_usage: Box<dyn Fn(&Usage) -> Usage>,
     reads_at_each_checkpoint: bool,
+    /// These two are a copy of the beat, which saves a cache miss after each system call.
     since: Cell<Stamp>,
+    activity: Cell<Activity>,
     next_checkpoint: Cell<Stamp>,
     checkpoint_every: Ticks,
     names: RefCell<Names>,
@@ -68,12 +70,13 @@ impl HeartbeatWriter {
             OwnReading { usage, wakes: heartbeat.wakes(), busy: lag.busy(), is_wake_up: true };
         heartbeat.readings.push(&reading.pack());
         let checkpoint =
-            Checkpoint { at: now, lag, backlog: Backlog::new(), reading, wakes_often: false };
+            Checkpoint { at: now, lag, backlog: Backlog::new(), reading, has_short_spells: false };
         Rc::new(Self {
             read_usage,
             reads_at_each_checkpoint: group.reads_at_each_checkpoint.load(Ordering::Relaxed),
-            heartbeat,
             since: Cell::new(now),
+            activity: Cell::new(heartbeat.beat().activity),
+            heartbeat,
             next_checkpoint: Cell::new(now),
             checkpoint_every: CHECKPOINT_EVERY.into(),
             names: RefCell::new(Names::new()),
@@ -130,7 +133,7 @@ impl HeartbeatWriter {
 
     #[inline]
     pub fn activity(&self) -> Activity {
-        Activity(self.heartbeat.beat.load(Ordering::Relaxed) as u16)
+        self.activity.get()
     }
 
     /// When the dispatch in progress began.
@@ -203,7 +206,9 @@ impl HeartbeatWriter {
         self.finish_backlog(last.backlog.close(now));
         self.publish(now, Activity::IDLE);
         self.tell_news();
-        if let Some(timer) = self.heartbeat.timer.as_ref().filter(|_| !last.wakes_often) {
+        if let Some(timer) = &self.heartbeat.timer
+            && !last.expects_work_soon(self.heartbeat.wakes())
+        {
             timer.disarm();
         }
     }
@@ -260,6 +265,7 @@ impl HeartbeatWriter {
 
     #[inline]
     fn write_beat(&self, since: Stamp, activity: Activity) {
+        self.activity.set(activity);
         self.heartbeat.beat.store(Beat { since, activity }.pack(), Ordering::Release);
     }
 
