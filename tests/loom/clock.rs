@@ -1,12 +1,39 @@
 //! Stands in for the library's clock. It moves only when it is read or set, so each run of a model
-//! is the same. loom does not see it, so it orders nothing.
+//! is the same. loom does not see it, so it orders nothing, unless a model asks for [`Visibility`].
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Add, AddAssign, Sub};
+use std::rc::Rc;
 use std::time::Duration;
 
+use loom::sync::atomic::{AtomicU64, Ordering};
+
 // loom runs all the threads of a model on one of the system's.
-thread_local!(static NOW: Cell<u64> = const { Cell::new(0) });
+thread_local! {
+    static NOW: Cell<u64> = const { Cell::new(0) };
+    static READINGS: RefCell<Option<Rc<AtomicU64>>> = const { RefCell::new(None) };
+}
+
+/// While this lives, whoever sets the clock sees what was stored before any earlier reading of it.
+/// That stands for a store reaching the other CPUs within milliseconds.
+pub struct Visibility(());
+
+impl Visibility {
+    pub fn start() -> Self {
+        READINGS.set(Some(Rc::default()));
+        Self(())
+    }
+}
+
+impl Drop for Visibility {
+    fn drop(&mut self) {
+        READINGS.take();
+    }
+}
+
+fn synchronise(ordering: Ordering) {
+    READINGS.with_borrow(Clone::clone).map(|readings| readings.fetch_add(1, ordering));
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(pub u64);
@@ -16,11 +43,13 @@ pub struct Stamp(pub u64);
 pub struct Ticks(pub u64);
 
 pub fn set(micros: u64) {
+    synchronise(Ordering::Acquire);
     NOW.set(micros);
 }
 
 impl Stamp {
     pub fn now() -> Self {
+        synchronise(Ordering::Release);
         Self(NOW.replace(NOW.get() + 1))
     }
 }

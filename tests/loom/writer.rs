@@ -77,11 +77,12 @@ fn a_watchdog_that_relies_on_a_loops_timer_is_woken_if_the_loop_then_hangs() {
         let (threshold, heartbeat) = (heartbeat.watch_group.threshold(), Arc::new(heartbeat));
         let writer = HeartbeatWriter::new(heartbeat.clone());
         // The loop wakes often, so it leaves its timer armed while it is idle.
-        writer.wake(Activity::LOOP);
-        writer.idle();
-        writer.wake(Activity::LOOP);
-        writer.idle();
-        let seen = heartbeat.clone();
+        for _ in 0..4 {
+            writer.wake(Activity::LOOP);
+            writer.idle();
+        }
+        assert!(heartbeat.timer.as_ref().unwrap().fd.0.lock().unwrap().is_some());
+        let (seen, _visibility) = (heartbeat.clone(), clock::Visibility::start());
         let watchdog = thread::spawn(move || {
             // The timer fires here, wherever the loop has got to.
             let timer = seen.timer.as_ref().unwrap();

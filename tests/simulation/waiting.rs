@@ -1,9 +1,15 @@
 //! Cases in which work waits for an idle thread, or in which the watchdog sleeps or is held up.
 
+use std::sync::Arc;
+
 use super::Step::*;
 use super::cases::{busy_and_late, run, run_foreign, summary};
-use super::{Simulation, Step};
+use super::thread::millis;
+use super::{Simulation, Step, THRESHOLD};
+use crate::heartbeat::{Activity, Heartbeat, HeartbeatWriter, Role, WatchGroup};
 use crate::record::Cause;
+use crate::sys::clock::{Stamp, VIRTUAL_TIME};
+use crate::sys::usage::Usage;
 
 const REQUEST: [Step; 3] = [Handler(1), Compute(1.0), Idle(100.0)];
 const UNNAMED_REQUEST: [Step; 2] = [Compute(1.0), Parked(100.0)];
@@ -16,6 +22,32 @@ fn a_healthy_loop_never_wakes_the_watchdog_unless_it_has_no_timer() {
         let polled = Simulation { has_timers: false, ..Simulation::of(script) }.run();
         assert!(timed.rounds <= 1 && polled.rounds >= 19, "{pause}: {}", timed.rounds);
     }
+}
+
+#[test]
+fn a_loop_disarms_its_timer_only_before_a_long_idle_spell() {
+    let disarms = |busy: f64, idle: f64| {
+        let pass = |time| VIRTUAL_TIME.set(Some(Stamp::now() + millis(time).into()));
+        VIRTUAL_TIME.set(Some(Stamp(1)));
+        let group = WatchGroup::new(millis(THRESHOLD));
+        let heartbeat = Arc::new(Heartbeat::new(Role::Loop(0), group));
+        let clocks = |last: &Usage| Usage { at: Stamp::now(), ..*last };
+        let writer = HeartbeatWriter::with_clocks(heartbeat.clone(), Box::new(clocks));
+        pass(1_000.0);
+        let is_disarmed_after_a_turn = |_: &u32| {
+            writer.wake(Activity::LOOP);
+            pass(busy);
+            writer.idle();
+            let is_disarmed = heartbeat.timer.as_ref().unwrap().due_after(Stamp::now()).is_none();
+            pass(idle);
+            is_disarmed
+        };
+        (0..100).filter(is_disarmed_after_a_turn).count()
+    };
+    // The first few turns cannot know that they begin a burst.
+    assert_eq!(disarms(0.02, 0.02), 4);
+    assert_eq!(disarms(2.0, 0.05), 1);
+    assert_eq!(disarms(0.02, 10.0), 100);
 }
 
 #[test]
