@@ -42,11 +42,14 @@ fn wait_for_the_test() {
 
 #[test]
 fn a_stall_in_the_subscribers_full_pipe_reaches_stderr() {
+    static READY: Barrier = Barrier::new(2);
     let (log, line) = (|| tracing::info!("served"), line!());
     let service = || {
         let (unread, host) = (fill(1), Host::start(3));
-        subscribe(io::stdout);
-        (0..3).for_each(|_| host.begin(log));
+        // The log's record of a starved wake-up must not take the lock before a handler has it.
+        host.begin(move || (io::stdout().lock(), subscribe(io::stdout), READY.wait(), log()).3);
+        READY.wait();
+        (0..2).for_each(|_| host.begin(log));
         (unread, host)
     };
     on_each_host(&[], service, |process| {
