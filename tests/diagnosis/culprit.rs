@@ -159,6 +159,9 @@ fn time_is_split_between_computing_and_sleeping() {
     with_and_without_perf(|| {
         let runtime = runtime();
         for name in ["a", "b", "c", "d", "e"] {
+            // After half a threshold the loop reads its clocks anew. Otherwise a wait for a CPU at the
+            // end of the last round could be taken off this one's CPU time.
+            sleep(ms(5));
             let usage = run_measured(&runtime, name, || (compute!(ms(20)), sleep(ms(80))).1);
             let stall = the_stall_of(&runtime, name);
             let (time, context) = (stall.time, format!("{:?}\n{usage:?}", stall.time));
@@ -296,13 +299,11 @@ fn a_loop_that_hangs_shows_everywhere_while_it_hangs() {
                 .pop()
                 .filter(|ended| !ended.ongoing && ended.id == stall.id)
         });
-        assert_eq!(
-            (
-                get(&runtime, "/healthz").0,
-                scrape(&runtime)[r#"loopwatch_stalled_seconds{loop="2"}"#]
-            ),
-            (200, 0.0)
-        );
+        // The loop may wait for a CPU between ending the stall and going idle.
+        wait_for(|| {
+            (scrape(&runtime)[r#"loopwatch_stalled_seconds{loop="2"}"#] == 0.0).then_some(())
+        });
+        assert_eq!(get(&runtime, "/healthz").0, 200);
     });
 }
 
@@ -385,9 +386,12 @@ fn a_long_lock_wait_shows_a_holder_that_computes() {
 fn stalls_are_grouped_by_line_and_closures_are_told_apart() {
     alone(|| {
         let runtime = runtime();
+        let mut seconds = Vec::new();
         for round in 1..=3 {
-            run(&runtime, "first", move || (sleep(ms(40) * round), std::hint::black_box(1)));
-            run(&runtime, "second", || (sleep(ms(40)), std::hint::black_box(2)));
+            let first = move || (sleep(ms(40) * round), std::hint::black_box(1)).0;
+            let second = || (sleep(ms(40)), std::hint::black_box(2)).0;
+            seconds.push(run_until_sampled(&runtime, "first", first).wall.as_secs_f64());
+            run_until_sampled(&runtime, "second", second);
         }
         let sites = runtime.watch().sites();
         let [first, second] =
@@ -398,9 +402,10 @@ fn stalls_are_grouped_by_line_and_closures_are_told_apart() {
         );
         assert!(
             first.count == 3
-                && first.total_seconds >= 0.239
-                && first.worst_seconds >= 0.119
-                && first.first_seen < first.last_seen
+                && first.total_seconds >= seconds.iter().sum::<f64>() - 0.001
+                && seconds.iter().all(|it| first.worst_seconds >= it - 0.001)
+                && first.first_seen < first.last_seen,
+            "{first:#?}\n{seconds:?}"
         );
         assert!(get(&runtime, "/api/sites").1.contains(&first.site.id));
     });

@@ -271,7 +271,7 @@ fn fork_and_exec_work_in_the_middle_of_a_stall() {
 #[track_caller]
 fn detection_goes_on(runtime: &Runtime) {
     for name in ["next", "last"] {
-        run(runtime, name, || sleep(ms(60)));
+        run_until_sampled(runtime, name, || sleep(ms(60)));
         assert_eq!(the_stall_of(runtime, name).cause, Cause::Sleep);
     }
     assert!(stalls_counted(runtime) >= 2);

@@ -128,7 +128,7 @@ fn a_stopped_process_is_paused_has_no_site_and_is_not_aborted() {
             [(Cause::Paused, &None)]
         );
         assert!(long[0].time.paused > 1.7, "{:?}", long[0].time);
-        assert_twin_is_blamed(&runtime, Cause::Cpu, || compute!(ms(30)));
+        assert_twin_is_blamed(&runtime, Cause::Cpu, || compute!(LONG));
     });
 }
 

@@ -9,7 +9,7 @@ use loopwatch::{Builder, Runtime};
 
 use crate::faults::{Fault, Planted};
 pub use crate::shared::ms;
-pub use crate::usage::{Usage, cpu_time, cpu_waits, measure};
+pub use crate::usage::{Usage, cpu_time, cpu_waits, measure, watchdog_wait};
 
 /// Long enough to be the handler's own fault on a machine that is several times overloaded.
 pub const LONG: Duration = ms(150);
@@ -37,6 +37,26 @@ pub fn run<T: 'static>(runtime: &Runtime, name: &str, handler: impl FnOnce() -> 
 /// As [`run`], and gives what the handler measured of itself.
 pub fn run_measured(runtime: &Runtime, name: &str, handler: impl FnOnce() + 'static) -> Usage {
     run(runtime, name, || measure(handler))
+}
+
+/// As [`run_measured`], and repeats `step` in that one handler until its stall has a site. A late
+/// watchdog would miss a single short step.
+pub fn run_until_sampled(runtime: &Runtime, name: &str, step: impl Fn() + 'static) -> Usage {
+    let (watch, handler) = (runtime.watch().clone(), Some(name.to_owned()));
+    let observer = std::thread::spawn(move || {
+        let is_sampled = |it: &Arc<Stall>| it.ongoing && it.handler == handler && it.site.is_some();
+        wait_for(|| watch.report().stalls.into_iter().find(is_sampled));
+    });
+    let (usage, observer) = run(runtime, name, move || {
+        let usage = measure(|| {
+            while !observer.is_finished() {
+                step();
+            }
+        });
+        (usage, observer)
+    });
+    observer.join().unwrap();
+    usage
 }
 
 pub fn stalls_of(runtime: &Runtime, handler: &str) -> Vec<Arc<Stall>> {
