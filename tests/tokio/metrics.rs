@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use loopwatch::tokio::TokioWatch;
+
 use crate::support::*;
 
 /// The value of the series of loop `number` whose labels also hold `label`.
@@ -26,10 +28,14 @@ struct Figures {
     tolerance: f64,
 }
 
-fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> Figures {
+fn during<F>(flavor: Flavor, work: impl FnOnce(TokioWatch) -> F) -> Figures
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let fixture = Fixture::with(flavor, |watch| watch.listen("127.0.0.1:0"), |hooks| hooks);
     fixture.run(Some("tells its number"), || std::thread::sleep(THRESHOLD * 5));
-    let number = fixture.recorder.take(|stall| stall.handler.is_some()).loop_number.unwrap();
+    let stall = fixture.recorder.take(|it| it.handler.as_deref() == Some("tells its number"));
+    let number = stall.loop_number.unwrap();
     let read = || {
         let page = http_get(fixture.watch.endpoint().unwrap(), "/metrics").1;
         let bucket = |bound| value(&page, "loopwatch_lag_seconds_bucket", number, bound) / 1e3;
@@ -39,7 +45,7 @@ fn during(flavor: Flavor, work: impl Future<Output = ()> + Send + 'static) -> Fi
     let cpu_waits = cpu_waits();
     let waited_before = fixture.run(None, cpu_waits.clone());
     let (start, before) = (Instant::now(), read());
-    fixture.runtime.block_on(fixture.runtime.spawn(work)).unwrap();
+    fixture.runtime.block_on(fixture.runtime.spawn(work(fixture.watch.clone()))).unwrap();
     let (after, wall) = (read(), start.elapsed().as_secs_f64());
     let waited = fixture.run(None, cpu_waits).saturating_sub(waited_before);
     let tolerance = (THRESHOLD * 3 + waited).as_secs_f64();
@@ -51,7 +57,7 @@ const ONE_WORKER: [Flavor; 2] = [Flavor::Workers(1), Flavor::NoHooks(1)];
 #[test]
 fn a_saturated_worker_is_busy_and_its_lag_does_not_pile_up() {
     for flavor in ONE_WORKER {
-        let figures @ Figures { busy, late, wall, tolerance } = during(flavor, async {
+        let figures @ Figures { busy, late, wall, tolerance } = during(flavor, |_| async {
             let start = Instant::now();
             while start.elapsed() < Duration::from_secs(2) {
                 crate::innocent::saturate(10, Duration::from_micros(10)).await;
@@ -68,9 +74,11 @@ fn a_worker_that_changes_threads_keeps_its_busy_time() {
     if !is_alone_with(&[]) {
         return;
     }
-    let Figures { busy, wall, .. } = during(Flavor::Workers(1), async {
+    let Figures { busy, wall, .. } = during(Flavor::Workers(1), |watch| async move {
         for _ in 0..10 {
             std::thread::sleep(ms(50));
+            // A thread that is replaced counts up to the watchdog's last look, so this waits for one.
+            watch.report();
             tokio::task::block_in_place(|| std::thread::sleep(ms(20)));
             tokio::time::sleep(ms(20)).await;
         }
@@ -82,10 +90,10 @@ fn a_worker_that_changes_threads_keeps_its_busy_time() {
 #[test]
 fn a_blocked_worker_has_lag_and_an_idle_one_has_none() {
     for_each_case(ONE_WORKER, |flavor| {
-        let blocked = during(flavor, async { std::thread::sleep(ms(1_000)) });
+        let blocked = during(flavor, |_| async { std::thread::sleep(ms(1_000)) });
         let tolerance = blocked.tolerance.min(0.3);
         assert!(blocked.busy > 1.0 - tolerance && blocked.late > 0.75 - tolerance, "{blocked:?}");
-        let idle = during(flavor, async { tokio::time::sleep(ms(1_000)).await });
+        let idle = during(flavor, |_| async { tokio::time::sleep(ms(1_000)).await });
         assert!(idle.busy < idle.tolerance.min(idle.wall / 2.0), "{idle:?}");
     });
 }

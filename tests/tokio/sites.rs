@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use loopwatch::record::{Cause, Stall};
@@ -23,15 +24,39 @@ fn weight(row: u64) -> String {
     format!("{:.3} kg", row as f64 / 3.0)
 }
 
+/// How often the watchdog has gone to sleep, which it does after each look. The process must have
+/// only ever had one.
+fn watchdog_looks() -> u64 {
+    static STATUS: LazyLock<PathBuf> = LazyLock::new(|| {
+        wait_for("the thread named lw-watchdog", || {
+            let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+            tasks.map(|task| task.path().join("status")).find(|status| {
+                std::fs::read_to_string(status).is_ok_and(|it| it.contains("\tlw-watchdog\n"))
+            })
+        })
+    });
+    let status = std::fs::read_to_string(&*STATUS).unwrap();
+    let count = status.split_once("\nvoluntary_ctxt_switches:").unwrap().1;
+    count.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// So many looks span more than the threshold. A watchdog that is on time makes them in 40 ms.
+const LOOKS_AT_A_STALL: u64 = 12;
+
 /// Counts up for `time` of the thread's CPU time. Reading that clock often would hide the thread
 /// from the CPU timer.
+///
+/// Only the watchdog times an unnamed task, so this goes on until a late one has seen it too.
 fn rows_for(time: Duration) -> impl Iterator<Item = u64> {
     let (end, mut next_look) = (cpu_time() + time, Instant::now());
+    let enough_looks = watchdog_looks() + LOOKS_AT_A_STALL;
     (0..).take_while(move |row| {
         if row % 64 != 0 || Instant::now() < next_look {
             return true;
         }
-        end.checked_sub(cpu_time()).inspect(|&left| next_look = Instant::now() + left).is_some()
+        let until_seen = || (watchdog_looks() < enough_looks).then_some(THRESHOLD / 2);
+        let left = end.checked_sub(cpu_time()).or_else(until_seen);
+        left.inspect(|&left| next_look = Instant::now() + left).is_some()
     })
 }
 
