@@ -74,6 +74,13 @@ fn a_runtime_can_be_watched_from_inside() {
         for is_in_a_task in [false, true] {
             let (recorder, runtime) = (Recorder::default(), flavor.builder().build().unwrap());
             let watch = TokioWatch::from(recorder.watch().build().unwrap());
+            // A task that attaches waits for the workers that are parked, but not for one that has
+            // yet to start.
+            let metrics = runtime.metrics();
+            let is_parked = |worker| metrics.worker_park_unpark_count(worker) % 2 == 1;
+            wait_until("the workers to start", || {
+                flavor == Flavor::CurrentThread || (0..metrics.num_workers()).all(is_parked)
+            });
             let inside = watch.clone();
             let attach = async move { inside.attach(&tokio::runtime::Handle::current()) };
             if is_in_a_task {
