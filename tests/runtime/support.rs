@@ -9,11 +9,11 @@ use std::fs;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use loopwatch::time::{sleep, timeout};
 use loopwatch::{LoopHandle, Runtime};
@@ -25,8 +25,13 @@ pub fn runtime(loops: usize) -> Runtime {
     Runtime::builder().loops(loops).log(false).build().unwrap()
 }
 
+/// A moment well inside each call of [`stall`], in seconds since the Unix epoch.
+static PLANTED: Mutex<Vec<f64>> = Mutex::new(Vec::new());
+
 /// Blocks the calling loop for well past the default threshold.
 pub fn stall() {
+    let middle = SystemTime::UNIX_EPOCH.elapsed().unwrap() + ms(20);
+    PLANTED.lock().unwrap().push(middle.as_secs_f64());
     thread::sleep(ms(40));
 }
 
@@ -34,9 +39,11 @@ pub fn stall() {
 pub fn watched() -> (Runtime, std::sync::mpsc::Receiver<String>) {
     let (send, handlers) = std::sync::mpsc::channel();
     let builder = Runtime::builder().loops(1).log(false).on_stall_end(move |stall| {
-        // A busy machine adds stalls of other kinds, and shorter ones.
-        if stall.loop_number.is_some() && stall.time.blocked >= 0.02 {
-            let _ = send.send(stall.handler.clone().unwrap_or_default());
+        // A busy machine adds stalls, and one that waits for the binary's pages is blocked too.
+        let span = stall.started_at..stall.started_at + stall.duration_seconds;
+        let is_planted = PLANTED.lock().unwrap().iter().any(|moment| span.contains(moment));
+        if let Some(handler) = stall.handler.clone().filter(|_| is_planted) {
+            let _ = send.send(handler);
         }
     });
     (builder.build().unwrap(), handlers)
