@@ -112,7 +112,9 @@ fn a_descriptor_that_takes_a_closed_ones_number_gets_no_stale_event() {
     in_own_process(|| {
         let (stale, swapped, tries) = (Count::default(), Count::default(), Count::default());
         let swap = Swap(Arc::new(Woken(stale.clone())).into(), swapped.clone());
-        run(async {
+        // The watch's threads open and close files as they start, which would change the number.
+        let runtime = loopwatch::Runtime::builder().loops(1).watch(false).build().unwrap();
+        run_on(&runtime, async {
             let (_trigger, mut first) = waiting_pipe(&Arc::new(swap).into(), &tries);
             let (victim, mut second) = waiting_pipe(Waker::noop(), &tries);
             VICTIM.set(Some(victim));
