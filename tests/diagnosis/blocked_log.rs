@@ -129,21 +129,25 @@ fn a_subscriber_on_a_full_stderr_does_not_log_a_record_there_again() {
 fn an_abort_leads_with_the_pipe_and_lists_those_that_wait_for_its_lock() {
     static ALL_THERE: Barrier = Barrier::new(4);
     let service = || {
+        // The processes take turns. An unoptimised analyst that shared a CPU with three others could
+        // be so late that the abort would not wait for it.
+        wait_for_the_test();
         let (unread, host) = (fill(1), Host::start(4));
         subscribe(io::stdout);
         // The victims' handlers begin first, so one of them reaches the limit first.
         for _ in 0..3 {
             host.begin(|| (ALL_THERE.wait(), tracing::info!("second")).1);
         }
-        std::thread::sleep(ms(250));
+        std::thread::sleep(ms(150));
         host.begin(|| (io::stdout().lock(), ALL_THERE.wait(), tracing::info!("first")).2);
         (unread, host)
     };
     // The log's own record of a victim would take the lock before the handler could.
     on_each_host(
-        &[("LOOPWATCH_ABORT_AFTER", "6s"), ("LOOPWATCH_LOG", "off")],
+        &[("LOOPWATCH_ABORT_AFTER", "3s"), ("LOOPWATCH_LOG", "off")],
         service,
         |process| {
+            process.stdin = None;
             let log = io::read_to_string(process.stderr.take().unwrap()).unwrap();
             assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGABRT), "{log}");
             let message = log.split_once("ERROR aborting").unwrap().1;

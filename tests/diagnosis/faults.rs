@@ -50,12 +50,15 @@ macro_rules! at {
 
 #[inline(never)]
 fn own_trace() -> Vec<usize> {
+    // Past the last frame, musl's unwinder searches every table, which would be a stall of its own.
+    thread_local!(static LAST: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
     let (mut trace, mut outside) = (Vec::new(), false);
     backtrace::trace(|frame| {
         trace.extend((outside && !frame.ip().is_null()).then(|| frame.ip().addr()));
         outside |= frame.symbol_address().addr() == (own_trace as *const ()).addr();
-        true
+        frame.ip().addr() != LAST.get()
     });
+    LAST.set(trace.last().copied().unwrap_or_default());
     trace
 }
 

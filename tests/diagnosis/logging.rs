@@ -17,7 +17,8 @@ fn without_a_subscriber_a_stall_is_one_record_on_stderr_even_just_before_exit() 
     assert_eq!(lines.len(), 3, "{log}");
     assert!(
         lines[0].starts_with("WARN loop 0 blocked ")
-            && lines[0].contains(r#"in handler "POST /checkout": sleeping (clock_nanosleep)"#),
+            && lines[0].contains(r#"in handler "POST /checkout": sleeping ("#)
+            && lines[0].ends_with("nanosleep)"),
         "{log}"
     );
     assert!(

@@ -118,10 +118,9 @@ fn a_port_in_use_fails_the_build_and_runtimes_share_their_own() {
         let address = taken.local_addr().unwrap();
         let error = builder().listen(address).build().unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::AddrInUse);
+        let cause = std::io::Error::from_raw_os_error(libc::EADDRINUSE);
         assert!(
-            error
-                .to_string()
-                .starts_with(&format!("listen(\"{address}\"): Address already in use")),
+            error.to_string().starts_with(&format!("listen(\"{address}\"): {cause}")),
             "{error}"
         );
         drop(taken);

@@ -4,7 +4,7 @@
 //! runtime, which differs only in what makes it guilty. The twin must be blamed.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use loopwatch::record::{Cause, Stall};
 use tokio::task::{block_in_place, spawn_blocking, yield_now};
@@ -39,10 +39,19 @@ async fn sleeping_twin() {
 }
 
 /// The thread that takes a worker over is not watched until it runs a hook or one of the watch's own
-/// tasks, which go out ten times a second. So this twin first leaves time for that.
-async fn twin_after_a_hand_over() {
-    tokio::time::sleep(LONG).await;
-    sleeping_twin().await;
+/// tasks, which go out ten times a second. So this twin first waits for that.
+fn finish_after_a_hand_over(fixture: Fixture) -> Vec<Stall> {
+    let watch = loopwatch::Watch::clone(&fixture.watch);
+    let twin = async |watch: loopwatch::Watch| {
+        let start = Instant::now();
+        // Only a thread that is watched already is refused.
+        while watch.register_thread().is_ok() {
+            assert!(start.elapsed() < TEST_TIMEOUT, "the new thread is never watched");
+            tokio::time::sleep(ms(50)).await;
+        }
+        sleeping_twin().await;
+    };
+    fixture.finish(|| twin(watch.clone()))
 }
 
 async fn computing_twin() {
@@ -110,7 +119,7 @@ fn block_in_place_on_an_idle_runtime_and_on_a_saturated_one() {
                 let job = fixture.runtime.spawn_blocking(|| sleep(ms(100)));
                 fixture.runtime.block_on(job).unwrap();
             }
-            assert_none_is_blamed(&fixture.finish(twin_after_a_hand_over));
+            assert_none_is_blamed(&finish_after_a_hand_over(fixture));
         });
     }
 }
@@ -126,7 +135,7 @@ fn block_in_place_with_no_thread_to_take_over() {
         fixture.run(name, || block_in_place(|| sleep(LONG)));
     }
     drop(release);
-    assert_none_is_blamed(&fixture.finish(twin_after_a_hand_over));
+    assert_none_is_blamed(&finish_after_a_hand_over(fixture));
 }
 
 #[test]
