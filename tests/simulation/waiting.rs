@@ -118,6 +118,30 @@ fn a_wait_in_a_turn_that_looks_short_is_found_whichever_thread_runs_first_after_
 }
 
 #[test]
+fn a_workers_wait_for_a_cpu_is_busy_time_only_once() {
+    for seed in 0..100 {
+        let (mut random, mut script, mut all) = (fastrand::Rng::with_seed(seed), vec![Unnamed], 0);
+        for _ in 0..5 {
+            // Hooks mark these rests, and let the watchdog sleep through them.
+            let rests = if seed % 2 == 0 { 0 } else { 10 };
+            script.extend([Compute(0.1), Idle(1.0), Unnamed].repeat(rests));
+            let (turns, wait) = (random.usize(1..8), random.i64(1..30));
+            script.extend([Compute(1.0), Turn].repeat(turns));
+            script.push([Preempted, Throttled][random.usize(..2)](wait as f64));
+            all += (rests / 10 + turns) as i64 + wait;
+        }
+        script.extend([Compute(0.01), Parked(50.0)]);
+        // A very late watchdog cannot tell when a rest began.
+        let most = [0.0, 3.0, 20.0][random.usize(..if seed % 2 == 0 { 3 } else { 2 })];
+        let lateness = Box::new(move || random.f64() * most);
+        let outcome = Simulation { is_foreign: true, lateness, ..Simulation::of(script) }.run();
+        let busy = busy_and_late(&outcome)[0];
+        // The end is seen at the next poll, which is less than a threshold away.
+        assert!(busy <= all + (THRESHOLD + most) as i64, "seed {seed}: {busy} of {all}");
+    }
+}
+
+#[test]
 fn short_waits_of_a_thread_that_wakes_for_nothing_do_not_add_up_to_a_stall() {
     for (last, stalls) in [(1.0, 0), (80.0, 1)] {
         let idle = [Idle(10.0), Preempted(1.0)].repeat(15);

@@ -42,6 +42,10 @@ struct PollHistory {
     lag: LagTotals,
     /// The end of the last long gap between polls that has been counted as busy.
     busy_gap_end: Stamp,
+    /// The time up to the last poll that has not been counted as busy, as a point on the clock.
+    not_busy: Stamp,
+    /// The last poll at which that had grown by much. All the time since is in the lag already.
+    busy_since: Stamp,
     /// The start of the last backlog that was ended here, and not by the thread.
     ended_backlog: Option<Stamp>,
     wants_discovery: bool,
@@ -175,8 +179,8 @@ impl SchedulerDetector {
     }
 
     fn add_uncounted_lag(&self, history: &PollHistory, start: Stamp, end: Stamp) {
-        if history.busy_gap_end <= start {
-            self.published.add_lag(start, end);
+        if (history.busy_gap_end..history.busy_since).contains(&start) {
+            self.published.add_lag(start, end.min(history.busy_since));
         }
     }
 
@@ -217,6 +221,9 @@ impl Detector for SchedulerDetector {
         if !state.is_retired {
             let oldest = self.published.heartbeat.lag().and_then(|lag| lag.oldest());
             history.advance_lag(&reading, oldest);
+            if let Some(lag) = self.polled_lag(&history, &reading) {
+                history.note_busy_time(lag.busy(), &reading);
+            }
             self.add_readings(&mut history, &reading, findings);
         }
         findings.stalls.sort_unstable_by_key(|stall| stall.end);
@@ -335,6 +342,13 @@ impl PollHistory {
             self.busy_gap_end = reading.now;
         }
         (self.dispatch.lag, self.dispatch.last_poll) = (lag, reading.now);
+    }
+
+    fn note_busy_time(&mut self, busy: Ticks, reading: &WorkerReading) {
+        let earlier = std::mem::replace(&mut self.not_busy, reading.now - busy);
+        if (self.not_busy - earlier).0 > reading.threshold.0 / 4 {
+            self.busy_since = reading.now;
+        }
     }
 
     /// The lag of the published dispatch so far. The thread is taken to have gone on since the last
