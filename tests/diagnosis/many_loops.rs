@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 use std::thread::sleep;
 
-use loopwatch::record::{Cause, Stall};
+use loopwatch::record::Cause;
 
 use crate::process::with_and_without_perf;
 use crate::shared::open_descriptors;
@@ -29,25 +29,22 @@ fn the_watch_holds_a_small_share_of_a_low_limit_and_still_names_every_loops_line
     });
 }
 
-/// A task's last poll frees it, and so many threads share the allocator's locks.
-fn is_freeing(stall: &Stall) -> bool {
-    let mut frames = stall.stacks.iter().take(1).flat_map(|stack| &stack.frames);
-    stall.cause == Cause::Lock
-        && frames.any(|frame| frame.function.as_deref() == Some("alloc::alloc::dealloc"))
-}
-
 #[test]
 fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog_falls() {
     with_and_without_perf(|| {
         let (runtime, finish) = collecting(builder().loops(LOOPS + 1).log(false));
         let (done, all_done) = mpsc::channel::<()>();
+        let last_poll = loopwatch::HandlerName::new("last poll");
         for each in &runtime.handle().loops()[1..] {
             let done = done.clone();
-            each.spawn_with("nap", || async move {
+            each.spawn_with("nap", move || async move {
                 // Each poll sleeps, so none of this name can be merely starved.
                 sleep(ms(15));
                 loopwatch::yield_now().await;
                 sleep(ms(15));
+                // The last poll frees the task, and so many threads share the allocator's locks.
+                loopwatch::yield_now().await;
+                loopwatch::set_handler_name(last_poll);
                 drop(done);
             });
         }
@@ -59,7 +56,7 @@ fn loops_that_all_sleep_are_never_called_starved_however_far_behind_the_watchdog
         for stall in &naps {
             let is_unknown =
                 stall.cause == Cause::Wait && stall.site.is_none() && stall.note.is_some();
-            assert!(is_unknown || stall.cause == Cause::Sleep || is_freeing(stall), "{stall:#?}");
+            assert!(is_unknown || stall.cause == Cause::Sleep, "{stall:#?}");
         }
     });
 }
