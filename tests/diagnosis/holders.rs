@@ -518,9 +518,12 @@ fn a_holder_in_a_stripped_binary_gets_its_line_from_symbolize() {
 #[test]
 fn a_dump_of_a_busy_process_shows_no_idle_thread_in_a_handler() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
+    // aarch64 is tested under emulation, where such short naps would leave no loop idle.
+    const NAP: Duration =
+        Duration::from_micros(if cfg!(target_arch = "aarch64") { 10_000 } else { 300 });
     #[inline(never)]
     fn busy_handler() {
-        sleep(Duration::from_micros(300));
+        sleep(NAP);
         black_box(());
     }
     alone(|| {
@@ -529,7 +532,7 @@ fn a_dump_of_a_busy_process_shows_no_idle_thread_in_a_handler() {
             handle.spawn_with("busy", || async {
                 while !IS_DONE.load(SeqCst) {
                     busy_handler();
-                    loopwatch::time::sleep(Duration::from_micros(300)).await;
+                    loopwatch::time::sleep(NAP).await;
                 }
             });
         }
