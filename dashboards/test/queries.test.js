@@ -58,8 +58,15 @@ test("the first stall of a new site shows in full, where increase() loses it", a
   assert.ok(!(await show("Top sites", { instance: fleet.demos[1].instance })).some(isIt));
 });
 
-test("the pools' advice shows, with what a job costs", async () => {
-  const database = async (target) => (await show("Advice", { pool: "database", target }))[0]?.value;
+test("the pools' advice shows, with what a job costs", async (context) => {
+  const { instance, shop } = fleet.demos[0];
+  // On a busy machine the demo's own customers are too slow to fill the pool.
+  let isDone = false;
+  const customers = Array.from({ length: 32 }, async () => {
+    while (!isDone) await (await fetch(`http://${shop}/products/1`)).text();
+  });
+  context.after(() => (isDone = true) && Promise.all(customers));
+  const database = (target) => figure("Advice", { instance, pool: "database", target });
   await until("the small pool is advised to grow", async () => (await database(0)) > 2);
   assert.equal(await database(1), 2);
   await until("its jobs are seen to wait 40 ms", async () => (await database(5)) >= 0.035);
