@@ -359,6 +359,8 @@ fn a_guard_across_an_await_is_not_held_by_the_worker_that_drops_it() {
                         })
                     });
                     black_box(map.get(&1).map(|entry| *entry));
+                    // The test's thread would be a suspect too, if it woke as the lock was released.
+                    sleep(time / 4);
                 })?;
                 assert!(stall.holder.as_ref().is_none_or(|holder| !holder.certain), "{stall}");
                 Some(stall)
