@@ -9,6 +9,8 @@ use crate::watch::sampler::Wait;
 
 /// A handler whose own time is less than this share of the threshold is not to blame.
 const BLAME_FROM: f64 = 0.75;
+/// With a major fault in each so many seconds of CPU time, the faults are most of a stall.
+const CPU_PER_DENSE_FAULT: f64 = 25e-6;
 
 /// The cause by the clocks and the system calls alone, with the system call and the resource that
 /// took longest if it is a wait.
@@ -56,10 +58,16 @@ pub fn cause_by_stacks(update: &Update, stacks: &mut [Stack]) -> Wait {
 
 /// The resource of a wait for memory is the stall's major faults, and the file that they read.
 fn with_faults(wait: Wait, update: &Update) -> Wait {
-    match wait.cause {
-        Cause::Memory => Wait { resource: update.major_faults.describe(), ..wait },
-        _ => wait,
-    }
+    let in_memory = || update.samples.iter().filter(|sample| sample.cause() == Cause::Memory);
+    // A thread that runs for microseconds between two faults is seldom sampled while it runs. So the
+    // count outweighs the samples, which favour whatever else it does.
+    let is_dense = update.major_faults.count as f64 * CPU_PER_DENSE_FAULT > update.time.cpu;
+    let wait = match wait.cause {
+        Cause::Memory => wait,
+        Cause::Cpu if is_dense && in_memory().next().is_some() => longest_wait(in_memory()),
+        _ => return wait,
+    };
+    Wait { cause: Cause::Memory, resource: update.major_faults.describe(), ..wait }
 }
 
 fn handler_cause(time: TimeSplit, samples: &[Sample]) -> Wait {
