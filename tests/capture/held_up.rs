@@ -66,11 +66,13 @@ fn forking_a_large_process_is_a_stall_for_as_long_as_it_takes() {
                 child.wait().unwrap();
                 measured += took.as_secs_f64();
             }
-            let stalls = wait_for("every fork", || {
+            // Only the watchdog times a task with no name, and a fork can hold it up from start to end.
+            let least = if matches!(service, Service::Ours(_)) { 8 } else { 6 };
+            let stalls = wait_for("the forks", || {
                 let stalls = service.watch().report().stalls.split_off(known);
                 let ended =
                     stalls.iter().filter(|it| it.cause.blames_code() && !it.ongoing).count();
-                (ended >= 8).then_some(stalls)
+                (ended >= least).then_some(stalls)
             });
             // On tokio, a wait for a CPU that the watchdog could not place is a stall of its own.
             let reported: f64 = stalls.iter().map(|stall| stall.duration_seconds).sum();
